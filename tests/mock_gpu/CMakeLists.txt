@@ -14,7 +14,7 @@ function(mock_library target name version)
   add_dependencies(tests ${target})
 endfunction()
 
-mock_library(mock_cuda cuda 1 driver.cpp cupti.cpp)
+mock_library(mock_cuda cuda 1 chip.cpp cupti.cpp driver.cpp memory.cpp)
 mock_library(mock_nvml nvidia-ml 1 nvml.cpp)
 mock_library(mock_cublas cublas ${CUDAToolkit_VERSION_MAJOR} cublas.cpp)
 target_link_libraries(mock_cuda PRIVATE CUDA::cupti)

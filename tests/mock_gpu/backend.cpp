@@ -29,8 +29,9 @@ SdpaStatus prepare(const SdpaProblem* p, void** plan) {
 void* latest_plan = nullptr;
 SdpaCall latest_call{};
 
-void compute() {
+double compute() {
   if (math->run(latest_plan, &latest_call) != SDPA_OK) std::abort();
+  return 0;
 }
 
 SdpaStatus run(void* plan, const SdpaCall* call) {

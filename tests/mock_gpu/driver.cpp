@@ -7,9 +7,11 @@
 #include <fstream>
 #include <map>
 #include <optional>
+#include <stdexcept>
 #include <thread>
 #include <vector>
 
+#include "tests/mock_gpu/chip.h"
 #include "tests/mock_gpu/state.h"
 
 struct CUctx_st {};
@@ -34,11 +36,10 @@ struct CUgraphExec_st : CUgraph_st {};
 namespace mock {
 namespace {
 
-constexpr std::size_t kMemoryBytes = std::size_t{4} << 30;
 std::uint64_t all_busy_until = 0;
 std::uint64_t all_wait_until = 0;
 std::uint64_t evicting_until = 0;
-thread_local bool context_lost = false;
+std::string device_fault;
 bool cold = false;
 bool profiling = false;
 std::string log;
@@ -52,7 +53,11 @@ void write_log(const std::string& line) {
 }
 
 void run(CUstream stream, Activity work) {
-  if (work.kernel.compute != nullptr) work.kernel.compute();
+  try {
+    if (work.kernel.compute && device_fault.empty()) work.kernel.time_us += work.kernel.compute();
+  } catch (const std::runtime_error& error) {
+    device_fault = error.what();
+  }
   work.stream = stream->id;
   work.start_ns = std::max({now_ns(), stream->busy_until, all_wait_until});
   const bool reads = work.kernel.cold_us > 0;
@@ -133,7 +138,9 @@ CUresult cuInit(unsigned) { return has_fault("no_gpu") ? CUDA_ERROR_NO_DEVICE : 
 CUresult cuDriverGetVersion(int* to) {
   return give(to, has_fault("old_driver") ? 11080 : CUDA_VERSION);
 }
-CUresult cuGetErrorString(CUresult, const char** to) { return give(to, "the mock refuses"); }
+CUresult cuGetErrorString(CUresult status, const char** to) {
+  return give(to, status == CUDA_ERROR_LAUNCH_FAILED ? device_fault.c_str() : "the mock refuses");
+}
 CUresult cuDeviceGetCount(int* to) { return give(to, 2); }
 CUresult cuDeviceGet(CUdevice* to, int index) { return give(to, index); }
 CUresult cuDeviceGetName(char* to, int room, CUdevice) { return give_text(to, room, "Mock GPU"); }
@@ -150,10 +157,13 @@ CUresult cuDeviceGetPCIBusId(char* to, int room, CUdevice device) {
 }
 
 CUresult cuDeviceGetAttribute(int* to, CUdevice_attribute which, CUdevice) {
-  static const std::map<CUdevice_attribute, int> attributes{
-      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
-      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
-      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+  const Chip gpu = chip();
+  const std::map<CUdevice_attribute, int> attributes{
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu.capability / 10},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu.capability % 10},
+      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu.multiprocessors},
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, gpu.shared_per_block},
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, gpu.shared_per_multiprocessor},
       {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
       {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, kL2Bytes}};
   return give(to, attributes.at(which));
@@ -166,32 +176,16 @@ CUresult cuCtxSynchronize() {
   const std::uint64_t until = all_busy_until;
   lock.unlock();
   while (now_ns() < until) std::this_thread::sleep_for(std::chrono::nanoseconds(until - now_ns()));
+  if (!device_fault.empty()) return CUDA_ERROR_LAUNCH_FAILED;
   return has_fault("illegal_address") ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
 }
 
-CUresult cuMemGetInfo(size_t* free, size_t* total) { return give(free, *total = kMemoryBytes); }
-
-CUresult cuMemAlloc(CUdeviceptr* to, size_t bytes) {
-  void* memory = nullptr;
-  if (context_lost) return CUDA_ERROR_INVALID_CONTEXT;
-  if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
-  if (bytes > kMemoryBytes || posix_memalign(&memory, 256, bytes) != 0) {
-    return CUDA_ERROR_OUT_OF_MEMORY;
-  }
-  *to = reinterpret_cast<CUdeviceptr>(memory);
-  on_memory(*to, bytes, true);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuMemFree(CUdeviceptr address) {
-  on_memory(address, 0, false);
-  std::free(pointer(address));
-  return CUDA_SUCCESS;
-}
-
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
-  std::copy_n(static_cast<const char*>(from), bytes, static_cast<char*>(pointer(to)));
-  return queue(stream, {CUPTI_ACTIVITY_KIND_MEMCPY, {"memcpy", 3}});
+  const auto copy = [=] {
+    std::copy_n(static_cast<const char*>(from), bytes, static_cast<char*>(pointer(to)));
+    return 3;
+  };
+  return queue(stream, {CUPTI_ACTIVITY_KIND_MEMCPY, {.name = "memcpy", .compute = copy}});
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
@@ -199,8 +193,11 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream st
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
-  std::fill_n(static_cast<unsigned char*>(pointer(to)), bytes, value);
-  return queue(stream, {CUPTI_ACTIVITY_KIND_MEMSET, {"memset", 2}});
+  const auto fill = [=] {
+    std::fill_n(static_cast<unsigned char*>(pointer(to)), bytes, value);
+    return 2;
+  };
+  return queue(stream, {CUPTI_ACTIVITY_KIND_MEMSET, {.name = "memset", .compute = fill}});
 }
 
 CUresult cuStreamCreate(CUstream* to, unsigned) { return give(to, new CUstream_st{++streams}); }

@@ -6,7 +6,10 @@
 
 #include <cuda.h>
 
+#include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string_view>
 
 #pragma GCC visibility push(default)
@@ -27,11 +30,15 @@ struct Kernel {
   double cold_us = 0;  // more, after L2 was evicted
   double bf16_flops = 0;
   double ffma = 0;
-  double cold_bytes = 0;        // read from DRAM after L2 was evicted
-  void (*compute)() = nullptr;  // called whenever it runs, in a graph too
+  double cold_bytes = 0;  // read from DRAM after L2 was evicted
+  // Called whenever it runs, in a graph too, and returns microseconds to add. An exception is a
+  // fault of the device: nothing runs after it, and every wait fails with its message.
+  std::function<double()> compute;
 };
 
 void launch(CUstream stream, const Kernel& kernel);
+// The live allocation that holds this address, or an empty span.
+std::span<std::byte> allocation_at(std::uint64_t address);
 bool has_fault(std::string_view name);
 // What has happened since the last look, such as "profiler start", and kernels while it was on.
 const char* take_log();

@@ -10,7 +10,10 @@
 
 namespace mock {
 
+inline constexpr std::size_t kMemoryBytes = std::size_t{4} << 30;
+
 inline std::recursive_mutex mutex;
+inline thread_local bool context_lost = false;
 
 struct Activity {
   CUpti_ActivityKind kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;

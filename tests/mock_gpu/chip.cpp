@@ -1,0 +1,28 @@
+#include "tests/mock_gpu/chip.h"
+
+#include <cstdlib>
+#include <map>
+#include <string>
+
+namespace mock {
+
+Chip chip() {
+  constexpr int kKiB = 1024;
+  static const std::map<std::string, Chip> chips{
+      {"sm_70", {70, "GV100", 80, 96 * kKiB, 96 * kKiB}},
+      {"sm_75", {75, "TU104", 40, 64 * kKiB, 64 * kKiB}},
+      {"sm_80", {80, "GA100", 108, 163 * kKiB, 164 * kKiB}},
+      {"sm_86", {86, "GA102", 82, 99 * kKiB, 100 * kKiB}},
+      {"sm_89", {89, "AD102", 128, 99 * kKiB, 100 * kKiB}},
+      {"sm_90", {90, "GH100", 132, 227 * kKiB, 228 * kKiB}},
+      {"sm_100", {100, "GB100", 148, 227 * kKiB, 228 * kKiB}},
+      {"sm_120", {120, "GB202", 170, 99 * kKiB, 100 * kKiB}}};
+  const char* name = std::getenv("SDPA_MOCK_CHIP");
+  Chip chosen = chips.at(name != nullptr ? name : "sm_90");
+  if (const char* count = std::getenv("SDPA_MOCK_MULTIPROCESSORS")) {
+    chosen.multiprocessors = std::stoi(count);
+  }
+  return chosen;
+}
+
+}  // namespace mock
