@@ -3,6 +3,7 @@ project(sdpa-bench VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/Options.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/CudaDevice.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 

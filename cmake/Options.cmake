@@ -1,5 +1,6 @@
 # Options, the language, and where the build puts its files.
-option(SDPA_CUDA "Build the CUDA device and backends where there is a toolkit" ON)
+set(SDPA_CUDA ON CACHE STRING
+  "ON: as the variable SDPA_CUDA says; a toolkit's version; none: the CUDA device alone; OFF: not even that")
 option(SDPA_TESTS "Define the tests; the target `tests` builds them" ON)
 option(SDPA_SANITIZE "Build with Clang's ASan and UBSan" OFF)
 

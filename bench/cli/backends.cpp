@@ -23,45 +23,84 @@ std::vector<BackendInfo> backends_to_list(const BackendFlags& flags) {
   return backends;
 }
 
+void print_row(const std::string& title, const std::string& text) {
+  constexpr std::size_t kNameWidth = 17;
+  std::string name = one_line(title) + " ";
+  name.resize(std::max(name.size(), kNameWidth), ' ');
+  for (const std::string& line : wrap(text, kTerminalWidth - 2 - kNameWidth)) {
+    print("  " + std::exchange(name, std::string(kNameWidth, ' ')) + line + "\n");
+  }
+}
+
+// cuDNN is loaded by its backend alone.
+void list_cuda_libraries(const Setup& setup) {
+  const Team team(setup, {{"cudnn", "cudnn"}}, "");
+  const Facts& facts = team.environment();
+  const BackendInfo cudnn = team.backends().front();
+  print(terminal_paragraph(fmt::format("{}: {}, capability {}", setup.device, facts.at("device"),
+                                       facts.at("capability")),
+                           0));
+  print_row("driver", facts.contains("nvml")
+                          ? fmt::format("{}; NVML is {}", facts.at("driver"), facts.at("nvml"))
+                          : fmt::format("{}, for CUDA {}", facts.at("driver"), facts.at("cuda")));
+  print_row("runtime", facts.contains(kNoNativeBackends)
+                           ? "does not fit: " + facts.at(kNoNativeBackends)
+                           : facts.at("runtime"));
+  print_row("CUPTI", facts.at("cupti"));
+  print_row("cuDNN", cudnn.notes.contains("cudnn") ? cudnn.notes.at("cudnn")
+                                                   : "unavailable: " + cudnn.unavailable);
+  print("\n");
+}
+
 // Returns whether all are available. One loads at a time, to spare the memory.
 bool list_device(const std::string& device, const std::vector<BackendInfo>& backends,
                  const std::string& python) {
-  if (const std::string why = device == "cpu" ? "" : why_no_cuda(device); !why.empty()) {
-    print(terminal_paragraph(fmt::format("{}: unavailable: {}", device, why), 0, 2));
-    return false;
-  }
   const Setup setup{.device = device, .measure = resolve({}, parse_device(device)), .timed = false};
-  print(terminal_paragraph(
-      fmt::format("{}: {}", device, Team(setup, {}, "").environment().at("device")), 0));
+  if (device == "cpu") {
+    print(terminal_paragraph("cpu: " + Team(setup, {}, "").environment().at("device"), 0));
+  } else {
+    list_cuda_libraries(setup);
+  }
   bool all = true;
   for (const BackendInfo& wanted : backends) {
     const BackendInfo backend = Team(setup, {wanted}, python).backends().front();
     all = all && backend.unavailable.empty();
-    const std::string state =
-        backend.unavailable.empty() ? backend.description : "unavailable: " + backend.unavailable;
-    constexpr std::size_t kNameWidth = 17;
-    std::string name = one_line(backend.name) + " ";
-    name.resize(std::max(name.size(), kNameWidth), ' ');
-    for (const std::string& line :
-         wrap(state.empty() ? "available" : state, kTerminalWidth - 2 - kNameWidth)) {
-      print("  " + std::exchange(name, std::string(kNameWidth, ' ')) + line + "\n");
+    std::string state = backend.description.empty() ? "available" : backend.description;
+    if (runs_in_python(backend) && backend.notes.contains("cupti")) {
+      state += "; CUPTI " + backend.notes.at("cupti");
     }
+    print_row(backend.name,
+              backend.unavailable.empty() ? state : "unavailable: " + backend.unavailable);
   }
   return all;
+}
+
+ExitStatus report_failure(const std::string& device, const CudaFailure& failure,
+                          ExitStatus without_gpu) {
+  print(terminal_paragraph(fmt::format("{}: unavailable: {}", device, failure.why), 0, 2));
+  return failure.gpu_is_there ? kBadInput : without_gpu;
 }
 
 // What was asked for by name has to be there.
 ExitStatus list_backends(const BackendFlags& flags) {
   const auto backends = backends_to_list(flags);
-  const std::string device = choose_device(flags);
-  const bool all = list_device(device, backends, choose_python(flags));
-  if (flags.device.empty() && flags.backends.empty()) {
-    print("\n");
-    list_device(device == "cpu" ? "cuda:0" : "cpu", backends, choose_python(flags));
+  const std::string python = choose_python(flags);
+  const bool named = !flags.backends.empty();
+  if (named || !flags.device.empty()) {
+    const std::string device = choose_device(flags);
+    const auto failure = device == "cpu" ? std::nullopt : probe_cuda(device);
+    if (failure) return report_failure(device, *failure, kFailed);
+    return list_device(device, backends, python) || !named ? kFine : kFailed;
   }
-  if (flags.backends.empty())
-    return device == "cpu" || why_no_cuda(device).empty() ? kFine : kFailed;
-  return all ? kFine : kFailed;
+  const auto failure = probe_cuda();
+  if (!failure) {
+    list_device("cuda:0", backends, python);
+    print("\n");
+  }
+  list_device("cpu", backends, python);
+  if (!failure) return kFine;
+  print("\n");
+  return report_failure("cuda:0", *failure, kFine);
 }
 
 }  // namespace

@@ -81,12 +81,38 @@ void require_pairs(const Run& head, const Plan& plan) {
       "--threshold needs backends to compare: give --baseline, or a backend named NAME@base");
 }
 
-std::optional<Peaks> measure_peaks(Team& team) {
+// Without a toolkit, only a Python backend's worker may have a cuBLAS.
+std::optional<Peaks> measure_peaks(Team& team, bool cuda) {
   const Reply reply = team.device().ask({Operation::peaks});
-  if (!reply.peaks)
-    say("warning: no roofline and no estimates, since the peaks could not be measured: " +
-        plain(reply.reason));
-  return reply.peaks;
+  if (reply.peaks) return reply.peaks;
+  for (Member& member : team.members()) {
+    if (!cuda || !member.client || !runs_in_python(member.info)) continue;
+    if (auto peaks = member.client->ask({Operation::peaks}).peaks) return peaks;
+  }
+  say("warning: no roofline and no estimates, since the peaks could not be measured: " +
+      plain(reply.reason));
+  return std::nullopt;
+}
+
+// One that crashed or hung while it loaded stays, and fails the run.
+void leave_out_optional_backend(Team& team) {
+  const Member& member = team.members().back();
+  if (member.client || member.absent != Status::unsupported) return;
+  const std::string& why = member.info.unavailable;
+  say(fmt::format("{} is left out: {}", kOptionalBackend, plain(why.substr(0, why.find('\n')))));
+  team.members().pop_back();
+}
+
+// A build that does not fit the GPU still serves the backends that bring their own CUDA.
+void require_fitting_build(Team& team) {
+  const auto why = team.environment().find(kNoNativeBackends);
+  if (why == team.environment().end()) return;
+  const auto is_native = [](const Member& member) { return is_own_backend(member.info.use, true); };
+  const auto can_run = [](const Member& member) { return member.client.has_value(); };
+  if (std::ranges::none_of(team.members(), is_native)) return;
+  const std::string message = "the native CUDA backends cannot run: " + why->second;
+  if (std::ranges::none_of(team.members(), can_run)) throw InputError(message);
+  say("warning: " + plain(message));
 }
 
 // Returns the run's description: this one's, or that of the run which it continues.
@@ -105,7 +131,7 @@ Run start_or_resume(Run head, const RunFlags& flags, Team& team, OutputFolder& f
       return *contents.head;
     }
   }
-  if (!flags.profile) head.peaks = measure_peaks(team);
+  if (!flags.profile) head.peaks = measure_peaks(team, head.environment.at("device_id") != "cpu");
   folder.start(head);
   return head;
 }
@@ -153,8 +179,8 @@ ExitStatus execute_run(RunFlags flags, std::string (*table)(const Run&)) {
 
   OutputFolder folder(flags.folder, plan.name);
   Team team(setup, plan.backends, choose_python(flags.backends));
-  if (by_default && !team.members().back().client && head.baseline != kOptionalBackend)
-    team.members().pop_back();
+  if (by_default && head.baseline != kOptionalBackend) leave_out_optional_backend(team);
+  require_fitting_build(team);
   head.environment = team.environment();
   head.backends = team.backends();
   std::vector<JournalEntry> finished;

@@ -118,11 +118,11 @@ void add_backend_flags(CLI::App& parser, BackendFlags& flags) {
 
 std::string choose_device(const BackendFlags& flags) {
   if (!flags.device.empty()) return name_of(parse_device(folded(flags.device)));
-  const std::string why = why_no_cuda();
-  if (why.empty()) return "cuda:0";
-  // A GPU that is there but unusable must not pass unnoticed.
-  if (std::filesystem::exists("/dev/nvidiactl")) say("warning: running on the CPU, since " + why);
-  return "cpu";
+  const auto failure = probe_cuda();
+  if (!failure) return "cuda:0";
+  if (!failure->gpu_is_there) return "cpu";
+  throw InputError(
+      fmt::format("cannot use the GPU: {}. To measure the CPU, pass --device cpu", failure->why));
 }
 
 // Not made canonical: a virtual environment's interpreter is a link.

@@ -95,6 +95,11 @@ BackendKind kind_of(const BackendInfo& backend) {
   return script ? BackendKind::script : BackendKind::library;
 }
 
+bool runs_in_python(const BackendInfo& backend) {
+  const BackendKind kind = kind_of(backend);
+  return kind == BackendKind::python || kind == BackendKind::script;
+}
+
 fs::path file_of(const BackendInfo& backend) {
   const bool script = kind_of(backend) == BackendKind::script;
   return script ? backend.use.substr(0, backend.use.rfind(':')) : backend.use;
@@ -107,6 +112,10 @@ std::vector<BackendInfo> own_backends(bool cuda) {
   if (cuda) backends.push_back({"efficient", "efficient"});
   backends.push_back(cuda ? BackendInfo{"cudnn", "cudnn"} : BackendInfo{"onednn", "onednn"});
   return backends;
+}
+
+bool is_own_backend(std::string_view use, bool cuda) {
+  return std::ranges::count(own_backends(cuda), use, &BackendInfo::use) > 0;
 }
 
 std::string usual_backend_name(const std::string& name) {

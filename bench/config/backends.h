@@ -15,11 +15,13 @@ namespace sdpa {
 enum class BackendKind : std::uint8_t { native, python, library, script };
 
 BackendKind kind_of(const BackendInfo& backend);
+bool runs_in_python(const BackendInfo& backend);
 // The library or script of a user's own backend.
 std::filesystem::path file_of(const BackendInfo& backend);
 
 std::span<const std::string_view> known_backends();
 std::vector<BackendInfo> own_backends(bool cuda);
+bool is_own_backend(std::string_view use, bool cuda);
 
 // The usual spelling of a known backend's name; any other name as it is.
 std::string usual_backend_name(const std::string& name);

@@ -5,8 +5,8 @@ sdpa_library(sdpa_device SOURCES ${cpu_sources}
 set_source_files_properties(cpu/calibration.cpp cpu/loops.cpp
   PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast;-falign-loops=64")
 
-if(SDPA_HAVE_CUDA)
-  target_include_directories(sdpa_device SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+if(SDPA_HAVE_CUDA_DEVICE)
+  target_link_libraries(sdpa_device PRIVATE sdpa_driver_headers)
   set_source_files_properties(nvtx.cpp PROPERTIES COMPILE_DEFINITIONS SDPA_HAVE_NVTX)
   sdpa_add_subdirectories(cuda)
 endif()

@@ -8,6 +8,7 @@
 
 #include "bench/device/cpu/cpu_device.h"
 #include "bench/device/cpu/perf.h"
+#include "bench/device/driver.h"
 #include "bench/device/host.h"
 #include "bench/device/module.h"
 #include "bench/tensor/errors.h"
@@ -15,19 +16,21 @@
 namespace sdpa {
 namespace {
 
-// Neither library is ever unloaded: CUDA and CUPTI keep threads and callbacks until the exit.
+// The module is never unloaded: CUPTI keeps its callbacks until the exit.
 std::unique_ptr<Device> open_cuda_device(int index, const DeviceOptions& options) {
+  start_driver();
   const auto path = std::filesystem::path(options.libraries) / "devices/cuda.so";
   if (!std::filesystem::exists(path)) {
-    throw std::runtime_error("this build has no CUDA support: it was made without a CUDA toolkit");
-  }
-  if (dlopen("libcuda.so.1", RTLD_NOW) == nullptr) {
-    throw std::runtime_error("no NVIDIA driver is installed (libcuda.so.1 cannot be loaded)");
+    throw std::runtime_error(fmt::format(
+        "there is a GPU, but this build has no {}; tools/build makes it, unless CMake's SDPA_CUDA "
+        "is OFF",
+        path.string()));
   }
   void* module = dlopen(path.c_str(), RTLD_NOW);
   void* open = module != nullptr ? dlsym(module, "sdpa_open_cuda_device") : nullptr;
   if (open == nullptr) {
-    throw std::runtime_error(fmt::format("cannot load the CUDA device: {}", dlerror()));
+    throw std::runtime_error(
+        fmt::format("cannot load the CUDA device ({}); run tools/build on this host", dlerror()));
   }
   return std::unique_ptr<Device>(
       reinterpret_cast<decltype(&sdpa_open_cuda_device)>(open)(index, options));

@@ -42,12 +42,19 @@ struct DeviceOptions {
   std::string libraries;  // the program's library_folder(), for the CUDA module
 };
 
+// The key of describe() that says why the native backends cannot run. Absent where they can.
+inline constexpr const char* kNoNativeBackends = "no_native_backends";
+
 class Device {
  public:
   Device() = default;
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   virtual ~Device() = default;
+
+  // Loads what the timer needs, and returns its versions. It comes after the backend has loaded,
+  // since a framework brings its own.
+  virtual Facts load_libraries() { return {}; }
 
   virtual DLDevice id() const = 0;
   virtual void* stream() = 0;
@@ -91,7 +98,7 @@ class Device {
 DLDevice parse_device(std::string_view text);
 std::string name_of(DLDevice id);
 
-// Throws std::runtime_error with the reason where the device is absent.
+// Throws NoGpu where it is absent, and std::runtime_error with the cure where it cannot be used.
 std::unique_ptr<Device> open_device(DLDevice id, const DeviceOptions& options);
 
 // Replaces what is automatic by the device's default. Throws InputError for what it cannot do.

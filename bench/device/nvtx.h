@@ -1,4 +1,4 @@
-// NVTX ranges in the domain "sdpa-bench". A build without a CUDA toolkit has none.
+// NVTX ranges in the domain "sdpa-bench". A build without the CUDA device has none.
 #pragma once
 
 #include <string>

@@ -3,7 +3,7 @@ target_link_libraries(sdpa_protocol PUBLIC sdpa_device)
 
 file(GLOB worker_sources CONFIGURE_DEPENDS worker/*.cpp)
 sdpa_module(sdpa_worker libsdpa_worker SOURCES ${worker_sources} LIBRARIES sdpa_protocol sdpa_verify)
-if(SDPA_HAVE_CUDA)
+if(SDPA_HAVE_CUDA_DEVICE)
   add_dependencies(sdpa_worker sdpa_cuda_device)
 endif()
 add_executable(sdpa-worker worker/host.c)

@@ -70,6 +70,8 @@ void fields(auto io, Is<Reply> auto& reply) {
   io("reason", reply.reason);
   io("bad_input", reply.bad_input);
   io("spoilt", reply.spoilt);
+  io("no_device", reply.no_device);
+  io("no_gpu", reply.no_gpu);
   io("facts", reply.facts);
   io("description", reply.description);
   io("peaks", reply.peaks);

@@ -58,6 +58,8 @@ struct Reply {
   std::string reason;
   bool bad_input = false;  // the user is at fault, not the backend
   bool spoilt = false;     // the worker must not be used again
+  bool no_device = false;  // open: the device did not open
+  bool no_gpu = false;     // open: and that is because there is none
 
   Facts facts;  // open: of the device, or the backend's notes
   std::string description;

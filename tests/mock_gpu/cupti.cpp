@@ -1,8 +1,10 @@
 // The part of CUPTI that needs a GPU. These definitions are found before the real library's, which
 // still lists and schedules the metrics.
 #include <cupti_profiler_host.h>
+#include <cupti_profiler_target.h>
 #include <cupti_range_profiler.h>
 #include <cupti_target.h>
+#include <dlfcn.h>
 
 #include <array>
 #include <cstdlib>
@@ -12,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "tests/mock_gpu/chip.h"
 #include "tests/mock_gpu/state.h"
 
 struct Counts {
@@ -34,17 +37,47 @@ namespace {
 using Profiler = CUpti_RangeProfiler_Object;
 using Slot = std::array<std::uint8_t, 256>;  // holds one record
 
+constexpr std::size_t kMostPending = 4000;
+
 CUpti_BuffersCallbackRequestFunc lend_buffer = nullptr;
 CUpti_BuffersCallbackCompleteFunc read_buffer = nullptr;
 std::set<CUpti_ActivityKind> enabled;
+std::set<CUpti_ActivityKind> disabled;  // since the last start of a client or of the profiler
+std::set<std::string> names;            // CUPTI keeps them for good
 std::vector<Slot> pending;
+bool is_timing = false;  // faults of records wait for a timed round
 std::size_t dropped = 0;
 std::uint32_t correlations = 0;
 Profiler profiler;
 
+// Records come in small buffers, on another thread, and last first.
+void hand_over() {
+  while (!pending.empty()) {
+    std::uint8_t* buffer = nullptr;
+    std::size_t bytes = 0;
+    std::size_t most_records = 0;
+    lend_buffer(&buffer, &bytes, &most_records);
+    std::size_t used = 0;
+    for (; !pending.empty() && used < 100 * sizeof(Slot); used += sizeof(Slot)) {
+      std::memcpy(buffer + used, pending.back().data(), sizeof(Slot));
+      pending.pop_back();
+    }
+    std::thread(read_buffer, nullptr, 0, buffer, bytes, used).join();
+  }
+}
+
+// The real library that the process has loaded.
+void* real_function(const char* name) {
+  for (const char* library : {"libcupti.so.13", "libcupti.so.12"}) {
+    if (void* handle = dlopen(library, RTLD_NOW | RTLD_NOLOAD)) return dlsym(handle, name);
+  }
+  std::abort();
+}
+
 void record(const auto& activity) {
   static_assert(sizeof(activity) <= sizeof(Slot));
   if (!enabled.contains(activity.kind)) return;
+  if (pending.size() == kMostPending) hand_over();
   std::memcpy(pending.emplace_back().data(), &activity, sizeof(activity));
 }
 
@@ -87,9 +120,9 @@ void on_work(const Activity& work, bool cold) {
   if (work.kind == CUPTI_ACTIVITY_KIND_MEMSET)
     return record(record_of<CUpti_ActivityMemset4>(work));
   if (work.kind == CUPTI_ACTIVITY_KIND_MEMCPY)
-    return record(record_of<CUpti_ActivityMemcpy6>(work));
-  auto kernel = record_of<CUpti_ActivityKernel10>(work);
-  kernel.name = work.kernel.name;
+    return record(record_of<CUpti_ActivityMemcpy5>(work));
+  auto kernel = record_of<CUpti_ActivityKernel9>(work);
+  kernel.name = names.emplace(work.kernel.name).first->c_str();
   kernel.gridX = 132, kernel.gridY = 2, kernel.gridZ = 1;
   kernel.blockX = 384, kernel.blockY = kernel.blockZ = 1;
   kernel.registersPerThread = 168;
@@ -118,44 +151,40 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc lend
   if (has_fault("cupti_taken")) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   lend_buffer = lend;
   read_buffer = read;
+  disabled.clear();
   return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   const std::scoped_lock lock(mutex);
   if (profiler.stage != Profiler::off) return CUPTI_ERROR_NOT_COMPATIBLE;
+  // The real one only leaks and loses records when a kind is switched off and on.
+  if (disabled.contains(kind)) return CUPTI_ERROR_INVALID_OPERATION;
   return succeed(enabled.insert(kind));
 }
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
   const std::scoped_lock lock(mutex);
+  disabled.insert(kind);
   return succeed(enabled.erase(kind));
 }
 
-CUptiResult cuptiGetTimestamp(uint64_t* to) { return succeed(*to = now_ns()); }
+CUptiResult cuptiGetTimestamp(uint64_t* to) {
+  is_timing = true;
+  return succeed(*to = now_ns());
+}
 
-// Records come in small buffers, on another thread, and last first.
 CUptiResult cuptiActivityFlushAll(uint32_t) {
   const std::scoped_lock lock(mutex);
   if (read_buffer == nullptr) return CUPTI_ERROR_INVALID_OPERATION;
-  if (has_fault("dropped_records") && !pending.empty()) {
+  const bool troubled = std::exchange(is_timing, false) && !pending.empty();
+  if (troubled && has_fault("dropped_records")) {
     pending.pop_back();
     ++dropped;
   }
-  if (has_fault("incomplete_record") && !pending.empty()) pending.front() = {};
-  if (has_fault("once") && !pending.empty()) unsetenv("SDPA_MOCK_FAULTS");
-  while (!pending.empty()) {
-    std::uint8_t* buffer = nullptr;
-    std::size_t bytes = 0;
-    std::size_t most_records = 0;
-    lend_buffer(&buffer, &bytes, &most_records);
-    std::size_t used = 0;
-    for (; !pending.empty() && used < 100 * sizeof(Slot); used += sizeof(Slot)) {
-      std::memcpy(buffer + used, pending.back().data(), sizeof(Slot));
-      pending.pop_back();
-    }
-    std::thread(read_buffer, nullptr, 0, buffer, bytes, used).join();
-  }
+  if (troubled && has_fault("incomplete_record")) pending.front() = {};
+  if (troubled && has_fault("once")) unsetenv("SDPA_MOCK_FAULTS");
+  hand_over();
   return CUPTI_SUCCESS;
 }
 
@@ -170,10 +199,13 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* to) {
   return succeed(*to = std::exchange(dropped, 0));
 }
 
-CUptiResult cuptiProfilerInitialize(CUpti_Profiler_Initialize_Params*) { return CUPTI_SUCCESS; }
+CUptiResult cuptiProfilerInitialize(CUpti_Profiler_Initialize_Params*) {
+  disabled.clear();
+  return CUPTI_SUCCESS;
+}
 
 CUptiResult cuptiDeviceGetChipName(CUpti_Device_GetChipName_Params* params) {
-  return succeed(params->pChipName = "GH100");
+  return succeed(params->pChipName = chip().cupti_name);
 }
 
 CUptiResult cuptiProfilerGetCounterAvailability(CUpti_Profiler_GetCounterAvailability_Params*) {
@@ -182,6 +214,7 @@ CUptiResult cuptiProfilerGetCounterAvailability(CUpti_Profiler_GetCounterAvailab
 
 CUptiResult cuptiRangeProfilerEnable(CUpti_RangeProfiler_Enable_Params* params) {
   if (!enabled.empty()) return CUPTI_ERROR_NOT_COMPATIBLE;
+  disabled.clear();
   params->pRangeProfilerObject = &profiler;
   return advance(Profiler::off, Profiler::enabled);
 }
@@ -204,7 +237,9 @@ CUptiResult cuptiRangeProfilerSetConfig(CUpti_RangeProfiler_SetConfig_Params* pa
   CUpti_Profiler_Host_GetNumOfPasses_Params passes{
       CUpti_Profiler_Host_GetNumOfPasses_Params_STRUCT_SIZE, nullptr, params->configSize,
       const_cast<uint8_t*>(params->pConfig)};
-  if (cuptiProfilerHostGetNumOfPasses(&passes) != CUPTI_SUCCESS) return CUPTI_ERROR_UNKNOWN;
+  const auto count_passes = reinterpret_cast<decltype(&cuptiProfilerHostGetNumOfPasses)>(
+      real_function("cuptiProfilerHostGetNumOfPasses"));
+  if (count_passes(&passes) != CUPTI_SUCCESS) return CUPTI_ERROR_UNKNOWN;
   profiler.passes_left = passes.numOfPasses;
   profiler.data = params->pCounterDataImage;
   return advance(Profiler::enabled, Profiler::configured);

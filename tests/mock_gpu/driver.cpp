@@ -1,4 +1,7 @@
 #include <cudaProfiler.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/file.h>
 
 #include <algorithm>
 #include <chrono>
@@ -22,11 +25,6 @@ struct CUstream_st {
   std::optional<std::vector<mock::Activity>> captured;
 };
 
-struct CUevent_st {
-  std::uint64_t at_ns = 0;
-  bool timed = true;
-};
-
 struct CUgraph_st {
   std::vector<mock::Activity> nodes;
 };
@@ -36,8 +34,7 @@ struct CUgraphExec_st : CUgraph_st {};
 namespace mock {
 namespace {
 
-std::uint64_t all_busy_until = 0;
-std::uint64_t all_wait_until = 0;
+std::uint64_t loaded_ns = 0;  // of work since the fault idle_clock began
 std::uint64_t evicting_until = 0;
 std::string device_fault;
 bool cold = false;
@@ -63,6 +60,8 @@ void run(CUstream stream, Activity work) {
   const bool reads = work.kernel.cold_us > 0;
   double time_us = work.kernel.time_us + (cold ? work.kernel.cold_us : 0);
   if (reads && work.start_ns < evicting_until) time_us *= 2;  // they compete for memory
+  time_us /= clock_share();
+  loaded_ns = has_fault("idle_clock") ? loaded_ns + static_cast<std::uint64_t>(time_us * 1e3) : 0;
   work.end_ns = stream->busy_until = work.start_ns + static_cast<std::uint64_t>(time_us * 1e3);
   all_busy_until = std::max(all_busy_until, work.end_ns);
   on_work(work, cold);
@@ -118,6 +117,18 @@ bool is_idle() { return now_ns() >= all_busy_until; }
 
 void launch(CUstream stream, const Kernel& kernel) { queue(stream, {.kernel = kernel}); }
 
+int driver_cuda() {
+  const char* given = std::getenv("SDPA_MOCK_CUDA");
+  return given != nullptr ? std::stoi(given) : kServedCuda;
+}
+
+// An idle clock rises after more work than a round has.
+double clock_share() {
+  const std::scoped_lock lock(mutex);
+  const bool idles = has_fault("idle_clock") && loaded_ns < 80'000'000;
+  return idles || has_fault("stuck_clock") ? 0.25 : 1;
+}
+
 bool has_fault(std::string_view name) {
   const char* faults = std::getenv("SDPA_MOCK_FAULTS");
   return faults != nullptr && std::string_view(faults).find(name) != std::string_view::npos;
@@ -134,10 +145,33 @@ const char* take_log() {
 
 using namespace mock;
 
-CUresult cuInit(unsigned) { return has_fault("no_gpu") ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; }
-CUresult cuDriverGetVersion(int* to) {
-  return give(to, has_fault("old_driver") ? 11080 : CUDA_VERSION);
+CUresult cuInit(unsigned) {
+  const char* cupti = std::getenv("SDPA_MOCK_CUPTI");
+  if (cupti != nullptr && dlopen(cupti, RTLD_NOW) == nullptr) throw std::runtime_error(dlerror());
+  for (const auto& [fault, status] :
+       {std::pair{"no_gpu", CUDA_ERROR_NO_DEVICE},
+        {"stub_library", CUDA_ERROR_STUB_LIBRARY},
+        {"driver_mismatch", CUDA_ERROR_SYSTEM_DRIVER_MISMATCH},
+        {"no_fabric", CUDA_ERROR_SYSTEM_NOT_READY},
+        {"wrong_compat", CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE}}) {
+    if (has_fault(fault)) return status;
+  }
+  return CUDA_SUCCESS;
 }
+
+CUresult cuDriverGetVersion(int* to) {
+  return give(to, has_fault("old_driver") ? 11080 : driver_cuda());
+}
+
+CUresult cuGetProcAddress(const char* name, void** to, int version, cuuint64_t,
+                          CUdriverProcAddressQueryResult* found) {
+  if (version > driver_cuda()) return CUDA_ERROR_INVALID_VALUE;
+  *to = newer_entry_point(name, version);
+  if (found == nullptr) return CUDA_SUCCESS;
+  return give(found,
+              *to != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
+}
+
 CUresult cuGetErrorString(CUresult status, const char** to) {
   return give(to, status == CUDA_ERROR_LAUNCH_FAILED ? device_fault.c_str() : "the mock refuses");
 }
@@ -149,7 +183,15 @@ CUresult cuCtxSetCurrent(CUcontext context) { return give(&context_lost, context
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* to, CUdevice) {
   static CUctx_st primary;
-  return has_fault("exclusive") ? CUDA_ERROR_DEVICE_UNAVAILABLE : give(to, &primary);
+  if (has_fault("full_memory")) return CUDA_ERROR_OUT_OF_MEMORY;
+  // One process at a time holds the lock on the log, until it exits.
+  const char* log_path = std::getenv("SDPA_MOCK_LOG");
+  if (has_fault("exclusive") &&
+      (log_path == nullptr ||
+       flock(open(log_path, O_RDONLY | O_CREAT, 0600), LOCK_EX | LOCK_NB) != 0)) {
+    return CUDA_ERROR_DEVICE_UNAVAILABLE;
+  }
+  return give(to, &primary);
 }
 
 CUresult cuDeviceGetPCIBusId(char* to, int room, CUdevice device) {
@@ -204,12 +246,18 @@ CUresult cuStreamCreate(CUstream* to, unsigned) { return give(to, new CUstream_s
 CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
 
 CUresult cuModuleLoadData(CUmodule* to, const void* image) {
-  constexpr std::uint32_t kFatBinary = 0xba55ed50;
-  if (*static_cast<const std::uint32_t*>(image) != kFatBinary) return CUDA_ERROR_INVALID_IMAGE;
-  // A header of 16 bytes ends with the size of what follows.
-  const auto bytes = 16 + static_cast<const std::uint64_t*>(image)[1];
-  return give(to,
-              reinterpret_cast<CUmodule>(new std::string(static_cast<const char*>(image), bytes)));
+  if (has_fault("no_jit")) return CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
+  const std::string ptx = static_cast<const char*>(image);
+  const std::size_t version = ptx.find("\n.version ");
+  if (version == std::string::npos) return CUDA_ERROR_INVALID_IMAGE;
+  // CUDA 12.2 has PTX 8.2.
+  const int newest = driver_cuda() - 4000;
+  if (std::stod(ptx.substr(version + 10)) > newest / 1000 + newest % 1000 / 100.0) {
+    return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+  }
+  auto* names = new std::string(ptx);
+  std::ranges::replace(*names, '(', '\0');
+  return give(to, reinterpret_cast<CUmodule>(names));
 }
 
 CUresult cuModuleUnload(CUmodule module) { return destroy(reinterpret_cast<std::string*>(module)); }
@@ -250,9 +298,6 @@ CUresult cuEventDestroy(CUevent event) { return destroy(event); }
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   return give(&event->at_ns, std::max(now_ns(), stream->busy_until));
 }
-
-CUresult cuCtxRecordEvent(CUcontext, CUevent event) { return give(&event->at_ns, all_busy_until); }
-CUresult cuCtxWaitEvent(CUcontext, CUevent event) { return give(&all_wait_until, event->at_ns); }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   return give(&stream->busy_until, std::max(stream->busy_until, event->at_ns));

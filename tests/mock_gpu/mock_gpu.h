@@ -2,6 +2,7 @@
 // and its kernels take a given time on their stream.
 //
 // The variable SDPA_MOCK_FAULTS lists what goes wrong: see the uses of has_fault().
+// SDPA_MOCK_CUPTI names a real CUPTI to load as the driver starts, as PyTorch loads its own first.
 #pragma once
 
 #include <cuda.h>
@@ -39,6 +40,12 @@ struct Kernel {
 void launch(CUstream stream, const Kernel& kernel);
 // The live allocation that holds this address, or an empty span.
 std::span<std::byte> allocation_at(std::uint64_t address);
+// The driver's release, such as "580.0", and the CUDA that it serves. SDPA_MOCK_CUDA, such as
+// 12080, overrides the second without adding an entry point.
+const char* driver_release();
+int driver_cuda();
+// The clock as a share of its usual rate. Kernels are slower by as much.
+double clock_share();
 bool has_fault(std::string_view name);
 // What has happened since the last look, such as "profiler start", and kernels while it was on.
 const char* take_log();

@@ -31,7 +31,7 @@ nvmlReturn_t nvmlShutdown() { return NVML_SUCCESS; }
 const char* nvmlErrorString(nvmlReturn_t) { return "Driver Not Loaded"; }
 
 nvmlReturn_t nvmlSystemGetDriverVersion(char* to, unsigned room) {
-  std::snprintf(to, room, "580.0");
+  std::snprintf(to, room, "%s", mock::driver_release());
   return NVML_SUCCESS;
 }
 
@@ -50,7 +50,7 @@ nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t, nvmlClockType_t type, unsig
 }
 
 nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t, unsigned* to) {
-  return give(to, *reinterpret_cast<unsigned*>(device));
+  return give(to, *reinterpret_cast<unsigned*>(device) * mock::clock_share());
 }
 
 nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t, unsigned long long* to) {

@@ -8,12 +8,25 @@
 
 #include "tests/mock_gpu/mock_gpu.h"
 
+struct CUevent_st {
+  std::uint64_t at_ns = 0;
+  bool timed = true;
+};
+
 namespace mock {
 
 inline constexpr std::size_t kMemoryBytes = std::size_t{4} << 30;
 
 inline std::recursive_mutex mutex;
 inline thread_local bool context_lost = false;
+
+// When all queued work ends, and before when no new work starts.
+inline std::uint64_t all_busy_until = 0;
+inline std::uint64_t all_wait_until = 0;
+
+// What differs between the drivers: see driver_535.cpp and driver_580.cpp.
+extern const int kServedCuda;
+void* newer_entry_point(std::string_view name, int version);
 
 struct Activity {
   CUpti_ActivityKind kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;

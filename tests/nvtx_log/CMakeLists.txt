@@ -1,6 +1,5 @@
-if(SDPA_HAVE_CUDA)
-  sdpa_module(nvtx_log tests/nvtx_log SOURCES nvtx_log.cpp)
-  target_include_directories(nvtx_log SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+if(SDPA_HAVE_CUDA_DEVICE)
+  sdpa_module(nvtx_log tests/nvtx_log SOURCES nvtx_log.cpp LIBRARIES sdpa_driver_headers)
   set_target_properties(nvtx_log PROPERTIES EXCLUDE_FROM_ALL ON)
   add_dependencies(tests nvtx_log)
 endif()

@@ -15,6 +15,9 @@ use_toolchain() {
   export CMAKE_PREFIX_PATH=$deps/toolchain${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
 }
 
+# Prints the CUDA toolkit that a build would use now. See toolkit.py.
+choose_toolkit() { python3 -B "$root/tools/lib/toolkit.py" "$deps" "${SDPA_CUDA:-}"; }
+
 # Each may start PyTorch, and threads of its own.
 test_workers() { echo $(($(nproc) < 8 ? $(nproc) : 8)); }
 

@@ -1,23 +1,24 @@
-find_path(NVML_INCLUDE_DIR nvml.h REQUIRED
-  HINTS ${CUDAToolkit_INCLUDE_DIRS} "${SDPA_DEPS}/cuda/nvidia/cu13/include")
-find_path(CUPTI_INCLUDE_DIR cupti.h REQUIRED
-  HINTS ${CUDAToolkit_INCLUDE_DIRS} "${CUDAToolkit_LIBRARY_ROOT}/extras/CUPTI/include")
+set(own_cupti "${SDPA_DEPS}/cupti/nvidia/cuda_cupti/lib")
+set(toolkit_version 0)
+set(library_folders "${own_cupti}")
+if(SDPA_HAVE_CUDA)
+  math(EXPR toolkit_version "1000 * ${CUDAToolkit_VERSION_MAJOR} + 10 * ${CUDAToolkit_VERSION_MINOR}")
+  cmake_path(GET CUDA_cublas_LIBRARY PARENT_PATH cublas_folder)
+  list(PREPEND library_folders "${CUDAToolkit_LIBRARY_DIR}" "${cublas_folder}"
+    "${CUDAToolkit_BIN_DIR}/../extras/CUPTI/lib64")
+endif()
 
 # The parts that need no driver.
-add_library(sdpa_cuda_logic STATIC attribution.cpp cupti_status.cpp metrics.cpp monitor.cpp)
-target_include_directories(sdpa_cuda_logic SYSTEM PUBLIC "${NVML_INCLUDE_DIR}" "${CUPTI_INCLUDE_DIR}")
-target_link_libraries(sdpa_cuda_logic PUBLIC sdpa_device CUDA::cupti)
+add_library(sdpa_cuda_logic STATIC attribution.cpp cupti.cpp library.cpp metrics.cpp monitor.cpp toolkit.cpp)
+target_link_libraries(sdpa_cuda_logic PUBLIC sdpa_device sdpa_driver_headers)
+set_property(SOURCE toolkit.cpp PROPERTY COMPILE_DEFINITIONS SDPA_TOOLKIT_VERSION=${toolkit_version}
+  "SDPA_NO_TOOLKIT=\"${SDPA_NO_TOOLKIT}\"" "SDPA_OWN_CUPTI=\"${own_cupti}/libcupti.so.12\"")
 
 sdpa_module(sdpa_cuda_device devices/cuda
-  SOURCES activity.cpp counters.cpp cuda_device.cpp gpu.cpp graph.cpp peaks.cpp stopwatch.cpp
-  LIBRARIES CUDA::cuda_driver sdpa_cuda_logic Boost::headers)
+  SOURCES activity.cpp clock_watch.cpp counters.cpp cuda_device.cpp gpu.cpp graph.cpp peaks.cpp stopwatch.cpp
+  LIBRARIES sdpa_driver_stub sdpa_cuda_logic Boost::headers)
+sdpa_embed(sdpa_cuda_device device_kernels kernels.ptx)
 
-# For every chip that the toolkit knows, so that the driver need compile nothing.
-set(kernels "${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin")
-add_custom_command(OUTPUT "${kernels}" DEPENDS kernels.cu VERBATIM
-  COMMAND "${CMAKE_CUDA_COMPILER}" -fatbin -arch=all-major -o "${kernels}"
-          "${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu")
-sdpa_embed(sdpa_cuda_device device_kernels "${kernels}")
-
-# The module loads cuBLAS when it needs it, so no link brings in this folder.
-set_property(TARGET sdpa_cuda_device APPEND PROPERTY INSTALL_RPATH "${CUDAToolkit_LIBRARY_DIR}")
+# Where CUPTI and cuBLAS are looked for, after LD_LIBRARY_PATH.
+set_property(TARGET sdpa_cuda_device APPEND PROPERTY INSTALL_RPATH ${library_folders})
+set_property(TARGET sdpa_cuda_logic PROPERTY SDPA_LIBRARY_FOLDERS ${library_folders})

@@ -6,9 +6,10 @@
 #include <boost/core/demangle.hpp>
 #include <cstdlib>
 #include <mutex>
+#include <set>
 #include <utility>
 
-#include "bench/device/cuda/cupti_status.h"
+#include "bench/device/cuda/cupti.h"
 
 namespace sdpa::cuda {
 namespace {
@@ -17,7 +18,7 @@ namespace {
 using KernelRecord = CUpti_ActivityKernel9;
 using MemsetRecord = CUpti_ActivityMemset4;
 using CopyRecord = CUpti_ActivityMemcpy5;
-using MemoryRecord = CUpti_ActivityMemory4;
+using MemoryRecord = CUpti_ActivityMemory3;
 
 constexpr std::size_t kBufferBytes = 1 << 20;
 constexpr std::array kWorkKinds{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMSET,
@@ -27,6 +28,8 @@ constexpr std::array kWorkKinds{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACT
 // CUPTI hands buffers back on a thread of its own, even while the process exits.
 struct Inbox {
   std::mutex mutex;
+  bool wants_work = false;  // records that nobody wants are thrown away as they come
+  bool wants_allocations = false;
   Records records;
   std::vector<Allocation> allocations;
   bool allocations_lost = false;
@@ -35,6 +38,15 @@ struct Inbox {
 Inbox& inbox() {
   static auto* const never_destroyed = new Inbox;
   return *never_destroyed;
+}
+
+// Switching a kind off and on makes CUPTI leak memory and lose records, so each stays on.
+std::set<CUpti_ActivityKind> enabled;
+
+void enable(CUpti_ActivityKind kind) {
+  if (enabled.contains(kind)) return;
+  SDPA_CUPTI(cuptiActivityEnable, kind);
+  enabled.insert(kind);
 }
 
 Work work_of(const auto& record, const Kernel& kernel) {
@@ -67,6 +79,8 @@ void keep(const MemoryRecord& record, Inbox& into) {
 }
 
 void keep(const CUpti_Activity* record, Inbox& into) {
+  const bool is_memory = record->kind == CUPTI_ACTIVITY_KIND_MEMORY2;
+  if (!(is_memory ? into.wants_allocations : into.wants_work)) return;
   std::vector<Work>& work = into.records.work;
   switch (record->kind) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: {
@@ -100,6 +114,9 @@ void note_dropped(std::size_t count) {
   inbox().allocations_lost |= count > 0;
 }
 
+// Looked up beforehand, since nothing may throw on CUPTI's thread.
+decltype(&cuptiActivityGetNextRecord) next_record = nullptr;
+
 void CUPTIAPI lend_buffer(std::uint8_t** buffer, std::size_t* bytes, std::size_t* most_records) {
   *buffer = static_cast<std::uint8_t*>(std::calloc(kBufferBytes, 1));
   *bytes = *buffer != nullptr ? kBufferBytes : 0;
@@ -112,7 +129,7 @@ void CUPTIAPI read_buffer(CUcontext /*context*/, std::uint32_t /*stream*/, std::
   if (used_bytes > 0) {
     const std::scoped_lock lock(inbox().mutex);
     CUpti_Activity* record = nullptr;
-    while ((status = cuptiActivityGetNextRecord(buffer, used_bytes, &record)) == CUPTI_SUCCESS) {
+    while ((status = next_record(buffer, used_bytes, &record)) == CUPTI_SUCCESS) {
       keep(record, inbox());
     }
   }
@@ -129,15 +146,25 @@ void flush() {
   note_dropped(dropped);
 }
 
-Records take_records() {
-  flush();
+// Returns what was kept so far.
+Records want_work(bool wanted) {
   const std::scoped_lock lock(inbox().mutex);
+  inbox().wants_work = wanted;
   return std::exchange(inbox().records, {});
 }
 
 }  // namespace
 
-void claim_cupti() { SDPA_CUPTI(cuptiActivityRegisterCallbacks, lend_buffer, read_buffer); }
+void claim_cupti() {
+  next_record = SDPA_CUPTI_FUNCTION(cuptiActivityGetNextRecord);
+  SDPA_CUPTI(cuptiActivityRegisterCallbacks, lend_buffer, read_buffer);
+}
+
+void stop_tracing() {
+  if (enabled.empty()) return;
+  flush();
+  for (const auto kind : std::exchange(enabled, {})) SDPA_CUPTI(cuptiActivityDisable, kind);
+}
 
 std::uint64_t cupti_ns() {
   std::uint64_t now = 0;
@@ -147,33 +174,36 @@ std::uint64_t cupti_ns() {
 
 Records record_work(const Gpu& gpu, const Call& launches) {
   gpu.synchronize();
-  take_records();  // left over from a round that threw
+  for (const auto kind : kWorkKinds) enable(kind);
+  flush();
+  want_work(true);
   try {
-    for (const auto kind : kWorkKinds) SDPA_CUPTI(cuptiActivityEnable, kind);
     launches();
     gpu.synchronize();
     flush();
   } catch (...) {
-    for (const auto kind : kWorkKinds) cuptiActivityDisable(kind);
+    want_work(false);
     throw;
   }
-  for (const auto kind : kWorkKinds) SDPA_CUPTI(cuptiActivityDisable, kind);
-  return take_records();
+  return want_work(false);
 }
 
 AllocationWatch::AllocationWatch() {
+  enable(CUPTI_ACTIVITY_KIND_MEMORY2);
   flush();
-  SDPA_CUPTI(cuptiActivityEnable, CUPTI_ACTIVITY_KIND_MEMORY2);
   const std::scoped_lock lock(inbox().mutex);
+  inbox().wants_allocations = true;
   inbox().allocations.clear();
   inbox().allocations_lost = false;
 }
 
-AllocationWatch::~AllocationWatch() { cuptiActivityDisable(CUPTI_ACTIVITY_KIND_MEMORY2); }
+AllocationWatch::~AllocationWatch() {
+  const std::scoped_lock lock(inbox().mutex);
+  inbox().wants_allocations = false;
+}
 
 std::optional<std::int64_t> AllocationWatch::peak() const {
   flush();
-  SDPA_CUPTI(cuptiActivityDisable, CUPTI_ACTIVITY_KIND_MEMORY2);
   const std::scoped_lock lock(inbox().mutex);
   if (inbox().allocations_lost) return std::nullopt;
   return peak_bytes(inbox().allocations);

@@ -9,8 +9,13 @@
 
 namespace sdpa::cuda {
 
-// Comes before all else here. Throws CuptiError where CUPTI is taken or forbidden.
+// Comes after load_cupti(), and before all else here. Throws CuptiError where CUPTI is taken or
+// forbidden.
 void claim_cupti();
+
+// Tracing starts when it is first needed and then stays on. This ends it until it is needed again,
+// as the range profiler requires. The GPU must be idle.
+void stop_tracing();
 
 // The clock of the records.
 std::uint64_t cupti_ns();
@@ -26,7 +31,7 @@ class AllocationWatch {
   AllocationWatch& operator=(const AllocationWatch&) = delete;
   ~AllocationWatch();
 
-  // Ends the recording. Empty where records were dropped.
+  // Empty where records were dropped.
   std::optional<std::int64_t> peak() const;
 };
 

@@ -1,9 +1,10 @@
 #include "bench/device/cuda/counters.h"
 
+#include <cupti_profiler_target.h>
 #include <cupti_range_profiler.h>
 #include <cupti_target.h>
 
-#include "bench/device/cuda/cupti_status.h"
+#include "bench/device/cuda/cupti.h"
 
 #define SDPA_RANGE(name, ...)                                                    \
   SDPA_CUPTI_WITH(cuptiRangeProfiler##name, CUpti_RangeProfiler_##name##_Params, \
@@ -17,7 +18,7 @@ using Profiler = CUpti_RangeProfiler_Object*;
 void disable(Profiler profiler) {
   CUpti_RangeProfiler_Disable_Params params{CUpti_RangeProfiler_Disable_Params_STRUCT_SIZE, nullptr,
                                             profiler};
-  cuptiRangeProfilerDisable(&params);
+  SDPA_CUPTI_FUNCTION(cuptiRangeProfilerDisable)(&params);
 }
 
 std::vector<std::uint8_t> empty_data(Profiler profiler, const MetricPlan& plan) {

@@ -8,12 +8,15 @@
 #include <utility>
 
 #include "bench/device/cuda/activity.h"
+#include "bench/device/cuda/clock_watch.h"
 #include "bench/device/cuda/counters.h"
-#include "bench/device/cuda/cupti_status.h"
+#include "bench/device/cuda/cupti.h"
 #include "bench/device/cuda/graph.h"
 #include "bench/device/cuda/monitor.h"
 #include "bench/device/cuda/peaks.h"
 #include "bench/device/cuda/stopwatch.h"
+#include "bench/device/cuda/toolkit.h"
+#include "bench/device/driver.h"
 #include "bench/device/module.h"
 #include "bench/device/nvtx.h"
 #include "bench/results/statistics.h"
@@ -35,7 +38,6 @@ class CudaDevice final : public Device {
  public:
   CudaDevice(int index, const DeviceOptions& options)
       : index_(index), options_(options), gpu_(index), monitor_(gpu_.bus_id()) {
-    no_cupti_ = options.profile ? "--profile leaves CUPTI to the profiler" : try_cupti(gpu_);
     if (options.measure.cache == Cache::cold) {
       // L2 does not simply drop its oldest line, so its own size would not do.
       ballast_bytes_ = 3 * gpu_.l2_bytes();
@@ -43,6 +45,24 @@ class CudaDevice final : public Device {
       gpu_.scramble(ballast_.get(), ballast_bytes_, 0, Gpu::kReadableBits);
       gpu_.synchronize();
     }
+  }
+
+  Facts load_libraries() override {
+    if (options_.profile) {
+      no_cupti_ = "--profile leaves CUPTI to the profiler";
+      return {};
+    }
+    try {
+      const std::string version = load_cupti(driver_version(), options_.measure.counters);
+      claim_cupti();
+      // Tracing slows every launch, so it stays off where the events are to time them.
+      no_cupti_ = options_.measure.timer == Timer::cupti ? try_cupti(gpu_) : "";
+      if (no_cupti_.empty()) return {{"cupti", version}};
+      stop_tracing();
+    } catch (const std::runtime_error& error) {
+      no_cupti_ = error.what();
+    }
+    return {{"cupti", "unavailable: " + no_cupti_}};
   }
 
   DLDevice id() const override { return {kDLCUDA, index_}; }
@@ -53,26 +73,30 @@ class CudaDevice final : public Device {
     SDPA_CUDA(cuDeviceGetName, name.data(), name.size(), gpu_.device());
     std::size_t memory = 0;
     SDPA_CUDA(cuDeviceTotalMem, &memory, gpu_.device());
-    int version = 0;
-    SDPA_CUDA(cuDriverGetVersion, &version);
-    const std::string cuda = fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+    const std::string cuda = cuda_version_text(driver_version());
     Facts facts = monitor_.describe();
     facts.insert(
         {{"device", name.data()},
          {"driver", "for CUDA " + cuda},  // unless NVML gave its version
          {"cuda", cuda},
-         {"capability",
-          fmt::format("{}.{}", gpu_.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                      gpu_.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR))},
+         {"runtime", toolkit_version() != 0 ? cuda_version_text(toolkit_version()) : "none"},
+         {"capability", fmt::format("{}.{}", gpu_.capability() / 10, gpu_.capability() % 10)},
          {"multiprocessors",
           std::to_string(gpu_.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT))},
          {"memory", fmt::format("{} MiB", memory >> 20)},
          {"cache", fmt::format("{:.1f} MiB", gpu_.l2_bytes() / 1048576.0)}});
+    if (std::string why = why_no_native_backends(driver_version()); !why.empty()) {
+      facts[kNoNativeBackends] = std::move(why);
+    }
     return facts;
   }
 
   Peaks measure_peaks(bool quick) override {
-    return cuda::measure_peaks(gpu_, [&](const Call& call) { return time({.call = call}); }, quick);
+    const auto time_one = [&](const Call& call) {
+      clock_.bring_up();
+      return time({.call = call});
+    };
+    return cuda::measure_peaks(gpu_, time_one, quick);
   }
 
   // Reads what L2 holds, so that it follows the clock and not the memory's temperature.
@@ -82,6 +106,7 @@ class CudaDevice final : public Device {
       calibration_.reset(cuda::allocate(bytes));
       gpu_.scramble(calibration_.get(), bytes, 0, Gpu::kReadableBits);
     }
+    if (options_.measure.load == Load::burst) clock_.bring_up();
     const Round round =
         time({.call = [&] { gpu_.read(calibration_.get(), bytes, 64); }, .calls = 3});
     if (!round.voided.empty()) throw std::runtime_error(round.voided);
@@ -139,19 +164,23 @@ class CudaDevice final : public Device {
     } else {
       std::this_thread::sleep_for(
           std::chrono::duration<double>(std::min(2 * series.calls * call_s, kLongestRestS)));
+      clock_.bring_up();
     }
     // These calls also take L2 and the instruction caches back from the previous backend.
     const bool leads_in = call_s < kRoundS;
-    if (leads_in) series.host_us = untraced_host_us(series.call, 1 + series.calls / 4);
+    if (leads_in) series.host_us = lead_in(series.call, 1 + series.calls / 4);
 
+    const std::optional<double> first_mhz = monitor_.clock_mhz();
     Round round = time(series);
     if (leads_in) round.host_us = series.host_us;
     round.energy_j = energy_j;
     round.clock_mhz = monitor_.clock_mhz();
     round.cautions = monitor_.cautions();
-    if (options_.measure.timer == Timer::cupti && !no_cupti_.empty()) {
-      round.cautions.push_back({"timer_fallback", "timed by CUDA events: " + no_cupti_});
+    if (first_mhz && round.clock_mhz) {
+      const auto low = clock_.judge(std::min(*first_mhz, *round.clock_mhz));
+      if (low) round.cautions.push_back(*low);
     }
+    if (const auto fallback = timer_fallback()) round.cautions.push_back(*fallback);
     return round;
   }
 
@@ -167,12 +196,17 @@ class CudaDevice final : public Device {
   }
 
   Counters count(const Call& call, DType /*dtype*/) override {
-    allocations_.reset();  // no tracing while the profiler runs
+    allocations_.reset();
     if (!no_cupti_.empty()) return uncounted(no_cupti_);
+    if (!no_plan_.empty()) return uncounted(no_plan_);
     try {
+      require_range_profiler();
+      gpu_.synchronize();
+      stop_tracing();
       if (!plan_) plan_ = plan_metrics(gpu_, options_.measure.metrics);
       return count_call(gpu_, *plan_, [&] { set_cache(call); }, call);
     } catch (const CuptiError& error) {
+      if (!plan_) no_plan_ = error.what();
       return uncounted(error.what());
     }
   }
@@ -194,9 +228,24 @@ class CudaDevice final : public Device {
   }
 
  private:
+  bool times_by_cupti() const {
+    return options_.measure.timer == Timer::cupti && no_cupti_.empty();
+  }
+
   Round time(const Series& series) const {
-    const bool by_cupti = options_.measure.timer == Timer::cupti && no_cupti_.empty();
-    return by_cupti ? time_by_cupti(gpu_, series) : time_by_events(gpu_, series);
+    return times_by_cupti() ? time_by_cupti(gpu_, series) : time_by_events(gpu_, series);
+  }
+
+  std::optional<Caution> timer_fallback() const {
+    if (times_by_cupti()) return std::nullopt;
+    const bool with_host = events_include_host();
+    const bool chosen = options_.measure.timer == Timer::events;
+    if (chosen && !with_host) return std::nullopt;
+    return Caution{
+        "timer_fallback",
+        fmt::format("timed by CUDA events{}{}",
+                    with_host ? ", which before CUDA 12.5 include the host's launch and wait" : "",
+                    chosen ? "" : ": " + no_cupti_)};
   }
 
   // By reading: written lines would stay dirty, and the next kernel would pay for them.
@@ -210,8 +259,8 @@ class CudaDevice final : public Device {
     }
   }
 
-  // Tracing adds to the cost of each API call, so the host's time is taken without it.
-  double untraced_host_us(const Call& call, int calls) const {
+  // Returns the host's time inside a call.
+  double lead_in(const Call& call, int calls) const {
     std::vector<double> calls_us(calls);
     for (double& call_us : calls_us) {
       const double start_us = now_us();
@@ -253,12 +302,14 @@ class CudaDevice final : public Device {
   DeviceOptions options_;
   Gpu gpu_;
   Monitor monitor_;
-  std::string no_cupti_;  // why CUPTI cannot be used, or empty
-  Memory ballast_;        // where the cache is to be cold
+  ClockWatch clock_{gpu_, monitor_};
+  std::string no_cupti_ = "CUPTI is not loaded";  // why it cannot be used, or empty
+  Memory ballast_;                                // where the cache is to be cold
   std::size_t ballast_bytes_ = 0;
   Memory calibration_;
   double heat_s_ = kFirstHeatS;
   std::optional<MetricPlan> plan_;
+  std::string no_plan_;  // why none could be made, so that tracing is not stopped for another try
   std::optional<Graph> graph_;
   std::optional<AllocationWatch> allocations_;
 };

@@ -6,6 +6,7 @@
 #include <array>
 #include <string_view>
 
+#include "bench/device/driver.h"
 #include "bench/tensor/errors.h"
 
 namespace sdpa::embedded {
@@ -16,20 +17,13 @@ namespace sdpa::cuda {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int kOldestChip = 75;
 
 CUdevice find_device(int index) {
-  SDPA_CUDA(cuInit, 0);
-  int version = 0;
-  SDPA_CUDA(cuDriverGetVersion, &version);
-  if (version / 1000 < CUDA_VERSION / 1000) {
-    throw std::runtime_error(
-        fmt::format("the NVIDIA driver serves CUDA {}, and this build needs {}", version / 1000,
-                    CUDA_VERSION / 1000));
-  }
   int count = 0;
   SDPA_CUDA(cuDeviceGetCount, &count);
   if (index >= count) {
-    throw std::runtime_error(
+    throw NoGpu(
         fmt::format("there is no cuda:{}: the last visible GPU is cuda:{}", index, count - 1));
   }
   CUdevice device = 0;
@@ -45,8 +39,27 @@ CUcontext primary_context(CUdevice device) {
         "the GPU admits no further process, and each backend runs in one of its own: it needs the "
         "default compute mode ('nvidia-smi -c DEFAULT'), or MPS");
   }
+  if (status == CUDA_ERROR_OUT_OF_MEMORY) {
+    throw std::runtime_error(
+        "the GPU has no memory left for another process; end those that 'nvidia-smi' lists, or "
+        "choose another GPU with --device cuda:N");
+  }
   check(status, "cuDevicePrimaryCtxRetain");
   return context;
+}
+
+CUmodule load_kernels() {
+  CUmodule kernels = nullptr;
+  const CUresult status =
+      cuModuleLoadData(&kernels, std::string(embedded::device_kernels()).c_str());
+  if (status == CUDA_ERROR_JIT_COMPILER_NOT_FOUND ||
+      status == CUDA_ERROR_JIT_COMPILATION_DISABLED) {
+    throw std::runtime_error(
+        "the driver cannot compile the timer's kernels; unset CUDA_DISABLE_PTX_JIT, or install the "
+        "driver's libnvidia-ptxjitcompiler");
+  }
+  check(status, "cuModuleLoadData");
+  return kernels;
 }
 
 }  // namespace
@@ -77,15 +90,34 @@ std::byte* allocate(std::size_t bytes) {
 
 void release(std::byte* memory) noexcept { cuMemFree(address_of(memory)); }
 
-Gpu::Gpu(int index) : device_(find_device(index)), context_(primary_context(device_)) {
+int driver_version() {
+  int version = 0;
+  SDPA_CUDA(cuDriverGetVersion, &version);
+  return version;
+}
+
+void* newer_entry_point(const char* name, int version) {
+  if (driver_version() < version) return nullptr;
+  void* function = nullptr;
+  CUdriverProcAddressQueryResult found{};
+  const CUresult status =
+      cuGetProcAddress(name, &function, version, CU_GET_PROC_ADDRESS_DEFAULT, &found);
+  return status == CUDA_SUCCESS && found == CU_GET_PROC_ADDRESS_SUCCESS ? function : nullptr;
+}
+
+Gpu::Gpu(int index) : device_(find_device(index)) {
+  if (capability() < kOldestChip) {
+    throw std::runtime_error(fmt::format(
+        "this GPU is sm_{}, and sdpa-bench needs sm_{} (Turing) or later; choose another with "
+        "--device cuda:N",
+        capability(), kOldestChip));
+  }
+  context_ = primary_context(device_);
   make_current();
   CUstream stream = nullptr;
   SDPA_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
   stream_.reset(stream);
-  CUmodule kernels = nullptr;
-  const std::string aligned_image(embedded::device_kernels());
-  SDPA_CUDA(cuModuleLoadData, &kernels, aligned_image.data());
-  kernels_.reset(kernels);
+  kernels_.reset(load_kernels());
   blocks_ = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *
             (attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR) / kThreads);
 }
@@ -94,6 +126,11 @@ int Gpu::attribute(CUdevice_attribute which) const {
   int value = 0;
   SDPA_CUDA(cuDeviceGetAttribute, &value, which, device_);
   return value;
+}
+
+int Gpu::capability() const {
+  return 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
 std::string Gpu::bus_id() const {

@@ -32,9 +32,16 @@ std::byte* allocate(std::size_t bytes);
 void release(std::byte* memory) noexcept;
 using Memory = Owned<std::byte*, release>;
 
+// As CUDA writes it: 12020 is 12.2.
+int driver_version();
+
+// An entry point that came with CUDA `version`, after the oldest supported driver. Null before.
+void* newer_entry_point(const char* name, int version);
+
 class Gpu {
  public:
-  // Uses the device's primary context, which every CUDA runtime shares.
+  // Uses the device's primary context, which every CUDA runtime shares. The driver has been
+  // started. Throws NoGpu for an index beyond the last.
   explicit Gpu(int index);
 
   CUdevice device() const { return device_; }
@@ -42,6 +49,7 @@ class Gpu {
   CUstream stream() const { return stream_.get(); }
   int attribute(CUdevice_attribute which) const;
   std::size_t l2_bytes() const { return attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE); }
+  int capability() const;  // 90 for sm_90
   std::string bus_id() const;
 
   // A backend may have left the thread on another GPU, as cudaSetDevice(0) does.
@@ -52,7 +60,7 @@ class Gpu {
   // Memory for `read` holds no other bits.
   static constexpr std::uint32_t kReadableBits = 0x7fffffff;
 
-  // Each of these queues one kernel. See kernels.cu.
+  // Each of these queues one kernel. See kernels.ptx.
   void read(const std::byte* memory, std::size_t bytes, int repeats = 1) const;
   void scramble(std::byte* memory, std::size_t bytes, std::uint32_t fixed,
                 std::uint32_t varied) const;

@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-#include "bench/device/cuda/cupti_status.h"
+#include "bench/device/cuda/cupti.h"
 
 #define SDPA_HOST(name, ...) \
   SDPA_CUPTI_WITH(cuptiProfilerHost##name, CUpti_Profiler_Host_##name##_Params, __VA_ARGS__)
@@ -130,7 +130,7 @@ Counters counters_from(std::span<const Metric> metrics, std::span<const double> 
 void MetricPlan::Release::operator()(CUpti_Profiler_Host_Object* host) const {
   CUpti_Profiler_Host_Deinitialize_Params params{
       CUpti_Profiler_Host_Deinitialize_Params_STRUCT_SIZE, nullptr, host};
-  cuptiProfilerHostDeinitialize(&params);
+  SDPA_CUPTI_FUNCTION(cuptiProfilerHostDeinitialize)(&params);
 }
 
 MetricPlan::Host MetricPlan::open_host(std::span<const std::uint8_t> available) const {

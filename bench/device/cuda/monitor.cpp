@@ -12,9 +12,10 @@
 
 #include "bench/device/host.h"
 
-// True where the GPU answered the query.
-#define SDPA_ASK(function, ...) \
-  (device_ != nullptr && SDPA_FROM(*nvml_, function)(device_, __VA_ARGS__) == NVML_SUCCESS)
+// True where NVML has the query, and the GPU answered it.
+#define SDPA_ASK(function, ...)                               \
+  (device_ != nullptr && nvml_->find(#function) != nullptr && \
+   SDPA_FROM(*nvml_, function)(device_, __VA_ARGS__) == NVML_SUCCESS)
 
 namespace sdpa::cuda {
 namespace {
@@ -71,9 +72,7 @@ Facts Monitor::describe() const {
   if (SDPA_ASK(nvmlDeviceGetEnforcedPowerLimit, &value)) {
     facts["power_limit"] = fmt::format("{} W", value / 1000);
   }
-  if (SDPA_ASK(nvmlDeviceGetMaxClockInfo, NVML_CLOCK_SM, &value)) {
-    facts["max_clock"] = fmt::format("{} MHz", value);
-  }
+  if (const auto mhz = max_clock_mhz()) facts["max_clock"] = fmt::format("{} MHz", *mhz);
   if (SDPA_ASK(nvmlDeviceGetMaxClockInfo, NVML_CLOCK_MEM, &value)) {
     facts["max_memory_clock"] = fmt::format("{} MHz", value);
   }
@@ -87,6 +86,12 @@ Facts Monitor::describe() const {
 std::optional<double> Monitor::clock_mhz() const {
   unsigned mhz = 0;
   if (!SDPA_ASK(nvmlDeviceGetClockInfo, NVML_CLOCK_SM, &mhz)) return std::nullopt;
+  return mhz;
+}
+
+std::optional<double> Monitor::max_clock_mhz() const {
+  unsigned mhz = 0;
+  if (!SDPA_ASK(nvmlDeviceGetMaxClockInfo, NVML_CLOCK_SM, &mhz)) return std::nullopt;
   return mhz;
 }
 

@@ -21,6 +21,7 @@ class Monitor {
 
   Facts describe() const;
   std::optional<double> clock_mhz() const;
+  std::optional<double> max_clock_mhz() const;
   // "throttled" and "shared_device", as they are now.
   std::vector<Caution> cautions() const;
   // The whole card's mean power while `load` runs. It needs a load of some tenths of a second.

@@ -1,6 +1,5 @@
 #include "bench/device/cuda/peaks.h"
 
-#include <cublas_v2.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include <limits>
 #include <thread>
 
+#include "bench/device/cuda/cublas_api.h"
 #include "bench/device/cuda/library.h"
 
 namespace sdpa::cuda {
@@ -16,7 +16,7 @@ namespace {
 struct ProductKind {
   DType dtype;
   cudaDataType type;
-  cublasComputeType_t arithmetic;
+  blas::Arithmetic arithmetic;
   int size;
   int passes;         // how many such products make one of the dtype's accuracy
   std::uint32_t one;  // a word of ones; random signs and fractions are added
@@ -25,18 +25,18 @@ struct ProductKind {
 
 // Operands are random, as attention's are: zeros draw less power and run faster.
 constexpr std::array<ProductKind, 4> kProducts{{
-    {DType::bf16, CUDA_R_16BF, CUBLAS_COMPUTE_32F, 8192, 1, 0x3f803f80, 0x807f807f},
-    {DType::fp16, CUDA_R_16F, CUBLAS_COMPUTE_32F, 8192, 1, 0x3c003c00, 0x83ff83ff},
-    {DType::fp32, CUDA_R_32F, CUBLAS_COMPUTE_32F_FAST_TF32, 4096, 3, 0x3f800000, 0x807fffff},
-    {DType::fp32, CUDA_R_32F, CUBLAS_COMPUTE_32F, 4096, 1, 0x3f800000, 0x807fffff},
+    {DType::bf16, CUDA_R_16BF, blas::kFp32, 8192, 1, 0x3f803f80, 0x807f807f},
+    {DType::fp16, CUDA_R_16F, blas::kFp32, 8192, 1, 0x3c003c00, 0x83ff83ff},
+    {DType::fp32, CUDA_R_32F, blas::kTf32, 4096, 3, 0x3f800000, 0x807fffff},
+    {DType::fp32, CUDA_R_32F, blas::kFp32, 4096, 1, 0x3f800000, 0x807fffff},
 }};
 constexpr std::size_t kMatrixBytes = std::size_t{8192} * 8192 * 2;
 
 class Cublas {
  public:
   explicit Cublas(CUstream stream) {
-    check(SDPA_FROM(library_, cublasCreate_v2)(&handle_));
-    check(SDPA_FROM(library_, cublasSetStream_v2)(handle_, stream));
+    check(library_.get<blas::Create>("cublasCreate_v2")(&handle_));
+    check(library_.get<blas::SetStream>("cublasSetStream_v2")(handle_, stream));
   }
   Cublas(const Cublas&) = delete;
   Cublas& operator=(const Cublas&) = delete;
@@ -47,34 +47,29 @@ class Cublas {
     const float one = 1;
     const float zero = 0;
     const int n = product.size;
-    check(multiply_(handle_, CUBLAS_OP_T, CUBLAS_OP_N, n, n, n, &one, matrices, product.type, n,
-                    matrices + kMatrixBytes, product.type, n, &zero, matrices + 2 * kMatrixBytes,
-                    product.type, n, product.arithmetic, CUBLAS_GEMM_DEFAULT));
+    check(multiply_(handle_, blas::kTransposed, blas::kPlain, n, n, n, &one, matrices, product.type,
+                    n, matrices + kMatrixBytes, product.type, n, &zero, matrices + 2 * kMatrixBytes,
+                    product.type, n, product.arithmetic, blas::kDefaultAlgorithm));
   }
 
  private:
-  // The header overloads the name.
-  using Multiply = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int,
-                                      int, int, const void*, const void*, cudaDataType, int,
-                                      const void*, cudaDataType, int, const void*, void*,
-                                      cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t);
-  static_assert(requires { static_cast<Multiply>(&cublasGemmEx); });
-
-  void check(cublasStatus_t status) const {
-    if (status == CUBLAS_STATUS_SUCCESS) return;
-    throw std::runtime_error(fmt::format("cuBLAS cannot measure the GPU's peak: {}",
-                                         SDPA_FROM(library_, cublasGetStatusString)(status)));
+  void check(blas::Status status) const {
+    if (status == blas::kSuccess) return;
+    throw std::runtime_error(
+        fmt::format("cuBLAS cannot measure the GPU's peak: {}",
+                    library_.get<blas::StatusText>("cublasGetStatusString")(status)));
   }
 
-  Library library_{fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR)};
-  Multiply multiply_ = library_.get<Multiply>("cublasGemmEx");
-  decltype(&cublasDestroy_v2) destroy_ = SDPA_FROM(library_, cublasDestroy_v2);
-  cublasHandle_t handle_ = nullptr;
+  Library library_ = load_toolkit_part({"libcublas", "cublas"}, driver_version());
+  blas::Multiply multiply_ = library_.get<blas::Multiply>("cublasGemmEx");
+  blas::Destroy destroy_ = library_.get<blas::Destroy>("cublasDestroy_v2");
+  blas::Handle handle_ = nullptr;
 };
 
 }  // namespace
 
 Peaks measure_peaks(const Gpu& gpu, const std::function<Round(const Call&)>& time, bool quick) {
+  const Cublas cublas(gpu.stream());
   const auto best_s = [&](const Call& call) {
     call();
     gpu.synchronize();
@@ -105,8 +100,7 @@ Peaks measure_peaks(const Gpu& gpu, const std::function<Round(const Call&)>& tim
   peaks.cached_bytes_per_s =
       cached * kRepeats / best_s([&] { gpu.read(memory.get(), cached, kRepeats); });
 
-  const Cublas cublas(gpu.stream());
-  const bool before_ampere = gpu.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) < 8;
+  const bool before_ampere = gpu.capability() < 80;
   for (const ProductKind& product : kProducts) {
     if (before_ampere && (product.dtype == DType::bf16 || product.passes > 1)) continue;
     gpu.scramble(memory.get(), 2 * kMatrixBytes, product.one, product.sign_and_fraction);

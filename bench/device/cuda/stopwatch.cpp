@@ -25,6 +25,17 @@ Owned<CUevent, cuEventDestroy> make_event(CUevent_flags flags) {
   return Owned<CUevent, cuEventDestroy>(event);
 }
 
+// Events that every stream of a context waits for, or that wait for every stream.
+struct ContextEvents {
+  using Function = CUresult (*)(CUcontext, CUevent);
+  static constexpr int kSince = 12050;
+
+  Function wait = reinterpret_cast<Function>(newer_entry_point("cuCtxWaitEvent", kSince));
+  Function record = reinterpret_cast<Function>(newer_entry_point("cuCtxRecordEvent", kSince));
+
+  bool exist() const { return wait != nullptr && record != nullptr; }
+};
+
 }  // namespace
 
 Round time_by_cupti(const Gpu& gpu, const Series& series) {
@@ -72,20 +83,32 @@ Round time_by_events(const Gpu& gpu, const Series& series) {
   const auto start = make_event(CU_EVENT_DEFAULT);
   const auto end = make_event(CU_EVENT_DEFAULT);
   const auto all_streams = make_event(CU_EVENT_DISABLE_TIMING);
+  const ContextEvents context_events;
   std::vector<double> calls_us;
   std::vector<double> host_us;
-  for (int i = 0; i < series.calls; ++i) {
-    if (series.before_each) series.before_each();
-    // The GPU waits while the host queues the call, or the events would time the host.
-    gpu.wait(std::min(2 * series.host_us + 100, 5e3));
-    SDPA_CUDA(cuEventRecord, start.get(), gpu.stream());
-    SDPA_CUDA(cuCtxWaitEvent, gpu.context(), start.get());
+  const auto call = [&] {
     const double start_us = now_us();
     series.call();
     host_us.push_back(now_us() - start_us);
     gpu.make_current();
-    SDPA_CUDA(cuCtxRecordEvent, gpu.context(), all_streams.get());
-    SDPA_CUDA(cuStreamWaitEvent, gpu.stream(), all_streams.get(), CU_EVENT_WAIT_DEFAULT);
+  };
+  for (int i = 0; i < series.calls; ++i) {
+    if (series.before_each) series.before_each();
+    if (context_events.exist()) {
+      // The GPU waits while the host queues the call, or the events would time the host.
+      gpu.wait(std::min(2 * series.host_us + 100, 5e3));
+      SDPA_CUDA(cuEventRecord, start.get(), gpu.stream());
+      check(context_events.wait(gpu.context(), start.get()), "cuCtxWaitEvent");
+      call();
+      check(context_events.record(gpu.context(), all_streams.get()), "cuCtxRecordEvent");
+      SDPA_CUDA(cuStreamWaitEvent, gpu.stream(), all_streams.get(), CU_EVENT_WAIT_DEFAULT);
+    } else {
+      // Nothing on the GPU can hold or await streams that we do not know, so the host does.
+      SDPA_CUDA(cuEventRecord, start.get(), gpu.stream());
+      gpu.synchronize();
+      call();
+      gpu.synchronize();
+    }
     SDPA_CUDA(cuEventRecord, end.get(), gpu.stream());
     gpu.synchronize();
     float elapsed_ms = 0;
@@ -100,9 +123,10 @@ Round time_by_events(const Gpu& gpu, const Series& series) {
           .calls = series.calls};
 }
 
+bool events_include_host() { return !ContextEvents().exist(); }
+
 std::string try_cupti(const Gpu& gpu) {
   try {
-    claim_cupti();
     std::string voided;
     for (int attempt = 0; attempt < kTries; ++attempt) {
       voided = time_by_cupti(gpu, {.call = [&] { gpu.wait(0); }}).voided;

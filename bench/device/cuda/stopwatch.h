@@ -21,7 +21,10 @@ struct Series {
 Round time_by_cupti(const Gpu& gpu, const Series& series);
 Round time_by_events(const Gpu& gpu, const Series& series);
 
-// Claims CUPTI and times a kernel with it. Returns why that failed, or nothing.
+// True on a driver before CUDA 12.5, where the events also time the host's launch and its wait.
+bool events_include_host();
+
+// Times a kernel with CUPTI, which has been claimed. Returns why that failed, or nothing.
 std::string try_cupti(const Gpu& gpu);
 
 }  // namespace sdpa::cuda

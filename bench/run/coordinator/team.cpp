@@ -28,13 +28,18 @@ FileDescriptor make_reference_file() {
 }
 
 std::string why_missing(const std::string& name, bool cuda) {
-  const bool exists = std::ranges::count(own_backends(cuda), name, &BackendInfo::name) > 0;
-  if (exists) return "this build was made without it";
+  if (is_own_backend(name, cuda)) return "this build was made without it";
   return cuda ? "it runs only on the CPU" : "it runs only on CUDA";
 }
 
-void open_member(Member& member) {
+[[noreturn]] void refuse_device(const std::string& device, const std::string& why) {
+  throw InputError(fmt::format("cannot use the device {}: {}", device, why));
+}
+
+void open_member(Member& member, const std::string& device) {
   Reply reply = member.client->open();
+  // A GPU in an exclusive mode admits the first worker only.
+  if (reply.no_device) refuse_device(device, reply.reason);
   if (reply.bad_input ||
       (kind_of(member.info) != BackendKind::native && reply.facts.contains("load_error"))) {
     throw InputError(fmt::format("backend {}: {}", member.info.name, reply.reason));
@@ -50,9 +55,13 @@ void open_member(Member& member) {
 
 }  // namespace
 
-std::string why_no_cuda(const std::string& device) {
+std::optional<CudaFailure> probe_cuda(const std::string& device) {
   const FileDescriptor references = make_reference_file();
-  return Client(device_command(), {.device = device}, references.get()).open().reason;
+  // With `profile` it spends no time on CUPTI.
+  const Reply reply =
+      Client(device_command(), {.device = device, .profile = true}, references.get()).open();
+  if (reply.status == Status::ok) return std::nullopt;
+  return CudaFailure{reply.reason, !reply.no_gpu};
 }
 
 Team::Team(const Setup& setup, const std::vector<BackendInfo>& backends, const std::string& python)
@@ -61,11 +70,14 @@ Team::Team(const Setup& setup, const std::vector<BackendInfo>& backends, const s
   members_.reserve(backends.size());
   for (const BackendInfo& info : backends) add_member(info, setup, python);
   const Reply opened = device_.open();
-  if (opened.status != Status::ok) {
-    throw InputError(fmt::format("cannot use the device {}: {}", setup.device, opened.reason));
-  }
+  if (opened.status != Status::ok) refuse_device(setup.device, opened.reason);
+  const auto no_native = opened.facts.find(kNoNativeBackends);
   for (Member& member : members_) {
-    if (member.client) open_member(member);
+    if (no_native != opened.facts.end() && is_own_backend(member.info.use, true)) {
+      member.info.unavailable = no_native->second;
+      member.client.reset();
+    }
+    if (member.client) open_member(member, setup.device);
   }
   utsname system{};
   uname(&system);
@@ -81,7 +93,7 @@ Team::~Team() { dismiss(); }
 void Team::add_member(BackendInfo info, Setup setup, const std::string& python) {
   const BackendKind kind = kind_of(info);
   const bool cuda = setup.device != "cpu";
-  const bool in_python = kind == BackendKind::python || kind == BackendKind::script;
+  const bool in_python = runs_in_python(info);
   fs::path file = file_of(info);
   if (kind == BackendKind::native) {
     file = library_folder() / "backends" / (cuda ? "cuda" : "cpu") / (info.use + ".so");

@@ -16,8 +16,13 @@ struct Member {
   Status absent = Status::unsupported;  // the status of its results then
 };
 
-// Why a CUDA device cannot be used; empty where it can.
-std::string why_no_cuda(const std::string& device = "cuda");
+struct CudaFailure {
+  std::string why;
+  bool gpu_is_there = false;
+};
+
+// Empty where the CUDA device can be used.
+std::optional<CudaFailure> probe_cuda(const std::string& device = "cuda");
 
 class Team {
  public:

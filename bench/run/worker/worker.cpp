@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "bench/device/driver.h"
 #include "bench/run/worker/backend.h"
 #include "bench/run/worker/trial.h"
 #include "bench/tensor/errors.h"
@@ -32,14 +33,18 @@ class Worker {
       context_.device =
           open_device(id, {setup.measure, setup.profile, setup.trace, setup.libraries});
     } catch (const std::runtime_error& error) {
-      throw Unsupported(error.what());
+      reply.no_device = true;
+      reply.no_gpu = dynamic_cast<const NoGpu*>(&error) != nullptr;
+      throw std::runtime_error(error.what());
     }
     if (!entry_) {
       reply.facts = context_.device->describe();
+      reply.facts.merge(context_.device->load_libraries());
       return;
     }
     const SdpaBackend& backend = context_.backend =
         load_backend(entry_, id, setup.measure.threads, setup.options);
+    reply.facts = context_.device->load_libraries();
     if (backend.description) reply.description = backend.description;
     if (!backend.own_device) return;
     // The host cannot empty the caches of a device that it does not know.

@@ -16,12 +16,12 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr mock::Kernel kAttention{.name = "_Z9attentionILi128EEvv",
-                                  .time_us = 20,
-                                  .cold_us = 5,
-                                  .bf16_flops = 4e9,
-                                  .ffma = 1000,
-                                  .cold_bytes = 65536};
+const mock::Kernel kAttention{.name = "_Z9attentionILi128EEvv",
+                              .time_us = 20,
+                              .cold_us = 5,
+                              .bf16_flops = 4e9,
+                              .ffma = 1000,
+                              .cold_bytes = 65536};
 
 // What `action` throws.
 std::string error_of(const Call& action) {
@@ -37,6 +37,8 @@ class MockGpu : public testing::Test {
  protected:
   MockGpu() {
     fail_with("");
+    unsetenv("SDPA_MOCK_CUDA");
+    unsetenv("CUDA_VISIBLE_DEVICES");
     cuStreamCreate(&side_, 0);
   }
   ~MockGpu() override { cuStreamDestroy(side_); }
@@ -47,6 +49,7 @@ class MockGpu : public testing::Test {
     device_.reset();
     options.libraries = library_folder();
     device_ = open_device({kDLCUDA, index}, options);
+    device_->load_libraries();
     return *device_;
   }
 
@@ -63,7 +66,7 @@ class MockGpu : public testing::Test {
 TEST_F(MockGpu, SaysWhyItCannotOpen) {
   EXPECT_EQ(error_of([&] { open({}, 2); }), "there is no cuda:2: the last visible GPU is cuda:1");
   fail_with("no_gpu");
-  EXPECT_THAT(error_of([&] { open(); }), HasSubstr("cuInit"));
+  EXPECT_THAT(error_of([&] { open(); }), HasSubstr("the NVIDIA driver finds no GPU"));
   fail_with("old_driver");
   EXPECT_THAT(error_of([&] { open(); }), HasSubstr("driver serves CUDA 11"));
   fail_with("exclusive");
@@ -185,6 +188,62 @@ TEST_F(MockGpu, FallsBackToEventsAndSaysWhy) {
   EXPECT_TRUE(time(attend_).cautions.empty());
 }
 
+TEST_F(MockGpu, EventsCoverOtherStreamsOnADriverWithoutContextEvents) {
+  setenv("SDPA_MOCK_CUDA", "12040", 1);
+  open({.measure = {.timer = Timer::events}});
+  // Shorter and longer than the kernel that holds the harness's stream on a newer driver.
+  for (const double time_us : {40.0, 8000.0}) {
+    const Round round = device_->time_round([&] { mock::launch(side_, {"aside", time_us}); }, 5e-3);
+    EXPECT_GE(round.median_us, time_us);
+    EXPECT_THAT(round.cautions.at(0).detail, HasSubstr("include the host's launch"));
+  }
+}
+
+TEST_F(MockGpu, TracesOnceAndForgetsWhatRanBetweenRounds) {
+  Device& device = open();
+  for (int round = 0; round < 3; ++round) {
+    device.start_memory_watch();
+    for (int call = 0; call < 3000; ++call) mock::launch(side_, {"between rounds"});
+    EXPECT_EQ(device.peak_extra_memory(), 0);
+    const Round timed = time(attend_);
+    EXPECT_EQ(timed.voided, "");
+    EXPECT_EQ(timed.median_us, 25);
+  }
+}
+
+TEST_F(MockGpu, BringsAnIdleClockUpBeforeItTimes) {
+  for (const char* faults : {"idle_clock", "idle_clock,no_nvml"}) {
+    fail_with(faults);
+    open();
+    for (int nap = 0; nap < (mock::has_fault("no_nvml") ? 1 : 2); ++nap) {
+      ASSERT_LT(mock::clock_share(), 1);
+      const Round round = time(attend_);
+      EXPECT_EQ(round.median_us, 25) << faults;
+      EXPECT_THAT(round.cautions, testing::IsEmpty());
+      fail_with("");
+      attend_();
+      fail_with(faults);
+    }
+  }
+  open();
+  EXPECT_NEAR(device_->measure_peaks(true).bytes_per_s / mock::kBytesPerS, 1, 1e-3);
+}
+
+TEST_F(MockGpu, FlagsARoundAtAClockThatStaysLow) {
+  open();
+  EXPECT_THAT(time(attend_).cautions, testing::IsEmpty());
+  fail_with("stuck_clock");
+  EXPECT_THAT(time(attend_).cautions,
+              ElementsAre(Caution{"low_clock",
+                                  "a round ran at 495 MHz, where the usual clock is 1980 MHz"}));
+  open();
+  EXPECT_THAT(time(attend_).cautions,
+              ElementsAre(Caution{"low_clock",
+                                  "a round ran at 495 MHz, where the highest clock is 1980 MHz"}));
+  fail_with("");
+  EXPECT_THAT(time(attend_).cautions, testing::IsEmpty());
+}
+
 TEST_F(MockGpu, ReplaysAGraphOnlyIfItHoldsAllTheWork) {
   Device& device = open({.measure = {.launch = Launch::graph}});
   int calls = 0;
@@ -244,7 +303,7 @@ TEST_F(MockGpu, MeasuresPeaks) {
 }
 
 TEST_F(MockGpu, SeesMemoryThatACallFreesAgain) {
-  Device& device = open();
+  Device& device = open({.measure = {.counters = true}});
   device.start_memory_watch();
   time([&] {
     std::byte* scratch = device.allocate(4096);

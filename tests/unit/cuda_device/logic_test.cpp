@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "bench/device/cuda/attribution.h"
+#include "bench/device/cuda/cupti.h"
 #include "bench/device/cuda/metrics.h"
 #include "bench/device/cuda/monitor.h"
 #include "bench/tensor/random.h"
@@ -137,6 +138,7 @@ class Metrics : public testing::TestWithParam<Chip> {};
 
 // Against the installed CUPTI's own lists.
 TEST_P(Metrics, CountEachOperationOnce) {
+  load_cupti(13000, true);
   const MetricPlan plan(GetParam().name, {}, {});
   std::vector<std::string> tensor;
   std::map<Metric::Use, int> uses;
