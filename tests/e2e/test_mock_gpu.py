@@ -8,7 +8,7 @@ from conftest import TEST_PLUGINS
 MOCK = TEST_PLUGINS / "mock_gpu"
 CASE = ("--shape", "1,2,16,16", "--dtype", "bf16")
 
-pytestmark = pytest.mark.skipif(not MOCK.exists(), reason="built without a CUDA toolkit")
+pytestmark = pytest.mark.skipif(not MOCK.exists(), reason="built without the CUDA device")
 
 
 @pytest.fixture

@@ -43,6 +43,8 @@ def find_driver() -> Driver | None:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
+    if not hasattr(library, "cuDriverGetVersion"):
+        return None
 
     def ask(function: str, *arguments: int) -> int:
         value = ctypes.c_int()

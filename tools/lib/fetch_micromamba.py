@@ -3,7 +3,7 @@
 import asyncio
 import sys
 
-from rattler import VirtualPackage, install, solve  # type: ignore[import-not-found]
+from rattler import VirtualPackage, install, solve
 
 
 async def fetch(prefix: str) -> None:

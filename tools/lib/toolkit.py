@@ -51,7 +51,7 @@ def tell(key: str, value: object) -> None:
 def output_of(*command: object) -> str:
     """Raises Unfit, with the line that says most, where the command fails."""
     try:
-        done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+        done = subprocess.run(list(map(str, command)), capture_output=True, errors="replace")
     except OSError as error:
         raise Unfit(f"it cannot be started: {error.strerror}") from error
     if done.returncode == 0:

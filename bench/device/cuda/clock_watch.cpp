@@ -23,7 +23,8 @@ ClockWatch::ClockWatch(const Gpu& gpu, const Monitor& monitor)
       monitor_(monitor),
       idle_mhz_(monitor.max_clock_mhz().value_or(0) / 3),
       usual_mhz_(idle_mhz_),
-      goal_mhz_(monitor.max_clock_mhz().value_or(std::numeric_limits<double>::infinity())) {}
+      goal_mhz_(kReachedShare *
+                monitor.max_clock_mhz().value_or(std::numeric_limits<double>::infinity())) {}
 
 void ClockWatch::spin(double duration_us) const {
   gpu_.make_current();
@@ -43,7 +44,8 @@ void ClockWatch::bring_up() {
     spin(kStepUs);
     if (const double mhz = monitor_.clock_mhz().value_or(0); mhz > best) best = mhz, steps = 0;
   }
-  goal_mhz_ = std::max(kReachedShare * best, idle_mhz_);
+  // A goal that was missed is given up, or a hot GPU would be waited for before every round.
+  goal_mhz_ = std::max({best < goal_mhz_ ? 0 : goal_mhz_, kReachedShare * best, idle_mhz_});
   usual_mhz_ = std::max(usual_mhz_, best);
 }
 
