@@ -1,6 +1,7 @@
 """Installs conda-forge's micromamba into the folder named, on a machine that has no conda."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -13,3 +14,4 @@ async def fetch(prefix: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(fetch(sys.argv[1]))
+    os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
