@@ -81,6 +81,16 @@ def test_a_frameworks_own_cupti_times_and_counts(
     assert mapped == {str(cupti_in(cupti).resolve())}
 
 
+@pytest.mark.parametrize("cupti", [pytest.param("device", marks=on_x86), "cupti"])
+def test_cupti_12_takes_a_users_metrics_of_each_type(run, cupti):
+    known = ["dram__bytes_read.sum", "lts__t_sector_hit_rate.pct"]
+    known.append("sm__throughput.avg.pct_of_peak_sustained_elapsed")
+    metrics = f"measure.metrics={[*known, 'dram__bytes_read']}"
+    (result,) = run(*BACKEND, "--set", metrics, env=host(cupti=cupti_in(cupti))).results
+    assert sorted(result["counters"]["metrics"]) == known
+    assert "dram__bytes_read.sum" in result["counters"]["refused_metrics"]["dram__bytes_read"]
+
+
 @on_x86
 def test_a_cupti_that_a_framework_has_yet_to_load_is_taken(run, framework, tmp_path):
     wheels = tmp_path / "site-packages/nvidia"

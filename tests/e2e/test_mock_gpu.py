@@ -3,12 +3,11 @@
 import json
 
 import pytest
-from conftest import TEST_PLUGINS
+from mock_host import MOCK, needs_mock
 
-MOCK = TEST_PLUGINS / "mock_gpu"
 CASE = ("--shape", "1,2,16,16", "--dtype", "bf16")
 
-pytestmark = pytest.mark.skipif(not MOCK.exists(), reason="built without the CUDA device")
+pytestmark = needs_mock
 
 
 @pytest.fixture
@@ -41,7 +40,8 @@ def test_a_run_times_counts_and_traces(on_mock):
     outcome = on_mock("--counters", "--trace", "--set", metrics, backends=backends, device="cuda:1")
     assert outcome.status == 0, outcome.stderr
     assert outcome.run["environment"]["device"] == "Mock GPU"
-    assert outcome.run["peaks"]["flops_per_s"]["bf16"] == pytest.approx(800e12, rel=1e-3)
+    if any(MOCK.glob("libcublas.so.*")):  # it is built with a toolkit
+        assert outcome.run["peaks"]["flops_per_s"]["bf16"] == pytest.approx(800e12, rel=1e-3)
     assert [result["time_us"]["median"] for result in outcome.results] == [25, 50]
     for result in outcome.results:
         assert result["time_us"]["timer"] == "cupti"

@@ -29,7 +29,7 @@ def ranges_in(log):
     return ranges
 
 
-@pytest.mark.skipif(not NVTX_LOG.exists(), reason="built without a CUDA toolkit")
+@pytest.mark.skipif(not NVTX_LOG.exists(), reason="built without the CUDA device")
 @pytest.mark.parametrize(
     ("flag", "phases"), [("--counters", ["measure", "count"]), ("--profile", ["profile"])]
 )

@@ -30,6 +30,11 @@ constexpr std::array<std::pair<const char*, int>, 12> kInstructionFlops{{{"fadd"
                                                                          {"dmul", 1},
                                                                          {"dfma", 2}}};
 
+constexpr std::array<std::pair<CUpti_MetricType, const char*>, 3> kUsualSuffixes{
+    {{CUPTI_METRIC_TYPE_COUNTER, ".sum"},
+     {CUPTI_METRIC_TYPE_RATIO, ".ratio"},
+     {CUPTI_METRIC_TYPE_THROUGHPUT, ".avg.pct_of_peak_sustained_elapsed"}}};
+
 // A chip lists totals by source type, and beside them their parts: by instruction (under another
 // prefix), by sparsity and by destination. Some list only the parts by destination.
 std::vector<Metric> tensor_metrics(const std::set<std::string>& lists) {
@@ -143,7 +148,7 @@ MetricPlan::Host MetricPlan::open_host(std::span<const std::uint8_t> available) 
 MetricPlan::MetricPlan(std::string chip, std::span<const std::uint8_t> available,
                        const std::vector<std::string>& user_metrics)
     : chip_(std::move(chip)), host_(open_host(available)) {
-  for (const Metric& metric : choose_metrics(listed())) {
+  for (const Metric& metric : choose_metrics(listed(CUPTI_METRIC_TYPE_COUNTER))) {
     const std::string why = try_alone(metric);
     if (!why.empty() && counts_flops(metric)) no_flops_ = fmt::format("{}: {}", metric.name, why);
   }
@@ -166,29 +171,24 @@ MetricPlan::MetricPlan(std::string chip, std::span<const std::uint8_t> available
           .numOfPasses;
 }
 
-std::set<std::string> MetricPlan::listed() const {
-  const auto list = SDPA_HOST(GetBaseMetrics, .pHostObject = host_.get(),
-                              .metricType = CUPTI_METRIC_TYPE_COUNTER);
+std::set<std::string> MetricPlan::listed(CUpti_MetricType type) const {
+  const auto list = SDPA_HOST(GetBaseMetrics, .pHostObject = host_.get(), .metricType = type);
   return {list.ppMetricNames, list.ppMetricNames + list.numMetrics};
 }
 
 std::string MetricPlan::why_unknown(const std::string& name) const {
   const std::string base = name.substr(0, name.find('.'));
-  try {
-    const auto type =
-        SDPA_HOST(GetMetricProperties, .pHostObject = host_.get(), .pMetricName = base.c_str())
-            .metricType;
+  for (const auto& [type, usual_suffix] : kUsualSuffixes) {
+    if (!listed(type).contains(base)) continue;
+    // CUPTI 12 knows a metric only by a full name.
+    const std::string usual = base + usual_suffix;
     const auto list = SDPA_HOST(GetSubMetrics, .pHostObject = host_.get(), .metricType = type,
-                                .pMetricName = base.c_str());
+                                .pMetricName = usual.c_str());
     const std::span suffixes(list.ppSubMetrics, list.numOfSubmetrics);
     if (std::ranges::find(suffixes, name.substr(base.size())) != suffixes.end()) return "";
-    return fmt::format("it needs one of its suffixes, as in {}{}", base,
-                       type == CUPTI_METRIC_TYPE_COUNTER ? ".sum"
-                       : type == CUPTI_METRIC_TYPE_RATIO ? ".ratio"
-                                                         : ".avg.pct_of_peak_sustained_elapsed");
-  } catch (const CuptiError&) {
-    return fmt::format("{} has no such metric; 'ncu --query-metrics' lists those it has", chip_);
+    return "it needs one of its suffixes, as in " + usual;
   }
+  return fmt::format("{} has no such metric; 'ncu --query-metrics' lists those it has", chip_);
 }
 
 std::string MetricPlan::try_alone(const Metric& metric) {

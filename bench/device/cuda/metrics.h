@@ -53,7 +53,7 @@ class MetricPlan {
   using Host = std::unique_ptr<CUpti_Profiler_Host_Object, Release>;
 
   Host open_host(std::span<const std::uint8_t> available) const;
-  std::set<std::string> listed() const;
+  std::set<std::string> listed(CUpti_MetricType type) const;
   std::string why_unknown(const std::string& name) const;
   // Keeps the metric if CUPTI can schedule it; else returns why not.
   std::string try_alone(const Metric& metric);
