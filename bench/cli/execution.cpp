@@ -94,12 +94,13 @@ std::optional<Peaks> measure_peaks(Team& team, bool cuda) {
   return std::nullopt;
 }
 
-// One that crashed or hung while it loaded stays, and fails the run.
+// A refusal's first line says it all. After a crash, the cause is in what was printed.
 void leave_out_optional_backend(Team& team) {
   const Member& member = team.members().back();
-  if (member.client || member.absent != Status::unsupported) return;
-  const std::string& why = member.info.unavailable;
-  say(fmt::format("{} is left out: {}", kOptionalBackend, plain(why.substr(0, why.find('\n')))));
+  if (member.client) return;
+  std::string why = member.info.unavailable;
+  if (member.absent == Status::unsupported) why = why.substr(0, why.find('\n'));
+  say(fmt::format("{} is left out: {}", kOptionalBackend, plain(why)));
   team.members().pop_back();
 }
 

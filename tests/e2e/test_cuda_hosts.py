@@ -225,14 +225,14 @@ def test_backends_shows_the_libraries_and_a_build_that_does_not_fit(run):
 
 
 @pytest.mark.parametrize(
-    ("torch", "said", "status"),
+    ("torch", "why"),
     [
-        ("raise ImportError('no cuptiX')", "torch.auto is left out: ImportError: no cuptiX", 0),
-        ("import os; os.abort()", "SIGABRT", 1),
+        ("raise ImportError('no cuptiX')", "ImportError: no cuptiX"),
+        ("import os; os.abort()", "died of SIGABRT"),
     ],
 )
-def test_a_pytorch_that_does_not_load_is_reported(run, tmp_path, torch, said, status):
+def test_a_pytorch_that_does_not_load_is_reported(run, tmp_path, torch, why):
     (tmp_path / "torch.py").write_text(torch)
     outcome = run("--device", "cpu", env={"PYTHONPATH": str(tmp_path)})
-    assert said in outcome.stdout + outcome.stderr
-    assert outcome.status == status
+    assert outcome.status == 0
+    assert f"torch.auto is left out: {why}" in outcome.stderr

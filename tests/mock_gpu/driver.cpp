@@ -251,8 +251,8 @@ CUresult cuModuleLoadData(CUmodule* to, const void* image) {
   const std::size_t version = ptx.find("\n.version ");
   if (version == std::string::npos) return CUDA_ERROR_INVALID_IMAGE;
   // CUDA 12.2 has PTX 8.2.
-  const int newest = driver_cuda() - 4000;
-  if (std::stod(ptx.substr(version + 10)) > newest / 1000 + newest % 1000 / 100.0) {
+  const std::string number = ptx.substr(version + 10, 3);
+  if (1000 * (number[0] - '0' + 4) + 10 * (number[2] - '0') > driver_cuda()) {
     return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
   }
   auto* names = new std::string(ptx);
