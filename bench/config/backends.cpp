@@ -14,10 +14,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kNativeCount = 5;
-constexpr std::array<std::string_view, 17> kKnown{
+constexpr std::array<std::string_view, 18> kKnown{
     "math",       "flash",           "efficient",   "cudnn",       "onednn",     "torch.auto",
     "torch.math", "torch.efficient", "torch.flash", "torch.cudnn", "torch.flex", "onnxruntime",
-    "jax",        "flash_attn2",     "flash_attn3", "flashinfer",  "ttnn"};
+    "jax",        "flash_attn2",     "flash_attn3", "flash_attn4", "flashinfer", "ttnn"};
 
 bool is_known(std::string_view name) { return std::ranges::count(kKnown, name) > 0; }
 

@@ -67,6 +67,8 @@ def attention(
     batch, heads, seq_q, dim = query.shape
     if query.dtype != torch.float16 or dim not in (16, 32, 64, 128) or value.size(-1) != dim:
         raise NotImplementedError("it takes fp16, with one head_dim of 16, 32, 64 or 128")
+    if query.is_cuda and torch.cuda.get_device_capability(query.device) < (8, 0):
+        raise NotImplementedError("Triton needs sm_80 or later")
     q, k, v = query.contiguous(), key.contiguous(), value.contiguous()
     out = torch.empty_like(q)
     scale = dim**-0.5 if scale is None else scale

@@ -1,17 +1,15 @@
 """`capture` turns a PyTorch program's attention calls into a config that runs."""
 
 import importlib
-import sys
 
 import pytest
 import torch
 import yaml
-from conftest import BUILD
+from python_side import module
 from torch.nn import functional
 from torch.nn.attention.bias import causal_lower_right
 
-sys.path.append(str(BUILD / "lib/sdpa-bench/python"))
-capture = importlib.import_module("sdpa_bench.capture").capture
+capture = module("capture").capture
 
 
 def sweeps_of(path):

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from python_side import patched
 
 ROUNDING = Path(__file__).parent / "functions/rounding.py"
 FEATURES = """
@@ -19,6 +20,16 @@ sweeps:
   - {name: gradients, seq: 40, causal: true, pass: [backward, train]}
   - {name: dropout, seq: 64, dropout: 0.2}
   - {name: softcap, seq: 40, softcap: 2}
+"""
+AS_CUDNN = """
+import jax
+real = jax.nn.dot_product_attention
+def attention(q, k, v, implementation, **keywords):
+    assert all(x.shape[2:] == (10, 40) for n, x in keywords.items() if n in ("mask", "bias"))
+    return real(q, k, v, **keywords)
+jax.nn.dot_product_attention = attention
+def swapaxes(*_): raise AssertionError("a transposition inside the timed call")
+jax.core.Tracer.swapaxes = swapaxes
 """
 REFUSED = {
     "torch.math": {"softcap"},
@@ -68,6 +79,54 @@ sweeps: [{cases: [{}, {dropout: 0.1}, {dropout: 0.1, pass: backward}, {dropout: 
     shares = [int(result["notes"]["flop_counter"]) / result["flops"]["dense"] for result in math]
     assert shares == [1, 0.8, 1]
     assert "FlopCounterMode differs" in (outcome.folder / "report.md").read_text()
+
+
+def test_onnx_runtime_gets_a_mask_only_where_nothing_else_says_the_case(bench):
+    forms = {
+        "seq_q: 9, seq_kv: 40, causal: bottom_right": "is_causal and nonpad_kv_seqlen",
+        "lengths: '9x40,3x20', causal: bottom_right": "is_causal and nonpad_kv_seqlen",
+        "lengths: '1x40,1x7'": "nonpad_kv_seqlen",
+        "lengths: '40x40,7x7', causal: top_left": "is_causal",
+        "seq: 40, causal: true, window: 5": "is_causal and left_window_size",
+        "lengths: '1x40,9x9', causal: bottom_right": "attn_mask",
+        "lengths: '9x3,9x9', causal: top_left": "attn_mask",
+    }
+    sweeps = ", ".join(f"{{dtype: fp32, heads: 2, head_dim: 16, {case}}}" for case in forms)
+    outcome = bench("support", "--backend", "onnxruntime", config=f"sweeps: [{sweeps}]")
+    found = [(result["status"], result["notes"]["form"]) for result in outcome.results]
+    assert found == [("ok", form) for form in forms.values()]
+
+
+def test_jax_calls_cudnn_without_transposing(bench, tmp_path):
+    """XLA computes in cuDNN's place here."""
+    env = patched(tmp_path, AS_CUDNN)
+    config = """
+backends: [{use: jax, options: {implementation: cudnn}}]
+defaults: {dtype: bf16, batch: 2, heads: 4, head_dim: 16, seq_q: 10, seq_kv: 40}
+sweeps: [{cases: [{causal: bottom_right}, {mask: padding, pass: train}, {layout: bshd}]}]
+"""
+    outcome = bench("support", config=config, env=env)
+    found = [(result["status"], "form" in result["notes"]) for result in outcome.results]
+    assert found == [("ok", True), ("ok", True), ("ok", False)], outcome.results
+
+
+def test_our_masks_are_not_a_peers_memory(bench):
+    # The window hides one pair, behind a mask of 64 MiB in fp32.
+    case = ("--shape", "1,1,4096,8", "--dtype", "fp32", "--causal", "--window", 4095)
+    outcome = bench("--quick", *case, "--backend", "torch.flash")
+    assert outcome.results[0]["notes"]["form"].startswith("attn_mask")
+    assert outcome.results[0]["extra_memory_bytes"] < 16 << 20
+
+
+def test_a_functions_own_memory_is_counted(bench, tmp_path):
+    (tmp_path / "mine.py").write_text("""
+import torch
+def attention(q, k, v):
+    torch.ones(16 << 20)
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v)
+""")
+    outcome = bench("--quick", "--shape", "1,1,8,8", "--backend", "mine=./mine.py:attention")
+    assert 60 << 20 < outcome.results[0]["extra_memory_bytes"] < 80 << 20
 
 
 def assert_compiles(bench, backend, env=None):

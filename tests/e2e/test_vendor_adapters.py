@@ -1,57 +1,177 @@
-"""The adapters' layouts, offsets and page lists, against stand-ins for the vendors' libraries."""
+"""The adapters of vendors' libraries, against stand-ins that have the real signatures."""
 
-from pathlib import Path
+import importlib
+import json
 
 import pytest
+import torch
+from python_side import STAND_INS, Host, module, problem_of
 
-STAND_INS = Path(__file__).parent / "functions/vendors"
-CONFIG = """
-backends:
-  - {use: flash_attn2, options: {device: cpu}}
-  - {use: flash_attn3, options: {device: cpu}}
-  - {use: flashinfer, options: {device: cpu}}
-  - ttnn
-defaults: {dtype: bf16, heads: 4, kv_heads: 2, head_dim: 16, causal: bottom_right}
+RECORDED = json.loads((STAND_INS / "signatures.json").read_text())
+GPU_LIBRARIES = ["flash_attn2", "flash_attn3", "flash_attn4", "flashinfer"]
+SWEEPS = """
+defaults: {dtype: bf16, heads: 4, kv_heads: 2, head_dim: 64, causal: bottom_right}
 sweeps:
-  - {name: dense, batch: 2, seq_q: [1, 20, 50], seq_kv: 50, window: [none, 7], layout: [bhsd, bshd]}
+  - {name: prefill, batch: 2, seq: 70, window: [none, 7], layout: [bhsd, bshd]}
+  - {name: decode, batch: 2, seq_q: [1, 4], seq_kv: 50, window: [none, 7]}
   - {name: ragged, lengths: "1x300,20x20,5x33", window: [none, 7], softcap: [none, 2]}
-  - {name: paged, lengths: ["1x300,1x512", "3x257,9x9"], page_size: 256}
+  - {name: ragged-prefill, lengths: "70x70,5x5"}
+  - {name: paged, lengths: "1x300,1x512", page_size: 256}
+  - {name: paged-chunks, lengths: "3x257,9x9", page_size: 256}
   - {name: small-pages, batch: 2, seq_q: 1, seq_kv: 40, page_size: 16}
-  - {name: train, pass: train, cases: [{seq: 20}, {lengths: "20x20,5x33"}]}
+  - {name: sinks, sinks: true, lengths: "1x40,9x9", window: [none, 7], page_size: [none, 16]}
+  - {name: train, pass: train, seq: 20}
+  - {name: ragged-train, pass: train, lengths: "20x20,5x33"}
   - {name: dropout, seq: 64, dropout: 0.2}
   - {name: mask, seq: 20, mask: [bool, additive]}
   - {name: top-left, seq_q: 5, seq_kv: 20, causal: top_left}
   - {name: fp32, dtype: fp32, seq: 20}
+  - {name: odd-dim, seq: 20, head_dim: 264}
 """
-TAKEN = {
-    "flash_attn2": {"dense", "ragged", "paged", "train", "dropout"},
-    "flash_attn3": {"dense", "ragged", "paged", "small-pages", "train"},
-    "flashinfer": {"dense", "ragged", "paged", "small-pages"},
-    "ttnn": {"dense", "mask", "top-left"},
+DENSE, RAGGED, CACHED = "flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"
+FLASH = {"prefill": DENSE, "train": DENSE, "ragged-prefill": RAGGED, "ragged-train": RAGGED}
+CACHES = ("decode", "ragged", "paged", "paged-chunks", "small-pages")
+# The form of each sweep that a backend takes. It refuses the others.
+FORMS = {
+    "flash_attn2": FLASH
+    | {"decode": CACHED, "paged": CACHED, "ragged": RAGGED, "paged-chunks": RAGGED}
+    | {"dropout": DENSE},
+    "flash_attn3": FLASH | dict.fromkeys(CACHES, f"{CACHED}, scheduler_metadata"),
+    "flash_attn4": FLASH | dict.fromkeys((*CACHES, "sinks"), RAGGED) | {"decode": DENSE},
+    "flashinfer": {
+        "prefill": "BatchPrefillWithRaggedKVCacheWrapper, backend auto",
+        "ragged-prefill": "BatchPrefillWithRaggedKVCacheWrapper, backend auto",
+        "decode": "BatchPrefillWithRaggedKVCacheWrapper, backend fa2",
+        "ragged": "BatchPrefillWithRaggedKVCacheWrapper, backend fa2",
+        "paged": "BatchDecodeWithPagedKVCacheWrapper, backend auto",
+        "small-pages": "BatchDecodeWithPagedKVCacheWrapper, backend auto",
+        "paged-chunks": "BatchPrefillWithPagedKVCacheWrapper, backend fa2",
+        "sinks": "BatchAttentionWithAttentionSinkWrapper, backend fa2",
+    },
+    "ttnn": dict.fromkeys(("prefill", "decode", "mask", "top-left")),
 }
 
 
-def test_each_adapter_is_right_or_refuses(bench, tmp_path):
-    (tmp_path / "ttnn-1.dist-info").mkdir()
-    (tmp_path / "ttnn-1.dist-info/METADATA").write_text("Name: ttnn\nVersion: 1\n")
-    outcome = bench("support", config=CONFIG, env={"PYTHONPATH": f"{STAND_INS}:{tmp_path}"})
-    assert len(outcome.results) == 4 * 26
+def install(folder, releases):
+    for release in releases:
+        name, version = release.split("==")
+        metadata = folder / f"{name.replace('-', '_')}-{version}.dist-info/METADATA"
+        metadata.parent.mkdir()
+        metadata.write_text(f"Name: {name}\nVersion: {version}\n")
+    return {"PYTHONPATH": f"{STAND_INS}:{folder}"}
+
+
+def installed(folder, place=-1):
+    """The stand-ins, as the newest releases that were recorded, or at place 0 as the least."""
+    env = install(
+        folder, [list(RECORDED[b])[place] for b in ("flash_attn2", "flash_attn4", "ttnn")]
+    )
+    return env | {"STAND_IN_RELEASE": "least" if place == 0 else "newest"}
+
+
+def config_of(backends, sweeps):
+    on_cpu = [b if b == "ttnn" else f"{{use: {b}, options: {{device: cpu}}}}" for b in backends]
+    return f"backends: [{', '.join(on_cpu)}]\n{sweeps}"
+
+
+@pytest.fixture
+def adapter(tmp_path, monkeypatch):
+    """Makes a backend in this process, on a GPU of some capability."""
+    for folder in installed(tmp_path)["PYTHONPATH"].split(":"):
+        monkeypatch.syspath_prepend(folder)
+
+    def make(name, capability=None):
+        monkeypatch.setattr(module("pytorch.devices"), "capability", lambda _: capability)
+        return module("catalog").load(name)(Host(device="cpu"))
+
+    threads = torch.get_num_threads()
+    with torch.enable_grad():  # a backend changes both
+        yield make
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("place", [0, -1], ids=["least", "newest"])
+def test_each_adapter_is_right_in_its_best_form_or_refuses(bench, tmp_path, place):
+    backends = [name for name in FORMS if place or len(RECORDED[name]) > 1]
+    config = config_of(backends, SWEEPS)
+    outcome = bench("support", "--threads", 1, config=config, env=installed(tmp_path, place))
+    assert len(outcome.results) == len(backends) * 28, outcome.stderr
     for result in outcome.results:
-        taken = result["sweep"] in TAKEN[result["backend"]]
-        assert result["status"] == ("ok" if taken else "unsupported"), result
-        assert "padded" not in result.get("notes", {})
+        forms, notes = FORMS[result["backend"]], result.get("notes", {})
+        assert result["status"] == ("ok" if result["sweep"] in forms else "unsupported"), result
+        assert "padded" not in notes
+        if result["status"] == "ok":
+            assert notes.get("form") == forms[result["sweep"]], result
 
 
-@pytest.mark.parametrize(
-    ("backend", "reason"),
-    [
-        ("flash_attn2", "pip install torch flash-attn"),
-        ("flashinfer", "pip install torch flashinfer-python"),
-        ("{use: torch.flash, options: {rocm_fa_library: ck}}", "needs PyTorch's build for ROCm"),
-    ],
-)
-def test_a_missing_library_is_named(bench, backend, reason):
-    config = f"backends: [math, {backend}]\nsweeps: [{{shape: [1, 1, 8, 8]}}]"
+def test_a_stand_in_takes_only_what_the_library_takes(adapter):
+    attend, q = importlib.import_module("flash_attn").flash_attn_func, torch.ones(1, 2, 1, 8).half()
+    assert attend(q, q, q, 0.0, 1.0).equal(q)
+    with pytest.raises(TypeError, match="num_splits"):
+        attend(q, q, q, softmax_scale=1.0, num_splits=0)
+    with pytest.raises(AssertionError, match="deterministic"):
+        attend(q, q, q, softmax_scale=1.0, deterministic=True)
+
+
+@pytest.mark.parametrize("name", ["flash_attn2", "flash_attn4", "flashinfer", "ttnn"])
+def test_the_least_version_is_the_one_that_was_recorded(name):
+    library, release = module("catalog")._ENTRIES[name].libraries[0], next(iter(RECORDED[name]))
+    assert release.startswith(f"{library.package}=={library.least}")
+
+
+def test_an_old_library_is_refused_by_name(bench, tmp_path):
+    config = config_of(["flash_attn2"], "sweeps: [{shape: [1, 1, 8, 8]}]")
+    outcome = bench("support", config=config, env=install(tmp_path, ["flash-attn==2.6.3"]))
+    assert outcome.results[0]["status"] == "unsupported"
+    assert "FlashAttention 2.6.3 is too old" in outcome.results[0]["reason"]
+
+
+@pytest.mark.parametrize("name", GPU_LIBRARIES[1:])
+def test_latent_attention_runs_where_v_is_the_start_of_k(adapter, name):
+    q, k = torch.randn(2, 4, 1, 576).half(), torch.randn(2, 1, 30, 576).half()
+    v, backend = k[..., :512].clone(), adapter(name)
+    plan = backend.prepare(problem_of(q, k, v))
+    plan.run(module("abi").SdpaCall())
+    out = torch.from_dlpack(plan.output(module("abi").Role.OUT))
+    wanted = (q.double() @ k.double().mT / 24).softmax(-1) @ v.double()
+    torch.testing.assert_close(out, wanted.half())
+    assert "MLA" in backend.host.notes["form"] or "qv" in backend.host.notes["form"]
+    v[1, 0, 7, 3] += 1
+    with pytest.raises(module("backend").Unsupported, match="reads V from the start of K"):
+        plan.upload()
+
+
+def test_on_sm_75_only_flashinfer_runs_and_only_in_fp16(adapter):
+    unsupported = module("backend").Unsupported
+    for name in GPU_LIBRARIES[:3]:
+        with pytest.raises(unsupported, match="needs sm_80 or later, and this GPU is sm_75"):
+            adapter(name, 75)
+    backend, q = adapter("flashinfer", 75), torch.ones(1, 1, 8, 64).half()
+    backend.accept(problem_of(q, q, q))
+    with pytest.raises(unsupported, match="bf16 needs sm_80"):
+        backend.accept(problem_of(*[q.bfloat16()] * 3))
+
+
+@pytest.mark.parametrize("name", GPU_LIBRARIES)
+@pytest.mark.parametrize("message", ["CUDA error: operation not supported", "the kernel gave up"])
+def test_a_fault_in_a_library_is_no_refusal(adapter, monkeypatch, name, message):
+    def fail(*_):
+        raise RuntimeError(message)
+
+    backend, q = adapter(name), torch.ones(1, 1, 8, 64).half()
+    monkeypatch.setattr("packed.attend", fail)
+    with pytest.raises(RuntimeError, match=message):
+        backend.prepare(problem_of(q, q, q))
+
+
+def test_a_missing_library_is_named(bench):
+    reasons = {
+        "flash_attn2": "pip install torch flash-attn",
+        "flash_attn4": "pip install --pre flash-attn-4",
+        "flashinfer": "pip install torch flashinfer-python",
+        "{use: torch.flash, options: {rocm_fa_library: ck}}": "needs PyTorch's build for ROCm",
+    }
+    config = f"backends: [math, {', '.join(reasons)}]\nsweeps: [{{shape: [1, 1, 8, 8]}}]"
     outcome = bench("support", config=config)
-    assert outcome.results[1]["status"] == "unsupported"
-    assert reason in outcome.results[1]["reason"]
+    for result, reason in zip(outcome.results[1:], reasons.values(), strict=True):
+        assert result["status"] == "unsupported" and reason in result["reason"], result

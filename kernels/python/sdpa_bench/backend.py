@@ -1,28 +1,15 @@
 """What a Python backend implements: the plugin ABI, with objects and exceptions."""
 
 import os
-import re
 import shlex
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from sdpa_bench import abi, dlpack
 
 if TYPE_CHECKING:
     from sdpa_bench.problem import Problem
-
-_LONGEST_REASON = 400
-_OUT_OF_MEMORY = (
-    "out of memory",
-    "can't allocate memory",
-    "not enough memory",
-    "failed to allocate memory",
-    "resource_exhausted",
-    "bad_alloc",
-)
 
 
 class Unsupported(Exception):
@@ -33,29 +20,10 @@ class BadOption(Exception):
     """Stops the run before it begins, as any bad input does."""
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """Most frameworks say so only in the message."""
-    return isinstance(error, MemoryError) or any(s in str(error).lower() for s in _OUT_OF_MEMORY)
-
-
-@contextmanager
-def refusals(*kinds: type[Exception]) -> Iterator[None]:
-    """Libraries refuse a case with ordinary exceptions. Faults of the device are no refusals."""
-    kinds = (RuntimeError, ValueError, *kinds)
-    try:
-        yield
-    except kinds as error:
-        if is_out_of_memory(error) or "CUDA error" in str(error):
-            raise
-        raise Unsupported(_gist(error)) from error
-
-
-def _gist(error: Exception) -> str:
-    """The message on one line, without the advice and the backtrace that follow it."""
-    message, *rest = re.split(r"\n\s*\n|\nbacktrace:", str(error).strip(), maxsplit=1)
-    if complaint := re.search(r": (?:fatal )?error(: .*)", "".join(rest)):  # a compiler's
-        message += complaint[1]
-    return " ".join(message.split())[:_LONGEST_REASON] or type(error).__name__
+def require_capability(found: int | None, least: int, what: str) -> None:
+    """`found` is 75 on sm_75, and None on any device but NVIDIA's."""
+    if found is not None and found < least:
+        raise Unsupported(f"{what} needs sm_{least} or later, and this GPU is sm_{found}")
 
 
 def install_command(packages: str) -> str:

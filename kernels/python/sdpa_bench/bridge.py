@@ -4,21 +4,41 @@ import ctypes
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from sdpa_bench import abi
 from sdpa_bench.abi import Status
-from sdpa_bench.backend import Backend, BadOption, Host, Plan, Unsupported, is_out_of_memory
+from sdpa_bench.backend import Backend, BadOption, Host, Plan
 from sdpa_bench.dlpack import View
+from sdpa_bench.errors import diagnose, gist
 from sdpa_bench.problem import GRADIENTS, Problem
 
 Factory = Callable[[Host], Backend]
 
+_OPTIONS = ("compile", "export", "device", "rocm_fa_library", "implementation", "device_id")
+
 
 def _describe(error: BaseException) -> str:
     """The error on one line, which tables show, and then its traceback."""
-    summary = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+    summary = f"{type(error).__name__}: {gist(error)}"
     return f"{summary}\n{''.join(traceback.format_exception(error)).rstrip()}"
+
+
+class Broken(Backend):
+    """A backend that failed to start crashes every case: to be unavailable would pass."""
+
+    features = ~abi.Feature(0)
+
+    def __init__(self, error: BaseException, host: Host) -> None:
+        self.description = f"it failed to start: {type(error).__name__}: {gist(error)}"
+        self._error = error
+        for key in _OPTIONS:  # one that was never asked for would be reported in the fault's place
+            host.option(key)
+
+    def accept(self, problem: Problem) -> NoReturn:
+        raise RuntimeError(self.description) from self._error
+
+    prepare = accept
 
 
 class Bridge:
@@ -35,17 +55,16 @@ class Bridge:
         self._host = Host(host)
         try:
             self._backend = self._factory(self._host)
-            self._table = self._make_table(self._backend)
         except BadOption as error:
             self._host.note("load_error", error)
             self._host.explain(str(error))
             return None
-        except Unsupported as refusal:
-            self._host.explain(str(refusal))
-            return None
         except BaseException as error:
-            self._host.explain(_describe(error))
-            return None
+            if diagnose(error)[0] == Status.UNSUPPORTED:
+                self._host.explain(str(error))
+                return None
+            self._backend = Broken(error, self._host)
+        self._table = self._make_table(self._backend)
         self._host.note("python", sys.version.split()[0])
         return ctypes.addressof(self._table)
 
@@ -71,11 +90,12 @@ class Bridge:
         return table
 
     def _status_of(self, error: BaseException) -> Status:
-        if isinstance(error, Unsupported | NotImplementedError):
+        status, cause = diagnose(error)
+        if status == Status.UNSUPPORTED:
             self._host.explain(str(error) or "it raised NotImplementedError")
-            return Status.UNSUPPORTED
-        self._host.explain(_describe(error))
-        return Status.OUT_OF_MEMORY if is_out_of_memory(error) else Status.ERROR
+        else:
+            self._host.explain(_describe(cause))
+        return status
 
     def _guarded(self, step: Callable[..., None]) -> Callable[..., Status]:
         def guarded(*arguments: Any) -> Status:

@@ -13,7 +13,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -207,6 +207,12 @@ def _config(name: str, cases: list[_Case]) -> str:
     return text
 
 
+def _uncompiled() -> AbstractContextManager[object]:
+    if hasattr(torch.compiler, "set_stance"):
+        return torch.compiler.set_stance("force_eager")
+    return importlib.import_module("torch._dynamo.config").patch(disable=True)  # PyTorch 2.5
+
+
 @contextmanager
 def capture(path: str | os.PathLike[str], *, tensors: bool = False) -> Iterator[None]:
     """Writes a config to `path`, with a sweep for each kind of call made on this thread.
@@ -214,12 +220,14 @@ def capture(path: str | os.PathLike[str], *, tensors: bool = False) -> Iterator[
     With `tensors`, the first call of each kind is saved beside it, and is that sweep's inputs.
     Compiled code runs eagerly meanwhile. What was seen is written even if the block raises.
     """
+    if torch.__version__ < (2, 5):
+        raise RuntimeError(f"PyTorch {torch.__version__} is too old: capture needs 2.5 or later")
     config = Path(path).absolute()
     config.parent.mkdir(parents=True, exist_ok=True)
     save_file = importlib.import_module("safetensors.torch").save_file if tensors else None
     recorder = _Recorder(config, save_file)
     try:
-        with torch.compiler.set_stance("force_eager"), recorder:
+        with _uncompiled(), recorder:
             yield
     finally:
         if recorder.cases:

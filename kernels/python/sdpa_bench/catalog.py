@@ -5,37 +5,69 @@ import os
 from functools import partial
 from typing import NamedTuple, NoReturn
 
+from sdpa_bench import versions
 from sdpa_bench.backend import Host, Unsupported, install_command
 from sdpa_bench.bridge import Factory
+from sdpa_bench.versions import TORCH, Library
 
 
 class _Entry(NamedTuple):
     module: str  # its `load(use)` returns a Factory
+    libraries: tuple[Library, ...]
     packages: str  # what pip must install
     cuda_packages: str = ""  # where that differs on CUDA
 
 
-_FUNCTION = _Entry("pytorch.function", "torch")
+_FUNCTION = _Entry("pytorch.function", (TORCH,), "torch")
 _ENTRIES = {
     **{
-        f"torch.{name}": _Entry("pytorch.sdpa", "torch")
+        f"torch.{name}": _Entry("pytorch.sdpa", (TORCH,), "torch")
         for name in ("math", "efficient", "flash", "cudnn", "auto")
     },
-    "torch.flex": _Entry("pytorch.flex", "torch"),
-    "onnxruntime": _Entry("peers.onnx_runtime", "onnx onnxruntime", "onnx onnxruntime-gpu"),
-    "jax": _Entry("peers.jax_attention", "jax", "'jax[cuda13]'"),
-    "flash_attn2": _Entry("peers.flash_attention", "torch flash-attn --no-build-isolation"),
+    "torch.flex": _Entry("pytorch.flex", (TORCH,), "torch"),
+    "onnxruntime": _Entry(
+        "peers.onnx_runtime",
+        (versions.ONNX, versions.ONNX_RUNTIME),
+        "onnx onnxruntime",
+        "onnx 'onnxruntime-gpu[cuda,cudnn]'",
+    ),
+    "jax": _Entry("peers.jax_attention", (versions.JAX,), "jax", "'jax[cuda12]'"),
+    "flash_attn2": _Entry(
+        "peers.flash_attention2",
+        (versions.FLASH_ATTN2, TORCH),
+        "torch flash-attn --no-build-isolation",
+    ),
     "flash_attn3": _Entry(
-        "peers.flash_attention",
+        "peers.flash_attention3",
+        (TORCH,),
         "--no-build-isolation ./hopper  # with torch, in a clone of Dao-AILab/flash-attention",
     ),
-    "flashinfer": _Entry("peers.flash_infer", "torch flashinfer-python"),
-    "ttnn": _Entry("peers.tenstorrent", "torch ttnn"),
+    "flash_attn4": _Entry(
+        "peers.flash_attention4", (versions.FLASH_ATTN4, TORCH), "--pre flash-attn-4"
+    ),
+    "flashinfer": _Entry(
+        "peers.flash_infer", (versions.FLASHINFER, TORCH), "torch flashinfer-python"
+    ),
+    "ttnn": _Entry("peers.tenstorrent", (versions.TTNN, TORCH), "torch ttnn"),
 }
+# Each can make fp32 products TF32 or bf16, and is read once, as its library starts.
+# NVIDIA's containers set the first.
+_LOWER_PRECISION = (
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
+    "NVIDIA_TF32_OVERRIDE",
+    "ONEDNN_DEFAULT_FPMATH_MODE",
+    "DNNL_DEFAULT_FPMATH_MODE",
+)
 
 
 def _fail(error: Exception, _: Host) -> NoReturn:
     raise error
+
+
+def _keep_fp32_exact() -> None:
+    for name in _LOWER_PRECISION:
+        if os.environ.get(name, "0") != "0":
+            del os.environ[name]
 
 
 def _configure_jax(on_cuda: bool) -> None:
@@ -52,9 +84,12 @@ def load(use: str) -> Factory:
     if entry is None:
         return partial(_fail, Unsupported(f"there is no Python backend '{use}'"))
     on_cuda = os.environ.get("SDPA_DEVICE", "cpu").startswith("cuda")
+    _keep_fp32_exact()
     if use == "jax":
         _configure_jax(on_cuda)
     try:
+        for library in entry.libraries:
+            library.require()
         return importlib.import_module(f"sdpa_bench.{entry.module}").load(use)
     except ModuleNotFoundError as error:
         command = install_command((on_cuda and entry.cuda_packages) or entry.packages)

@@ -69,6 +69,21 @@ class Problem:
         return bool(self.causal == Causal.BOTTOM_RIGHT or self.window or self.lengths)
 
     @property
+    def is_latent(self) -> bool:
+        """Whether it has the shape of DeepSeek's absorbed latent attention (MLA)."""
+        return (self.kv_heads, self.head_dim, self.head_dim_v) == (1, 576, 512)
+
+    @property
+    def reads_cache(self) -> bool:
+        """Whether a server would run it from a KV cache: inference, with keys from before."""
+        is_inference = not self.needs_gradients and not self.dropout
+        return is_inference and bool(self.page_size or self.seq_q < self.seq_kv)
+
+    @property
+    def has_ragged_queries(self) -> bool:
+        return any(q != self.seq_q for q, _ in self.lengths)
+
+    @property
     def fits_bottom_right(self) -> bool:
         """Whether a bottom-right causal flag can say its causality."""
         return self.causal != Causal.TOP_LEFT or all(q == kv for q, kv in self.all_lengths)

@@ -1,133 +1,108 @@
 """onnxruntime: the standard Attention operator, or the graph that torch.onnx.export makes."""
 
 import importlib.util
-from typing import NamedTuple
 
 import numpy as np
 import onnx
 import onnxruntime as ort
-from onnx import TensorProto, helper
 from onnxruntime.capi import onnxruntime_pybind11_state as state
 
+from sdpa_bench import driver
 from sdpa_bench.abi import Causal, Feature, Role, SdpaCall
-from sdpa_bench.backend import Backend, Host, Plan, Unsupported, install_command, refusals
+from sdpa_bench.backend import (
+    Backend,
+    Host,
+    Plan,
+    Unsupported,
+    install_command,
+    require_capability,
+)
 from sdpa_bench.bridge import Factory
 from sdpa_bench.dlpack import View
+from sdpa_bench.errors import Refusal, refusals
+from sdpa_bench.memory import ArenaWatch, ResidentWatch, Watch
+from sdpa_bench.peers import onnx_graphs as graphs
+from sdpa_bench.peers.onnx_graphs import Buffer, Form
 from sdpa_bench.problem import QKV, Problem
+from sdpa_bench.versions import ONNX_RUNTIME, TORCH
 
-_OPSET = helper.make_opsetid("", 23)
-_TYPES = {
-    "fp32": TensorProto.FLOAT,
-    "fp16": TensorProto.FLOAT16,
-    "bf16": TensorProto.BFLOAT16,
-    "bool": TensorProto.BOOL,
-}
-_REFUSALS = (state.InvalidGraph, state.InvalidArgument, state.Fail)
-
-
-class Buffer(NamedTuple):
-    """Compact memory, in the order of IOBinding's arguments."""
-
-    element_type: int
-    shape: tuple[int, ...]
-    data: int
-
-    @staticmethod
-    def of(view: View, joins_heads: bool = False) -> "Buffer":
-        shape = (*view.shape[:2], view.shape[2] * view.shape[3]) if joins_heads else view.shape
-        return Buffer(_TYPES[view.dtype], shape, view.data)
+_CUDA = "CUDAExecutionProvider"
+_CUDA_PACKAGE = "'onnxruntime-gpu[cuda,cudnn]'"
+# Its errors from `run` are all of one type, and only their words tell them apart.
+_REFUSALS = (
+    Refusal(state.InvalidGraph, "Type Error"),
+    Refusal(state.Fail, "Type Error|fallback to CPU EP has been explicitly disabled"),
+    Refusal(RuntimeError, r"is not supported|is not implemented"),
+)
 
 
-def _model(nodes: list[onnx.NodeProto], inputs: dict[str, Buffer], out: int) -> onnx.ModelProto:
-    graph = helper.make_graph(
-        nodes,
-        "attention",
-        [helper.make_tensor_value_info(n, b.element_type, b.shape) for n, b in inputs.items()],
-        [helper.make_tensor_value_info("out", out, None)],
-    )
-    return helper.make_model_gen_version(graph, opset_imports=[_OPSET])
+def _key_lengths(problem: Problem) -> list[int]:
+    """For nonpad_kv_seqlen, at which the diagonal of the last row ends, be that row padding."""
+    if problem.causal == Causal.NONE:
+        return [kv for _, kv in problem.all_lengths]
+    return [kv + problem.seq_q - q for q, kv in problem.all_lengths]
 
 
-def _constant(name: str, value: np.ndarray) -> onnx.NodeProto:
-    return helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(value))
+def _best_form(problem: Problem, on_cuda: bool, exports: bool) -> Form:
+    """A mask is the last resort: it rules out the flash and cuDNN kernels."""
+    mask = problem.tensors.get(Role.MASK)
+    is_causal = problem.causal != Causal.NONE
+    # Before 1.28, nonpad_kv_seqlen leaves the diagonal at the top left.
+    has_lengths = not exports and ONNX_RUNTIME.is_at_least("1.28")
+    has_window = not exports and not on_cuda and ONNX_RUNTIME.is_at_least("1.32")
+    if (problem.window and not has_window) or (
+        mask and (is_causal or mask.shape[2:] != (problem.seq_q, problem.seq_kv))
+    ):
+        return Form(merges_mask=True)
+    if problem.causal == Causal.TOP_LEFT:
+        sees_padding = any(q > kv for q, kv in problem.lengths)
+        return Form(merges_mask=True) if sees_padding else Form(False, True, None, problem.window)
+    lengths = _key_lengths(problem)
+    # On a GPU, its decode kernels take only a cache that comes with lengths.
+    wants_lengths = problem.exceeds_top_left or (on_cuda and problem.seq_q == 1)
+    if wants_lengths and has_lengths and max(lengths) <= problem.seq_kv:
+        return Form(False, is_causal, lengths, problem.window)
+    return Form(merges_mask=problem.exceeds_top_left)
 
 
-def _mask_model(problem: Problem, inputs: dict[str, Buffer]) -> onnx.ModelProto:
-    """Makes one additive mask of all that is hidden, with the last two axes in full."""
-    dtype, node = _TYPES[problem.dtype], helper.make_node
-    nodes = [
-        _constant("visible", problem.visible(np)),
-        _constant("zero", np.zeros((problem.seq_q, problem.seq_kv), np.float32)),
-        _constant("hidden", np.array(-np.inf, np.float32)),
-        node("Where", ["visible", "zero", "hidden"], ["structure"]),
-    ]
-    if "mask" not in inputs:
-        nodes.append(node("Identity", ["structure"], ["merged"]))
-    elif inputs["mask"].element_type == TensorProto.BOOL:
-        nodes.append(node("Where", ["mask", "structure", "hidden"], ["merged"]))
-    else:
-        nodes.append(node("Cast", ["mask"], ["wide"], to=TensorProto.FLOAT))
-        nodes.append(node("Add", ["wide", "structure"], ["merged"]))
-    return _model([*nodes, node("Cast", ["merged"], ["out"], to=dtype)], inputs, dtype)
-
-
-def _operator(problem: Problem, inputs: dict[str, Buffer], is_causal: bool) -> onnx.ModelProto:
-    attributes = {"is_causal": int(is_causal), "scale": problem.scale, "softcap": problem.softcap}
-    if len(inputs["q"].shape) == 3:
-        attributes |= {"q_num_heads": problem.heads, "kv_num_heads": problem.kv_heads}
-    node = helper.make_node("Attention", list(inputs), ["out"], **attributes)
-    return _model([node], inputs, inputs["q"].element_type)
-
-
-def _exported(problem: Problem, inputs: dict[str, Buffer], is_causal: bool) -> onnx.ModelProto:
-    import torch
-
-    dtypes = (torch.float32, torch.float16, torch.bfloat16, torch.bool)
-    dtype_of = dict(zip(_TYPES.values(), dtypes, strict=True))
-    joins_heads = len(inputs["q"].shape) == 3
-
-    class Attention(torch.nn.Module):
-        def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
-            qkv = tensors[:3]
-            if joins_heads:
-                heads = (problem.heads, problem.kv_heads, problem.kv_heads)
-                qkv = tuple(
-                    x.unflatten(2, (h, -1)).transpose(1, 2) for x, h in zip(qkv, heads, strict=True)
-                )
-            out = torch.nn.functional.scaled_dot_product_attention(
-                *qkv,
-                *tensors[3:],
-                is_causal=is_causal,
-                scale=problem.scale,
-                enable_gqa=problem.heads != problem.kv_heads,
-            )
-            return out.transpose(1, 2).flatten(2) if joins_heads else out
-
-    samples = tuple(torch.empty(b.shape, dtype=dtype_of[b.element_type]) for b in inputs.values())
-    try:
-        return torch.onnx.export(
-            Attention().eval(), samples, input_names=list(inputs), output_names=["out"], dynamo=True
-        ).model_proto
-    except torch.onnx.OnnxExporterError as error:
-        raise Unsupported(f"torch.onnx.export failed: {error.__cause__ or error}") from error
+def _describe(form: Form, has_mask: bool) -> str:
+    given = {
+        "attn_mask": has_mask or form.merges_mask,
+        "is_causal": form.is_causal,
+        "nonpad_kv_seqlen": form.nonpad_kv_seqlen,
+        "left_window_size": form.window,
+    }
+    return " and ".join(name for name, value in given.items() if value) or "no mask"
 
 
 class Session:
     """A model with its inputs bound to memory on the harness's device."""
 
     def __init__(
-        self, host: Host, model: onnx.ModelProto, inputs: dict[str, Buffer], stream: int | None
+        self,
+        host: Host,
+        model: onnx.ModelProto,
+        inputs: dict[str, Buffer],
+        stream: int | None = None,
+        is_timed: bool = True,
     ) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = host.threads
         cuda = {"device_id": host.device_id, "use_tf32": 0}
         if stream:
             cuda["user_compute_stream"] = stream
-        provider = ("CUDAExecutionProvider", cuda) if host.on_cuda else "CPUExecutionProvider"
-        self._session = ort.InferenceSession(model.SerializeToString(), options, [provider])
-        self._session.disable_fallback()
-        if host.on_cuda and "CUDAExecutionProvider" not in self._session.get_providers():
-            raise Unsupported("ONNX Runtime could not start its CUDA provider")
+        # Left alone, it would move a node that CUDA lacks to the CPU, and after an error, them all.
+        if host.on_cuda and is_timed:
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        provider = (_CUDA, cuda) if host.on_cuda else "CPUExecutionProvider"
+        self._session = ort.InferenceSession(
+            model.SerializeToString(), options, [provider], enable_fallback=0
+        )
+        if host.on_cuda and _CUDA not in self._session.get_providers():
+            raise Unsupported(
+                f"ONNX Runtime {ort.__version__} could not load its CUDA provider. The libraries "
+                f"that it needs are installed with: {install_command(_CUDA_PACKAGE)}"
+            )
         self._options = ort.RunOptions()
         if stream:
             self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
@@ -147,25 +122,37 @@ class OnnxPlan(Plan):
         *qkv, self._out = (Buffer.of(view, joins_heads) for view in views)
         self._inputs = dict(zip("qkv", qkv, strict=True))
         mask = problem.tensors.get(Role.MASK)
-        is_causal = problem.causal == Causal.TOP_LEFT
-        if problem.exceeds_top_left or (
-            mask and (is_causal or mask.shape[2:] != (problem.seq_q, problem.seq_kv))
-        ):
-            self._inputs["mask"], is_causal = self._merged_mask(problem, mask), False
+        form = _best_form(problem, host.on_cuda, exports)
+        host.note("form", _describe(form, has_mask=mask is not None))
+        if form.merges_mask:
+            shape = graphs.merged_shape(problem, mask)
+            self._inputs["mask"] = Buffer(graphs.TYPES[problem.dtype], shape, 0)
         elif mask:
             self._inputs["mask"] = Buffer.of(mask)
-        self._model = (_exported if exports else _operator)(problem, self._inputs, is_causal)
+        self._model = (graphs.exported if exports else graphs.operator)(problem, self._inputs, form)
+        self._watch: Watch | None = None  # without a mask of ours, the harness's watch is right
+        if form.merges_mask:
+            Session(host, self._model, {})  # it may refuse, before gigabytes go on a mask
+            self._inputs["mask"] = self._merged_mask(problem, mask)
+            self._watch = ArenaWatch() if host.on_cuda else ResidentWatch.start()
         self._open(stream=None)
         self._session.run()  # some refusals come only now
 
+    def peak_memory(self) -> int:
+        return self._watch.peak_bytes() if self._watch else -1
+
     def _merged_mask(self, problem: Problem, mask: View | None) -> Buffer:
         inputs = {"mask": Buffer.of(mask)} if mask else {}
-        session = Session(self._host, _mask_model(problem, inputs), inputs, stream=None)
+        visible = problem.visible(np)
+        on_host = {"visible": Buffer(graphs.TYPES["bool"], visible.shape, 0)}
+        model = graphs.merged_mask(problem, inputs | on_host)
+        session = Session(self._host, model, inputs, is_timed=False)
+        session.binding.bind_cpu_input("visible", visible)
         session.binding.bind_output("out", *session.device)
         session.run()
         merged = session.binding.get_outputs()[0]
         self._mask_owners = (session, merged)
-        return Buffer(_TYPES[problem.dtype], tuple(merged.shape()), merged.data_ptr())
+        return Buffer(graphs.TYPES[problem.dtype], tuple(merged.shape()), merged.data_ptr())
 
     def _open(self, stream: int | None) -> None:
         self._stream = stream
@@ -186,24 +173,37 @@ class OnnxRuntime(Backend):
         self._exports = host.flag("export")
         self.description = "ONNX Runtime, with the standard Attention operator"
         host.note("onnxruntime", ort.__version__)
-        if host.on_cuda and "CUDAExecutionProvider" not in ort.get_available_providers():
-            command = install_command("onnxruntime-gpu")
-            raise Unsupported(f"this ONNX Runtime lacks CUDA. Replace it with: {command}")
+        self._capability: int | None = None
+        if host.on_cuda:
+            self._start_cuda()
         if self._exports:
             self.description = "ONNX Runtime, with the graph that torch.onnx.export makes"
             self.features &= ~Feature.SOFTCAP
             if not all(map(importlib.util.find_spec, ("torch", "onnxscript"))):
                 raise Unsupported(f"option export needs: {install_command('torch onnxscript')}")
+            TORCH.require("2.6", "option export")
+
+    def _start_cuda(self) -> None:
+        if _CUDA not in ort.get_available_providers():
+            command = install_command(_CUDA_PACKAGE)
+            raise Unsupported(f"this ONNX Runtime lacks CUDA. Replace it with: {command}")
+        ort.preload_dlls()  # NVIDIA's wheels are not on the loader's path
+        Session(self._host, graphs.nothing(), {}, is_timed=False)
+        self._capability = driver.capability(self._host.device_id)
 
     def accept(self, problem: Problem) -> None:
         problem.compact_views(*QKV, Role.OUT)
+        if problem.scale <= 0 and not self._exports:
+            raise Unsupported("its Attention operator needs a scale above 0")
+        if problem.dtype == "bf16":
+            require_capability(self._capability, 80, "bf16")
         mask = problem.tensors.get(Role.MASK)
         if mask and (mask.dtype not in ("bool", problem.dtype) or not mask.is_compact):
             raise Unsupported("ONNX takes a compact mask, of bool or the query's dtype")
 
     def prepare(self, problem: Problem) -> Plan:
         if problem.lengths:
-            self._host.note("padded", "sequences are padded to the longest, under a mask")
+            self._host.note("padded", "sequences are padded to the longest")
         with refusals(*_REFUSALS):
             try:
                 return OnnxPlan(problem, self._host, self._exports)

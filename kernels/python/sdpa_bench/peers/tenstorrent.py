@@ -7,10 +7,14 @@ import torch
 import ttnn
 
 from sdpa_bench.abi import Causal, Feature, Role, SdpaCall
-from sdpa_bench.backend import Backend, BadOption, Host, Plan, Unsupported, refusals
+from sdpa_bench.backend import Backend, BadOption, Host, Plan, Unsupported
 from sdpa_bench.bridge import Factory
+from sdpa_bench.errors import Refusal, refusals
 from sdpa_bench.problem import Problem
 from sdpa_bench.pytorch.operands import Operands, additive
+
+# The operator's own checks of its arguments, and a program too large for a core's memory.
+_REFUSAL = Refusal(RuntimeError, r"TT_FATAL @ \S*/sdpa_\w+\.cpp|Statically allocated circular buf")
 
 
 class TtnnPlan(Plan):
@@ -65,8 +69,9 @@ class Ttnn(Backend):
         if host.on_cuda:
             raise Unsupported("it has a device of its own, and needs --device cpu")
         host.note("ttnn", version("ttnn"))
-        with refusals():
-            self._device = ttnn.open_device(device_id=int(number))
+        if int(number) >= ttnn.GetNumAvailableDevices():
+            raise Unsupported(f"there is no Tenstorrent device {number}")
+        self._device = ttnn.open_device(device_id=int(number))
         atexit.register(ttnn.close_device, self._device)
         self.own_device = f"Tenstorrent device {number}"
 
@@ -76,7 +81,7 @@ class Ttnn(Backend):
             raise Unsupported("it takes bf16 only")
 
     def prepare(self, problem: Problem) -> Plan:
-        with refusals():
+        with refusals(_REFUSAL):
             return TtnnPlan(problem, self._host, self._device)
 
 

@@ -10,10 +10,27 @@ from pathlib import Path
 
 import torch
 
-from sdpa_bench.backend import BadOption, Host, Unsupported
+from sdpa_bench.backend import BadOption, Host, Unsupported, require_capability
+from sdpa_bench.errors import Refusal
+from sdpa_bench.problem import Problem
 from sdpa_bench.pytorch.plan import Call
+from sdpa_bench.versions import TORCH
 
 Compiler = Callable[[Call], Call]
+
+
+def known_refusals() -> tuple[Refusal, ...]:
+    """Inductor wraps whatever stopped it, faults too, in one type that quotes it."""
+    from torch._dynamo import exc  # takes a second
+
+    lacks = r"NotImplementedError|NYI: |out of resource: |InvalidCxxCompiler|working triton install"
+    return Refusal(exc.Unsupported), Refusal(exc.TorchDynamoException, lacks)
+
+
+def check_dtype(problem: Problem, capability: int | None) -> None:
+    """Inductor would skip the function, which would be timed as compiled though it is not."""
+    if problem.dtype == "bf16":
+        require_capability(capability, 80, "compiling bf16")
 
 
 class CallModule(torch.nn.Module):
@@ -34,11 +51,14 @@ class CallModule(torch.nn.Module):
 
 
 @cache
-def _expose_sleef() -> None:
-    """Inductor expects SLEEF inside libtorch, and conda-forge's build has it beside it.
+def _suit_conda_build() -> None:
+    """conda-forge's PyTorch 2.5 compiles only in an environment that has been activated.
 
-    Its probe for vector instructions, a child process, would fail, and it would emit scalar code.
+    Inductor also expects SLEEF inside libtorch, and that build has it beside it. Its probe for
+    vector instructions, a child process, would fail, and it would emit scalar code.
     """
+    if Path(sys.prefix, "conda-meta").exists():
+        os.environ["CONDA_PREFIX"] = sys.prefix
     library = Path(sys.prefix, "lib/libsleef.so")
     if library.exists():
         ctypes.CDLL(library, mode=os.RTLD_GLOBAL)
@@ -46,14 +66,19 @@ def _expose_sleef() -> None:
 
 
 def compiled(call: Call, fullgraph: bool = False) -> Call:
-    _expose_sleef()
+    _suit_conda_build()
     torch.compiler.reset()  # after eight shapes, it would silently run the function uncompiled
     # A backward pass is timed many times on one graph, so it must leave its saved tensors intact.
     torch._functorch.config.donated_buffer = False
     # That cache's key lacks the kernel that sdpa_kernel forces: it would give another's code.
     torch._functorch.config.enable_autograd_cache = False
     # Inductor's cache key lacks the instruction set, and code made for another can be wrong.
-    torch.compiler.config.cache_key_tag = torch.backends.cpu.get_cpu_capability()
+    if TORCH.is_at_least("2.7"):
+        torch.compiler.config.cache_key_tag = torch.backends.cpu.get_cpu_capability()
+    else:
+        from torch._inductor import config
+
+        config.fx_graph_cache = False
     function = torch.compile(call.func, dynamic=False, fullgraph=fullgraph)
     return Call(function, *call.args, **call.keywords)
 
@@ -61,15 +86,19 @@ def compiled(call: Call, fullgraph: bool = False) -> Call:
 def exported(call: Call) -> Call:
     if call.args[0].requires_grad:
         raise Unsupported("an AOTInductor package has no backward pass")
-    _expose_sleef()
+    _suit_conda_build()
     module = CallModule(call)
     program = torch.export.export(module, module.inputs)
     with tempfile.TemporaryDirectory() as folder:
-        path = str(Path(folder, "attention.pt2"))
-        torch._inductor.aoti_compile_and_package(program, package_path=path)
-        # Its own threads would wait on events, which a CUDA graph cannot capture.
-        package = torch._inductor.aoti_load_package(path, run_single_threaded=True)
-    return Call(package, *module.inputs)
+        if TORCH.is_at_least("2.7"):
+            path = str(Path(folder, "attention.pt2"))
+            torch._inductor.aoti_compile_and_package(program, package_path=path)
+            # Its own threads would wait on events, which a CUDA graph cannot capture.
+            function = torch._inductor.aoti_load_package(path, run_single_threaded=True)
+        else:
+            path = torch._inductor.aot_compile(program.module(), module.inputs)
+            function = torch._export.aot_load(path, str(module.inputs[0].device))
+    return Call(function, *module.inputs)
 
 
 def chosen_compiler(host: Host) -> Compiler | None:

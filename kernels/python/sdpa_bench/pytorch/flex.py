@@ -4,30 +4,35 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.attention.flex_attention import (
-    AuxRequest,
-    BlockMask,
-    create_block_mask,
-    flex_attention,
-)
+from torch.nn.attention import flex_attention as flex
 
 from sdpa_bench.abi import Causal, Feature, Role
-from sdpa_bench.backend import Host, Plan, Unsupported, refusals
+from sdpa_bench.backend import Host, Plan, Unsupported, require_capability
 from sdpa_bench.bridge import Factory
+from sdpa_bench.errors import refusals
 from sdpa_bench.problem import Problem
 from sdpa_bench.pytorch import compilers
 from sdpa_bench.pytorch.operands import Operands
 from sdpa_bench.pytorch.plan import Call, TorchBackend
+from sdpa_bench.versions import TORCH
+
+# PyTorch 2.5 asks about every row and key of a block, even those past the last.
+_WHOLE_BLOCKS = not TORCH.is_at_least("2.6")
+_BLOCK = 128
+_HAS_AUX = TORCH.is_at_least("2.9")
 
 
 def _lookup(mask: Tensor) -> Callable[..., Tensor]:
     """Indexes a mask by (batch, head, row, key), whichever of those it varies with."""
     axes = [axis for axis, extent in enumerate(mask.shape) if extent > 1]
+    if _WHOLE_BLOCKS:
+        rows, keys = (-extent % _BLOCK if extent > 1 else 0 for extent in mask.shape[2:])
+        mask = torch.nn.functional.pad(mask, (0, keys, 0, rows))
     values = mask.squeeze()
     return lambda *index: values[tuple(index[axis] for axis in axes)]
 
 
-def _block_mask(operands: Operands, mask: Tensor | None) -> BlockMask | None:
+def _block_mask(operands: Operands, mask: Tensor | None) -> flex.BlockMask | None:
     problem = operands.problem
     if problem.causal == Causal.NONE and not problem.lengths and mask is None:
         return None
@@ -43,7 +48,8 @@ def _block_mask(operands: Operands, mask: Tensor | None) -> BlockMask | None:
 
     batch, heads = (1, 1) if mask is None else mask.shape[:2]
     batch = problem.batch if problem.lengths else batch
-    return create_block_mask(mask_mod, batch, heads, problem.seq_q, problem.seq_kv, operands.device)
+    rows = max(problem.seq_q, _BLOCK) if _WHOLE_BLOCKS else problem.seq_q
+    return flex.create_block_mask(mask_mod, batch, heads, rows, problem.seq_kv, operands.device)
 
 
 def _score_mod(softcap: float, bias: Tensor | None) -> Callable[..., Tensor] | None:
@@ -60,8 +66,12 @@ def _score_mod(softcap: float, bias: Tensor | None) -> Callable[..., Tensor] | N
 
 
 def _with_sinks(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor, **keywords: object) -> Tensor:
-    out, aux = flex_attention(q, k, v, return_aux=AuxRequest(lse=True), **keywords)
-    return (out * torch.sigmoid(aux.lse - sinks[:, None])[..., None]).to(out.dtype)
+    if _HAS_AUX:
+        out, aux = flex.flex_attention(q, k, v, return_aux=flex.AuxRequest(lse=True), **keywords)
+        lse = aux.lse
+    else:
+        out, lse = flex.flex_attention(q, k, v, return_lse=True, **keywords)
+    return (out * torch.sigmoid(lse - sinks[:, None])[..., None]).to(out.dtype)
 
 
 class Flex(TorchBackend):
@@ -71,6 +81,9 @@ class Flex(TorchBackend):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         host.flag("compile")  # it always is
+        require_capability(self.capability, 80, "Triton, in which its kernels are written,")
+        if self.device.type == "cpu":
+            TORCH.require("2.6", "flex_attention on the CPU")
 
     def accept(self, problem: Problem) -> None:
         if self.device.type == "cpu" and problem.needs_gradients:
@@ -83,7 +96,7 @@ class Flex(TorchBackend):
         mask, sinks = operands.optional(Role.MASK), operands.optional(Role.SINKS)
         is_bool = mask is not None and mask.dtype == torch.bool
         call = Call(
-            flex_attention if sinks is None else _with_sinks,
+            flex.flex_attention if sinks is None else _with_sinks,
             *operands.dense(),
             *(() if sinks is None else (sinks,)),
             score_mod=_score_mod(problem.softcap, None if is_bool else mask),
@@ -94,7 +107,7 @@ class Flex(TorchBackend):
         return compilers.compiled(call, fullgraph=True)
 
     def prepare(self, problem: Problem) -> Plan:
-        with refusals():
+        with refusals(*compilers.known_refusals()):
             return super().prepare(problem)
 
 

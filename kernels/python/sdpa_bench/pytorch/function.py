@@ -141,6 +141,8 @@ class Function(TorchBackend):
     def accept(self, problem: Problem) -> None:
         check_mask_dtype(problem)
         self._keywords(problem)
+        if self._compiler:
+            compilers.check_dtype(problem, self.capability)
 
     def bind(self, operands: Operands) -> Call:
         keywords, merges = self._keywords(operands.problem)
@@ -159,25 +161,11 @@ class Function(TorchBackend):
         return self._compiler(call) if self._compiler else call
 
 
-class Broken(TorchBackend):
-    """A file that cannot be imported crashes every case: it must not pass for a refusal."""
-
-    description = "a Python function that could not be imported"
-    features = ~Feature(0)
-
-    def __init__(self, error: BaseException, host: Host) -> None:
-        super().__init__(host)
-        compilers.chosen_compiler(host)
-        self._error = error
-
-    def bind(self, operands: Operands) -> Call:
-        raise self._error
-
-
 def load(use: str) -> Factory:
     path, name = use.rsplit(":", 1)
     try:
         function = _import(Path(path), name)
         return partial(Function, name, function, _digest_of_imports(Path(path).parent))
     except BaseException as error:
-        return partial(Broken, error)
+        # Whatever it raised, a file that cannot be imported has neither refused nor gone missing.
+        raise ImportError(f"{path}: {type(error).__name__}: {error}") from error

@@ -6,7 +6,7 @@ from itertools import accumulate
 import torch
 
 from sdpa_bench.abi import Role
-from sdpa_bench.backend import Host
+from sdpa_bench.backend import Host, Unsupported
 from sdpa_bench.problem import QKV, Problem
 
 _INPUT_OF = {Role.OUT: Role.Q, Role.GRAD_Q: Role.Q, Role.GRAD_K: Role.K, Role.GRAD_V: Role.V}
@@ -29,11 +29,14 @@ class Operands:
         self._derived: list[tuple[torch.Tensor, Callable[[], torch.Tensor]]] = []
         self._packed_rows: dict[Role, torch.Tensor] = {}
         self._seq_major: set[Role] = set()
+        self._is_latent = False
 
     def refresh(self) -> None:
         with torch.no_grad():
             for tensor, derive in self._derived:
                 tensor.copy_(derive())
+        if self._is_latent:
+            self._check_latent()
 
     def _derive(self, derive: Callable[[], torch.Tensor]) -> torch.Tensor:
         tensor = derive()
@@ -73,6 +76,17 @@ class Operands:
             lambda: pages[table].transpose(1, 2).flatten(2, 3)[:, :, :seq_kv].contiguous()
         )
 
+    def _check_latent(self) -> None:
+        k, v = (torch.from_dlpack(self.problem.tensors[role]) for role in QKV[1:])
+        if not torch.equal(k[..., : v.size(-1)].view(torch.int16), v.view(torch.int16)):
+            raise Unsupported("its latent kernel reads V from the start of K, and here they differ")
+
+    def latent(self, tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """Q or K of latent attention as views: the dims that are also V's, and the rotary ones."""
+        self._is_latent = True
+        self._check_latent()
+        return tensor.split(self.problem.head_dim_v, dim=-1)
+
     def lengths(self, role: Role) -> list[int]:
         return [q if role == Role.Q else kv for q, kv in self.problem.all_lengths]
 
@@ -108,6 +122,8 @@ class Operands:
 
     def restore(self, role: Role, tensor: torch.Tensor) -> torch.Tensor:
         """An output in the harness's shape."""
+        if role == Role.LSE and Role.Q in self._packed_rows:  # [heads, tokens]
+            return self.restore(Role.OUT, tensor.T)
         like = _INPUT_OF.get(role, role)
         rows = self._packed_rows.get(like)
         if rows is None:

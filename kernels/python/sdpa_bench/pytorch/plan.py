@@ -2,23 +2,21 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 import torch
 
 from sdpa_bench.abi import Pass, Role, SdpaCall
-from sdpa_bench.backend import Backend, BadOption, Host, Plan, Unsupported, install_command
+from sdpa_bench.backend import Backend, BadOption, Host, Plan, Unsupported
 from sdpa_bench.problem import GRADIENTS, Problem
+from sdpa_bench.pytorch import devices
 from sdpa_bench.pytorch.operands import Operands
+from sdpa_bench.versions import TORCH
 
 # An attention function with its arguments bound, Q, K and V first.
 # It returns the output, or that and the log-sum-exp.
 Call = partial
-
-
-def _synchronize(device: torch.device) -> None:
-    if device.type != "cpu":
-        torch.accelerator.synchronize(device)
 
 
 def _split(result: object) -> tuple[torch.Tensor, torch.Tensor | None]:
@@ -46,43 +44,29 @@ class TorchBackend(Backend):
         if rocm_library:
             if not torch.version.hip:
                 raise Unsupported("option rocm_fa_library needs PyTorch's build for ROCm")
+            TORCH.require("2.7", "option rocm_fa_library")
             torch.backends.cuda.preferred_rocm_fa_library(rocm_library)
         if own and host.on_cuda:
             raise BadOption("option device names a device of its own, and needs --device cpu")
-        self.device = torch.device(own or (f"cuda:{host.device_id}" if host.on_cuda else "cpu"))
+        try:
+            self.device = torch.device(own or (f"cuda:{host.device_id}" if host.on_cuda else "cpu"))
+        except RuntimeError as error:
+            raise BadOption(f"option device is '{own}': {error}") from error
         self.own_device = own
-        if self.device.type == "cuda":
-            self._open_gpu()
-
-    def _open_gpu(self) -> None:
-        if not torch.cuda.is_available():
-            raise Unsupported(
-                f"PyTorch {torch.__version__} finds no GPU. Its CUDA build is installed with: "
-                + install_command("--force-reinstall torch")
-            )
-        self.device = torch.device("cuda", self.device.index or 0)
-        torch.cuda.set_device(self.device)
-        if self.own_device:
+        self.device = devices.start(self.device, host)
+        self.capability = devices.capability(self.device)
+        if own and self.device.type == "cuda":
             self.own_device = torch.cuda.get_device_name(self.device)
-        if torch.version.hip:
-            self.host.note("rocm", torch.version.hip)
-        else:
-            self.host.note("cuda", torch.version.cuda)
-            self.host.note("cudnn", torch.backends.cudnn.version())
 
     @abstractmethod
     def bind(self, operands: Operands) -> Call:
         """The backend's best form of the case."""
 
     def plan(self, problem: Problem) -> "TorchPlan":
-        _synchronize(self.device)
-        held = 0  # by earlier cases, such as cuBLAS's workspace
-        if self.device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats(self.device)
-            held = torch.cuda.memory_allocated(self.device)
+        devices.synchronize(self.device)
         torch.set_grad_enabled(problem.needs_gradients)
         operands = Operands(problem, self.host, self.device, copies=bool(self.own_device))
-        return TorchPlan(self.bind(operands), operands, held, to_host=bool(self.own_device))
+        return TorchPlan(self.bind(operands), operands, to_host=bool(self.own_device))
 
     def prepare(self, problem: Problem) -> Plan:
         plan = self.plan(problem)
@@ -95,12 +79,11 @@ class TorchBackend(Backend):
 
 
 class TorchPlan(Plan):
-    def __init__(self, call: Call, operands: Operands, held_bytes: int, to_host: bool) -> None:
+    def __init__(self, call: Call, operands: Operands, to_host: bool) -> None:
         self.call = call
         self.untimed: list[Callable[[], None]] = []  # done once, and not charged to preparation
         self._uploads = 0
         self._operands = operands
-        self._held_bytes = held_bytes
         self._to_host = to_host
         self._device = operands.device
         self._pass = operands.problem.pass_
@@ -111,15 +94,18 @@ class TorchPlan(Plan):
         self._stream: int | None = None
         self._result: object = None
         self._gradients: tuple[torch.Tensor, ...] = ()
+        self._watch = devices.watch_memory(self._device, to_host)
 
     def rehearse(self) -> None:
         """Runs once, so that compiling and refusing are part of preparation."""
-        self._result = self.call()
-        _split(self._result)
-        if not self._is_forward:
-            self._backward()
-        self._result, self._gradients = None, ()
-        self.synchronize()
+        try:
+            self._result = self.call()
+            _split(self._result)
+            if not self._is_forward:
+                self._backward()
+        finally:
+            self._result, self._gradients = None, ()
+            self.synchronize()  # a kernel's fault must not hide behind a later refusal
 
     def _enter(self, call: SdpaCall) -> None:
         if call.stream != self._stream:
@@ -173,16 +159,18 @@ class TorchPlan(Plan):
 
     def upload(self) -> None:
         self.synchronize()
-        self._operands.refresh()
         self._uploads += 1
+        with self._watch.paused() if self._watch and self._uploads == 1 else nullcontext():
+            self._operands.refresh()
         while self.untimed and self._uploads > 1:  # memory is watched during the first
             self.untimed.pop()()
         self.synchronize()
 
     def synchronize(self) -> None:
-        _synchronize(self._device)
+        devices.synchronize(self._device)
 
     def peak_memory(self) -> int:
-        if self._device.type != "cuda":
+        if not self._watch:
             return -1
-        return torch.cuda.max_memory_allocated(self._device) - self._held_bytes
+        outputs = (_split(self._result)[0], *self._gradients)
+        return max(0, self._watch.peak_bytes() - sum(tensor.nbytes for tensor in outputs))

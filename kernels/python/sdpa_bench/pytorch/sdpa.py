@@ -2,7 +2,9 @@
 
 import re
 import warnings
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -10,10 +12,11 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from sdpa_bench.abi import Causal, Feature, Role
-from sdpa_bench.backend import Host, Plan, Unsupported, refusals
+from sdpa_bench.backend import Host, Plan, Unsupported, require_capability
 from sdpa_bench.bridge import Factory
+from sdpa_bench.errors import NO_CUDNN_ENGINE, Refusal, refusals
 from sdpa_bench.problem import QKV, Problem
-from sdpa_bench.pytorch import compilers
+from sdpa_bench.pytorch import compilers, devices
 from sdpa_bench.pytorch.flop_counter import count_flops
 from sdpa_bench.pytorch.operands import Operands, additive
 from sdpa_bench.pytorch.plan import Call, TorchBackend, check_mask_dtype
@@ -25,6 +28,13 @@ _KERNELS = {
     "torch.cudnn": SDPBackend.CUDNN_ATTENTION,
 }
 _NAMES = {int(kernel): name for name, kernel in _KERNELS.items()}
+_NO_KERNEL = Refusal(RuntimeError, r"No available kernel|No viable backend")
+
+
+class Form(NamedTuple):
+    call: Call
+    kernel: str  # the backend that would run it
+    description: str
 
 
 def _choice(call: Call) -> str:
@@ -32,8 +42,9 @@ def _choice(call: Call) -> str:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            choice = torch._fused_sdp_choice(*call.args, **call.keywords)
-        except RuntimeError as error:
+            with refusals(_NO_KERNEL):
+                choice = torch._fused_sdp_choice(*call.args, **call.keywords)
+        except Unsupported as error:
             said = (re.sub(r"\s*\(Triggered internally.*", "", str(w.message)) for w in caught)
             reasons = [s for s in said if not re.search(r"because:$|runtime disabled", s)]
             raise Unsupported(" ".join(dict.fromkeys(reasons)) or str(error)) from error
@@ -49,6 +60,15 @@ def _takes_mask_and_flag() -> bool:
     except RuntimeError:
         return False
     return True
+
+
+def _repeat_heads(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> list[torch.Tensor]:
+    group = q.size(1) // k.size(1)
+    return [q, *(x[:, :, None].expand(-1, -1, group, -1, -1).flatten(1, 2) for x in (k, v))]
+
+
+def _attend_repeated(*qkv: torch.Tensor, **keywords: object) -> torch.Tensor:
+    return scaled_dot_product_attention(*_repeat_heads(*qkv), **keywords)
 
 
 def _packed_flash(
@@ -71,18 +91,24 @@ class Sdpa(TorchBackend):
         )
         if self.device.type == "cpu" and name in ("torch.efficient", "torch.cudnn"):
             raise Unsupported("PyTorch has this kernel on GPUs only")
+        if name in ("torch.flash", "torch.cudnn"):
+            require_capability(self.capability, 80, "this kernel of PyTorch's")
+        if name == "torch.cudnn" and self.capability:
+            devices.cudnn_version()
         if name in _KERNELS:
             self._forced = sdpa_kernel(_KERNELS[name])  # for the life of the worker
             self._forced.__enter__()
 
     def accept(self, problem: Problem) -> None:
         check_mask_dtype(problem)
+        if self._compiler:
+            compilers.check_dtype(problem, self.capability)
 
     def prepare(self, problem: Problem) -> Plan:
         plan = self.plan(problem)
         eager = plan.call
         plan.untimed.append(lambda: self.host.note("flop_counter", count_flops(eager, problem)))
-        with refusals():
+        with refusals(NO_CUDNN_ENGINE, *(compilers.known_refusals() if self._compiler else ())):
             if self._compiler:
                 plan.call = self._compiler(plan.call)
             if self._compiler or self.device.type != "cpu":  # else there is nothing to prepare
@@ -91,8 +117,6 @@ class Sdpa(TorchBackend):
 
     def bind(self, operands: Operands) -> Call:
         problem = operands.problem
-        if self._has_packed_form(problem):
-            return self._packed(operands)
         plain = Call(
             scaled_dot_product_attention,
             *operands.dense(),
@@ -100,12 +124,37 @@ class Sdpa(TorchBackend):
             scale=problem.scale,
             enable_gqa=problem.heads != problem.kv_heads,
         )
-        call, choice = self._with_causal_bias(plain, problem) or self._with_mask(plain, operands)
+        if self._has_packed_form(problem):
+            form = Form(self._packed(operands), _choice(plain), "_flash_attention_forward")
+        else:
+            form = self._fused_if_possible(plain, operands)
+        self.host.note("form", form.description)
         if self._name == "torch.auto":
-            self.host.note("torch_choice", choice)
-        return call
+            self.host.note("torch_choice", form.kernel)
+        return form.call
 
-    def _with_causal_bias(self, plain: Call, problem: Problem) -> tuple[Call, str] | None:
+    def _fused_if_possible(self, plain: Call, operands: Operands) -> Form:
+        """Where a fused kernel lacks only GQA, models repeat K and V for it in every call."""
+        if not plain.keywords["enable_gqa"] or self._name == "torch.math":
+            return self._form(plain, operands)
+        grouped = None
+        with suppress(Unsupported):
+            grouped = self._form(plain, operands)
+        if grouped and grouped.kernel != "torch.math":
+            return grouped
+        call, kernel, description = self._form(
+            Call(plain.func, *_repeat_heads(*plain.args), **plain.keywords | {"enable_gqa": False}),
+            operands,
+        )
+        if grouped and kernel == "torch.math":
+            return grouped
+        repeated = Call(_attend_repeated, *plain.args, **call.keywords)
+        return Form(repeated, kernel, f"{description}, with K and V repeated in the call")
+
+    def _form(self, plain: Call, operands: Operands) -> Form:
+        return self._with_causal_bias(plain, operands.problem) or self._with_mask(plain, operands)
+
+    def _with_causal_bias(self, plain: Call, problem: Problem) -> Form | None:
         """PyTorch's own bottom-right form, where a kernel has it; others would rebuild a mask."""
         if (
             self.device.type != "cuda"
@@ -127,10 +176,10 @@ class Sdpa(TorchBackend):
         ):
             if usable(params):
                 bias = causal_lower_right(problem.seq_q, problem.seq_kv)
-                return Call(plain, attn_mask=bias), name
+                return Form(Call(plain, attn_mask=bias), name, "causal_lower_right")
         return None
 
-    def _with_mask(self, plain: Call, operands: Operands) -> tuple[Call, str]:
+    def _with_mask(self, plain: Call, operands: Operands) -> Form:
         problem = operands.problem
         is_causal = problem.causal == Causal.TOP_LEFT
         if problem.exceeds_top_left or (is_causal and Role.MASK in problem.tensors):
@@ -146,7 +195,9 @@ class Sdpa(TorchBackend):
         # and the flag alone is to blame for NaN at a scale that is not positive.
         if mask is not None and (choice == "torch.math" or self._compiler or problem.scale <= 0):
             call = Call(call, is_causal=False)
-        return call, choice
+        flag = "is_causal" if call.keywords["is_causal"] else ""
+        given = " and ".join(filter(None, ("" if mask is None else "attn_mask", flag)))
+        return Form(call, choice, given or "no mask")
 
     def _has_packed_form(self, problem: Problem) -> bool:
         """Flash on a GPU takes no mask, but has lengths and a window of its own."""
@@ -156,6 +207,7 @@ class Sdpa(TorchBackend):
             and bool(problem.lengths or problem.window)
             and problem.fits_bottom_right
             and not problem.page_size
+            and problem.head_dim % 8 == 0
             and Role.MASK not in problem.tensors
         )
 

@@ -1,20 +1,70 @@
-"""Stands in for FlashAttention 3 on the CPU, with its parameters' names and meanings."""
+"""Stands in for FlashAttention 3 on the CPU, with the checks of its flash_api.cpp."""
 
-import flash_attn
-import torch
-from packed import gather
+from packed import batch, flash_scores, gather, split, with_latent
+from real import signed, version_of
 
-
-def flash_attn_func(q, k, v, num_splits, **settings):
-    return flash_attn.flash_attn_func(q, k, v, dropout_p=0.0, **settings)
+real = signed("flash_attn3")
+_RETURNS_LSE = version_of("flash_attn3").startswith("2.8.0")
 
 
-def flash_attn_varlen_func(q, k, v, num_splits, **settings):
-    return flash_attn.flash_attn_varlen_func(q, k, v, dropout_p=0.0, **settings)
+def _check(q, v, num_splits):
+    dim, dim_v = q.size(-1), v.size(-1)
+    assert num_splits == 0
+    if dim > 256:
+        raise RuntimeError("FlashAttention forward only supports head dimension at most 256")
+    if dim_v != dim and not (128 < dim <= 192 and 96 < dim_v <= 128 or dim <= 64 and dim_v <= 512):
+        raise RuntimeError("If V headdim is different from Q/K dim, we only support some")
+    if dim % 8 or dim_v % 8:
+        raise RuntimeError("head_size should be a multiple of 8")
 
 
-def flash_attn_with_kvcache(q, k_cache, v_cache, cache_seqlens, page_table, **settings):
-    k, v = (torch.cat(gather(cache, page_table, cache_seqlens)) for cache in (k_cache, v_cache))
-    offsets = torch.nn.functional.pad(cache_seqlens.cumsum(0), (1, 0)).int()
-    longest = cache_seqlens.max()
-    return flash_attn_varlen_func(q, k, v, cu_seqlens_k=offsets, max_seqlen_k=longest, **settings)
+@real
+def flash_attn_func(q, k, v, softmax_scale, causal, window_size, softcap, num_splits):
+    _check(q, v, num_splits)
+    result = batch(q, None, k, v, flash_scores(softmax_scale, causal, window_size, softcap))
+    return result if _RETURNS_LSE else result[0]
+
+
+@real
+def flash_attn_varlen_func(
+    q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k,
+    softmax_scale, causal, window_size, softcap, num_splits,
+):  # fmt: skip
+    _check(q, v, num_splits)
+    assert max_seqlen_q >= cu_seqlens_q.diff().max()
+    kv = (split(tokens, cu_seqlens_k, max_seqlen_k) for tokens in (k, v))
+    result = batch(q, cu_seqlens_q, *kv, flash_scores(softmax_scale, causal, window_size, softcap))
+    return result if _RETURNS_LSE else result[0]
+
+
+@real
+def get_scheduler_metadata(
+    batch_size, max_seqlen_q, max_seqlen_k, num_heads_q, num_heads_kv, headdim, headdim_v,
+    qkv_dtype, cache_seqlens, cu_seqlens_q, page_size, causal, window_size, has_softcap, num_splits,
+):  # fmt: skip
+    """The real schedule is right only for a call that agrees in all of these."""
+    return (
+        (batch_size, max_seqlen_q, max_seqlen_k, num_heads_q, num_heads_kv, headdim, headdim_v),
+        (qkv_dtype, id(cache_seqlens), id(cu_seqlens_q), page_size),
+        (causal, window_size, has_softcap, num_splits),
+    )
+
+
+@real
+def flash_attn_with_kvcache(
+    q, k_cache, v_cache, qv, cache_seqlens, page_table, cu_seqlens_q, max_seqlen_q,
+    softmax_scale, causal, window_size, softcap, scheduler_metadata, num_splits,
+):  # fmt: skip
+    _check(q, v_cache, num_splits)
+    rows = q.size(1) if cu_seqlens_q is None else max_seqlen_q
+    pages, page_size = (1, None) if page_table is None else (page_table.size(1), k_cache.size(1))
+    sizes = q.size(-2), k_cache.size(2), q.size(-1), v_cache.size(-1)
+    assert scheduler_metadata == (
+        (len(cache_seqlens), rows, pages * k_cache.size(1), *sizes),
+        (q.dtype, id(cache_seqlens), id(cu_seqlens_q), page_size),
+        (causal, window_size, softcap > 0, num_splits),
+    )
+    q, k_cache = with_latent(q, k_cache, v_cache, qv)
+    kv = (gather(cache, page_table, cache_seqlens) for cache in (k_cache, v_cache))
+    scores = flash_scores(softmax_scale, causal, window_size, softcap)
+    return batch(q, cu_seqlens_q, *kv, scores)[0].detach()

@@ -1,0 +1,73 @@
+"""PyTorch 2.5, and the least JAX and ONNX Runtime. `tools/setup oldest` installs them."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from python_side import PACKAGE, patched
+from test_frameworks import FEATURES, REFUSED
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+PYTHON = Path(os.environ.get("SDPA_DEPS", CACHE / "sdpa-bench")) / "oldest/bin/python"
+CAPTURE = """
+import torch
+from sdpa_bench.capture import capture
+attend = lambda q: torch.nn.functional.scaled_dot_product_attention(q, q, q, is_causal=True) + 1
+compiled, q = torch.compile(attend, backend="aot_eager"), torch.ones(1, 2, 5, 8)
+compiled(q)
+with capture("calls.yaml"):
+    attend(q), compiled(q), compiled(q)
+"""
+# PyTorch 2.5 compiles flex_attention only for GPUs, and runs it uncompiled anywhere.
+EAGER_FLEX = """
+from sdpa_bench import versions
+from sdpa_bench.pytorch import compilers, flex
+compilers.compiled = lambda call, fullgraph: call
+versions.Library.require = flex.Flex.accept = lambda *_: None
+"""
+
+pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="needs tools/setup oldest")
+
+
+def test_each_framework_is_right_or_refuses(bench):
+    backends = ",".join([*REFUSED, "torch.flex"])
+    outcome = bench("support", "--python", PYTHON, "--backend", backends, config=FEATURES)
+    assert len(outcome.results) == 5 * 17
+    for result in outcome.results:
+        if result["backend"] == "torch.flex":
+            assert "flex_attention on the CPU needs 2.6" in result["reason"]
+            continue
+        refused = result["sweep"] in REFUSED[result["backend"]] or "F16_F16_F32" in result["reason"]
+        assert result["status"] == ("unsupported" if refused else "ok"), result
+
+
+def test_k_and_v_are_repeated_for_a_kernel_that_lacks_gqa(bench):
+    """As flash on the CPU does in this version, and the efficient kernel on a GPU."""
+    config = """
+defaults: {shape: [1, 4, 40, 16], kv_heads: 2, mask: bool}
+sweeps: [{cases: [{}, {pass: train}, {dropout: 0.1}]}]
+"""
+    outcome = bench("support", "--python", PYTHON, "--backend", "torch.auto", config=config)
+    repeated = ("ok", "torch.flash", "attn_mask, with K and V repeated in the call")
+    assert [
+        (r["status"], r["notes"]["torch_choice"], r["notes"]["form"]) for r in outcome.results
+    ] == [repeated, repeated, ("ok", "torch.math", "attn_mask")]
+
+
+def test_flex_gets_its_masks_and_sinks_right(bench, tmp_path):
+    config = """
+defaults: {dtype: fp32, batch: 2, heads: 2, head_dim: 16, seq_q: 9, seq_kv: 140, causal: true}
+sweeps: [{cases: [{mask: bool}, {mask: additive, sinks: true}]}]
+"""
+    arguments = ("--python", PYTHON, "--backend", "torch.flex")
+    outcome = bench("support", *arguments, config=config, env=patched(tmp_path, EAGER_FLEX))
+    assert [result["status"] for result in outcome.results] == ["ok"] * 2, outcome.results
+
+
+def test_capture_sees_compiled_calls(tmp_path):
+    env = os.environ | {"PYTHONPATH": str(PACKAGE)}
+    subprocess.run([PYTHON, "-c", CAPTURE], cwd=tmp_path, env=env, check=True)
+    (sweep,) = yaml.safe_load((tmp_path / "calls.yaml").read_text())["sweeps"]
+    assert (sweep["calls"], sweep["causal"]) == (3, "top_left")
