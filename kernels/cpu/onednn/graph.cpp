@@ -1,5 +1,6 @@
 #include "kernels/cpu/onednn/graph.h"
 
+#include <oneapi/dnnl/dnnl_debug.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,6 +24,12 @@ Type type_of(DType dtype) {
   if (dtype == DType::boolean) return Type::boolean;
   if (dtype == DType::bf16) return Type::bf16;
   return dtype == DType::fp16 ? Type::f16 : Type::f32;
+}
+
+[[noreturn]] void throw_fault(const dnnl::error& error) {
+  if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
+  throw std::runtime_error(std::string("oneDNN: ") + error.what() + ": " +
+                           dnnl_status2str(error.status));
 }
 
 // The graph reads its scalars through pointers.
@@ -58,10 +65,14 @@ class GraphPlan : public Plan {
 
   void forward(const SdpaCall& call) override {
     scalars_.seed = static_cast<std::int64_t>(call.seed);
-    if (scalars_.dropout != 0) bind_inputs();  // a host scalar is copied when it is bound
     operands_.refresh();
-    compiled_.execute(stream_, inputs_, outputs_, scratchpad_);
-    stream_.wait();
+    try {
+      if (scalars_.dropout != 0) bind_inputs();  // a host scalar is copied when it is bound
+      compiled_.execute(stream_, inputs_, outputs_, scratchpad_);
+      stream_.wait();
+    } catch (const dnnl::error& error) {
+      throw_fault(error);
+    }
   }
 
  private:
@@ -188,8 +199,8 @@ std::unique_ptr<Plan> compile(const Problem& problem, Form form) {
   try {
     return std::make_unique<GraphPlan>(problem, form);
   } catch (const dnnl::error& error) {
-    if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
-    throw Refusal(std::string("oneDNN: ") + error.what());
+    refuse_if(error.status == dnnl_unimplemented, std::string("oneDNN: ") + error.what());
+    throw_fault(error);
   }
 }
 

@@ -11,7 +11,7 @@ namespace sdpa::kernels::onednn {
 
 std::string library_version();
 
-// Throws Refusal where oneDNN cannot compile the form.
+// Throws Refusal where oneDNN does not implement the form. Its other errors are faults.
 std::unique_ptr<Plan> compile(const Problem& problem, Form form);
 
 }  // namespace sdpa::kernels::onednn

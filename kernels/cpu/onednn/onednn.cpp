@@ -46,7 +46,7 @@ std::unique_ptr<Plan> prepare(const Problem& problem) {
   std::unique_ptr<Plan> best;
   Form best_form;
   Clock::duration least = Clock::duration::max();
-  std::exception_ptr failure;
+  std::exception_ptr failure;  // another form may make up for it, but not for a fault
   for (const Form form : forms) {
     omp_set_num_threads(host().threads);
     try {
@@ -56,8 +56,10 @@ std::unique_ptr<Plan> prepare(const Problem& problem) {
       least = time;
       best = std::move(plan);
       best_form = form;
-    } catch (const std::exception&) {
+    } catch (const Refusal&) {
       if (!failure) failure = std::current_exception();
+    } catch (const std::bad_alloc&) {
+      failure = std::current_exception();
     }
   }
   omp_set_num_threads(host().threads);  // a compilation that fails can leave it at 1

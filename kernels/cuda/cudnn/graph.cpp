@@ -1,14 +1,12 @@
 #include "kernels/cuda/cudnn/graph.h"
 
-#include <cudnn_frontend.h>
-
 #include "kernels/common/plugin.h"
 #include "kernels/cuda/cudnn/form.h"
+#include "kernels/cuda/cudnn/frontend.h"
 
 namespace sdpa::kernels::cuda::cudnn {
 namespace {
 
-namespace fe = cudnn_frontend;
 namespace modifiers = fe::graph::attn::score_modifiers;
 using Value = std::shared_ptr<fe::graph::Tensor_attributes>;
 using Subgraph = std::shared_ptr<fe::graph::Graph>;
@@ -18,20 +16,6 @@ fe::DataType_t type_of(DType dtype) {
   if (dtype == DType::fp16) return fe::DataType_t::HALF;
   if (dtype == DType::bf16) return fe::DataType_t::BFLOAT16;
   return dtype == DType::int32 ? fe::DataType_t::INT32 : fe::DataType_t::FLOAT;
-}
-
-void require(fe::error_t status) {
-  if (status.is_bad()) throw std::runtime_error("cuDNN: " + status.get_message());
-}
-
-// Where no engine fits, the message is a log of them all, the likeliest first.
-void require_support(fe::error_t status) {
-  if (status.is_good() || status.get_code() == fe::error_code_t::CUDA_API_FAILED)
-    return require(status);
-  const std::string message = status.get_message();
-  const std::size_t reason = message.find("CUDNN_STATUS_");
-  const std::size_t begin = reason == std::string::npos ? 0 : reason;
-  throw Refusal("cuDNN: " + message.substr(begin, message.find('\n', begin) - begin));
 }
 
 class FrontendGraph : public Graph {

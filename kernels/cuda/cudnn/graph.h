@@ -42,7 +42,7 @@ class Graph {
 // Up to cuDNN 9.15.0, the frontend would otherwise upload lengths of its own in every call.
 bool backward_needs_lengths(const Problem& p);
 
-// These throw Refusal, with cuDNN's reason, where it has no engine.
+// These and `compile` throw Refusal, with cuDNN's reason, where it has no engine, and only there.
 std::unique_ptr<Graph> forward_graph(const Problem& p, const Extras& extras, const Target& target);
 std::unique_ptr<Graph> backward_graph(const Problem& p, const Extras& extras, const Target& target);
 

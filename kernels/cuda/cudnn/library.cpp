@@ -7,18 +7,18 @@
 #include "kernels/cuda/common/runtime.h"
 #include "kernels/cuda/cudnn/form.h"
 #include "kernels/cuda/cudnn/graph.h"
+#include "kernels/cuda/cudnn/status.h"
 
 namespace sdpa::kernels::cuda::cudnn {
 namespace {
 
-constexpr std::size_t kOldestVersion = 91400;
-
 // One for the life of the process: cudnnCreate takes longer than most cases.
 cudnnHandle_t handle = nullptr;
 
-void check_cudnn(cudnnStatus_t status, const char* what) {
-  if (status == CUDNN_STATUS_SUCCESS) return;
-  throw std::runtime_error(std::string(what) + ": " + cudnnGetErrorString(status));
+cudnnHandle_t create_handle() {
+  cudnnHandle_t created = nullptr;
+  check_cudnn(cudnnCreate(&created), "cudnnCreate");
+  return created;
 }
 
 DeviceBuffer lengths_of(const Problem& p, int Band::* side) {
@@ -74,14 +74,12 @@ class LibraryPlan : public Plan {
 }  // namespace
 
 void open_library() {
-  const std::size_t number = cudnnGetVersion();
-  const std::string version = std::to_string(number / 10000) + "." +
-                              std::to_string(number / 100 % 100) + "." +
-                              std::to_string(number % 100);
-  refuse_if(number < kOldestVersion, "needs cuDNN 9.14 or later, and found " + version);
-  refuse_if(device_properties().capability < 80, "cuDNN's fused attention needs sm_80 or later");
-  check_cudnn(cudnnCreate(&handle), "cudnnCreate");
-  host().note("cudnn", version.c_str());
+  refuse_old_library(cudnnGetVersion(), "found");
+  refuse_old_library(CUDNN_VERSION, "was built with");
+  refuse_old_chip(device_properties().capability);
+  host().note("cudnn", version_text(cudnnGetVersion()).c_str());
+  // A failure here would only make the backend unavailable. Each case tries again, and reports it.
+  if (cudnnCreate(&handle) != CUDNN_STATUS_SUCCESS) handle = nullptr;
 }
 
 std::unique_ptr<Plan> library_plan(const Problem& problem) {
@@ -89,6 +87,7 @@ std::unique_ptr<Plan> library_plan(const Problem& problem) {
     refuse_if(problem.host_band(b).seq_kv == 0,
               "cuDNN takes an entry without keys only from 9.25 on");
   }
+  if (handle == nullptr) handle = create_handle();
   return std::make_unique<LibraryPlan>(problem);
 }
 

@@ -4,11 +4,42 @@
 
 #include <fstream>
 #include <iterator>
+#include <map>
 #include <string>
 
 #include "kernels/common/plugin.h"
 #include "kernels/cuda/cudnn/form.h"
 #include "kernels/cuda/cudnn/graph.h"
+#include "kernels/cuda/cudnn/status.h"
+
+namespace {
+
+// What finalising a descriptor of this type returns in place of cuDNN's own answer.
+struct Planted {
+  cudnnBackendDescriptorType_t type{};
+  cudnnStatus_t status = CUDNN_STATUS_SUCCESS;
+} planted;
+std::map<cudnnBackendDescriptor_t, cudnnBackendDescriptorType_t> types;
+
+template <class Function>
+Function* in_cudnn(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
+
+}  // namespace
+
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
+                                           cudnnBackendDescriptor_t* descriptor) {
+  const auto status = in_cudnn<decltype(cudnnBackendCreateDescriptor)>(__func__)(type, descriptor);
+  types[*descriptor] = type;
+  return status;
+}
+
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
+  if (planted.status != CUDNN_STATUS_SUCCESS && types[descriptor] == planted.type)
+    return planted.status;
+  return in_cudnn<decltype(cudnnBackendFinalize)>(__func__)(descriptor);
+}
 
 namespace sdpa::kernels::cuda::cudnn {
 namespace {
@@ -116,6 +147,63 @@ TEST(Cudnn, RefusesWithAReason) {
   EXPECT_THAT([&] { backward_graph(p, {}, h100()); }, ThrowsMessage<Refusal>(HasSubstr("256")));
   const Problem odd = problem_of({.page_size = 24});
   EXPECT_THAT([&] { form_of(odd); }, ThrowsMessage<Refusal>(HasSubstr("power of 2")));
+}
+
+TEST(Cudnn, RefusesOldChipsAndLibrariesByName) {
+  EXPECT_THAT([] { refuse_old_chip(75); },
+              ThrowsMessage<Refusal>(HasSubstr("needs sm_80 or later, and this GPU is sm_75")));
+  EXPECT_THAT([] { refuse_old_library(91301, "found"); },
+              ThrowsMessage<Refusal>(HasSubstr("needs cuDNN 9.14.0 or later, and found 9.13.1")));
+  EXPECT_EQ(version_text(8907), "8.9.7");
+  EXPECT_NO_THROW(refuse_old_chip(80));
+  EXPECT_NO_THROW(refuse_old_library(91400, "found"));
+}
+
+// As the plugin's ABI would report a plain forward pass, up to its compilation.
+std::string outcome_with(Planted plant) {
+  planted = plant;
+  std::string outcome = "ok";
+  try {
+    forward_graph(problem_of({}), {}, h100())->compile();
+  } catch (const Refusal&) {
+    outcome = "unsupported";
+  } catch (const std::bad_alloc&) {
+    outcome = "out of memory";
+  } catch (const std::runtime_error& error) {
+    outcome = std::string("fault: ") + error.what();
+  }
+  planted = {};
+  return outcome;
+}
+
+TEST(Cudnn, OnlyARefusalIsUnsupported) {
+  for (const auto step :
+       {CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
+        CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR}) {
+    SCOPED_TRACE(step);
+    for (const auto status : {CUDNN_STATUS_NOT_SUPPORTED, CUDNN_STATUS_NOT_SUPPORTED_SHAPE}) {
+      EXPECT_EQ(outcome_with({step, status}), "unsupported");
+    }
+    for (const auto status : {CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED,
+                              CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED}) {
+      EXPECT_EQ(outcome_with({step, status}), "out of memory");
+    }
+    for (const auto status :
+         {CUDNN_STATUS_INTERNAL_ERROR, CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED,
+          CUDNN_STATUS_EXECUTION_FAILED_CUDART, CUDNN_STATUS_BAD_PARAM,
+          CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED,
+          CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING}) {
+      EXPECT_THAT(outcome_with({step, status}),
+                  testing::StartsWith(std::string("fault: cuDNN: ") + cudnnGetErrorString(status)));
+    }
+  }
+}
+
+// The toolkit's stub cannot load the kernel that cuDNN has compiled.
+TEST(Cudnn, ADriversFailureIsAFault) {
+  const auto init = dlsym(dlopen(DRIVER_LIBRARY, RTLD_NOW), "cuInit");
+  if (reinterpret_cast<int (*)(unsigned)>(init)(0) == 0) GTEST_SKIP() << "this driver is real";
+  EXPECT_THAT(outcome_with({}), testing::StartsWith("fault: cuDNN: CUDNN_STATUS_"));
 }
 
 }  // namespace
