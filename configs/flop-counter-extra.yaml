@@ -5,5 +5,5 @@ sweeps:
   - name: cube
     shape: [32, 32, 32, 32]
     cases:
-      - {dtype: fp16, mask: additive, dropout: 0.2}
+      - {dtype: fp16, mask: additive, dropout: 0.25}
       - {dtype: fp32}

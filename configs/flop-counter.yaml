@@ -7,7 +7,7 @@ sweeps:
     dtype: fp16
     cases:
       - {}
-      - {dropout: 0.2}
-      - {dropout: 0.2, causal: true}
-      - {dropout: 0.2, causal: true, scale: 1}
+      - {dropout: 0.25}
+      - {dropout: 0.25, causal: true}
+      - {dropout: 0.25, causal: true, scale: 1}
       - {dtype: bf16}

@@ -30,11 +30,11 @@ sweeps:
   - name: cube
     dtype: fp16
     shape: [32, 32, 32, 32]
-    cases: [{}, {dropout: 0.2}, {causal: true}, {mask: additive}]
+    cases: [{}, {dropout: 0.25}, {causal: true}, {mask: additive}]
   - name: bert
     dtype: fp16
     shape: [32, 12, 512, 64]
-    cases: [{dropout: 0.1}, {mask: [additive, padding]}]
+    cases: [{dropout: 0.125}, {mask: [additive, padding]}]
   - name: decode-alone
     heads: 32
     kv_heads: 8

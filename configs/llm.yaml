@@ -22,6 +22,6 @@ sweeps:
     shape: [1, 8, 256, 64]
     dtype: [bf16, fp16, fp32]
     causal: [false, true]
-    dropout: [0, 0.1]
+    dropout: [0, 0.125]  # on sm_100, cuDNN drops only in sixteenths
     scale: [default, 1.0]
     mask: [none, additive]

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=schema.json
-# Gradients: the backward pass alone, and a whole step. Models bring their own dropout.
+# Gradients: the backward pass alone, and a whole step.
 name: training
 measure: {budget: 0.8s, max_rounds: 10, precision: 3%}
 sweeps:
@@ -15,7 +15,9 @@ sweeps:
   - name: models
     pass: train
     cases:
-      - {model: [gpt-2, bert-base, vit-b-16]}
+      # Their own rate is 0.1, but on sm_100 cuDNN drops only in sixteenths.
+      - {model: [gpt-2, bert-base], dropout: 0.125}
+      - {model: vit-b-16}
       - {model: [gemma-2-27b, gpt-oss-20b], seq: [256, 8k]}
   - name: backward
     pass: backward

@@ -80,7 +80,11 @@ sweeps:
     mask: {kind: additive, dtype: fp32}
   - name: dropout
     shape: [2, 4, 200, 64]
-    cases: [{dropout: [0.1, 0.2]}, {dropout: 0.1, causal: true}, {dropout: 0.5, mask: additive}]
+    cases: [{dropout: 0.125, causal: true}, {dropout: 0.5, mask: additive}]
+  # The only rates that are no multiple of 1/16, so that a kernel that rounds fails nothing else.
+  - name: dropout-rate
+    shape: [2, 4, 200, 64]
+    dropout: [0.1, 0.2]
   - name: window-softcap-sinks
     shape: [1, 4, 300, 64]
     causal: true
@@ -109,5 +113,5 @@ sweeps:
       - {mask: bool, mask_pattern: empty_rows}
       - {mask: additive, softcap: 2}
       - {causal: true, window: 33, sinks: true}
-      - {dropout: 0.2, pass: [backward, train]}
+      - {dropout: 0.25, pass: [backward, train]}
       - {lengths: [[130, 130], [7, 61]], causal: bottom_right}

@@ -39,6 +39,34 @@ struct Tally {
   }
 };
 
+// Names a rounding of the rate to a few bits whose result `fits` what was seen. Empty for none.
+template <class Fits>
+std::string rounding_of(double asked, Fits fits) {
+  for (const int steps : {16, 32, 64, 128, 8}) {
+    for (const double count :
+         {std::round(asked * steps), std::floor(asked * steps), std::ceil(asked * steps)}) {
+      const double rate = count / steps;
+      if (count == 0 || std::abs(rate - asked) <= kRateSlack || !fits(rate)) continue;
+      return fmt::format(
+          "; likely cause: the rate is rounded to a multiple of 1/{0}, here {1}/{0} = {2}{3}",
+          steps, count, rate, steps == 16 ? ", as some of cuDNN's kernels do" : "");
+    }
+  }
+  return "";
+}
+
+std::string cause_of_rate(const Tally& drops, double asked) {
+  if (drops.hits == 0) {
+    return asked < 1.0 / 16
+               ? "; likely cause: dropout is missing, or its rate is rounded to a multiple of 1/16"
+               : "; likely cause: dropout is missing";
+  }
+  return rounding_of(asked, [&](double rate) {
+    return std::abs(drops.share() - rate) <=
+           kDeviations * std::sqrt(rate * (1 - rate) / drops.trials);
+  });
+}
+
 enum class Fate : std::uint8_t { unknown, kept, dropped };
 using Fates = std::vector<Fate>;
 
@@ -96,9 +124,10 @@ class MaskTests {
 
   double conclude() const {
     if (rate_.refutes(c_.dropout, kRateSlack)) {
-      throw Wrong(fmt::format("dropout: got a rate of {:.4f} over {:.0f} weights, wanted {}{}",
-                              rate_.share(), rate_.trials, c_.dropout,
-                              rate_.hits == 0 ? "; likely cause: dropout is missing" : ""));
+      throw Wrong(
+          fmt::format("dropout: it drops at a rate of {:.4f} over {:.0f} weights, not the "
+                      "{} that was asked for{}",
+                      rate_.share(), rate_.trials, c_.dropout, cause_of_rate(rate_, c_.dropout)));
     }
     for (const auto& [name, tally] : pairs_) {
       const double expected = 2 * c_.dropout * (1 - c_.dropout);
@@ -119,8 +148,15 @@ class MaskTests {
                               ? rounded
                               : nominal;
     if (!(std::abs(mean / factor - 1) <= factor_error_ / factors_.trials)) {
-      throw Wrong(fmt::format("dropout: kept weights are scaled by {:.5g}, wanted 1/(1-p) = {:.5g}",
-                              mean, nominal));
+      // Too few weights may not show a rounded rate, but the factor that goes with it is exact.
+      const auto fits = [&](double rate) {
+        return std::abs(mean * (1 - rate) - 1) <= factor_error_ / factors_.trials &&
+               !rate_.refutes(rate, 0);
+      };
+      throw Wrong(fmt::format(
+          "dropout: it drops at a rate of {:.4f} and scales what it keeps by {:.5g}, wanted {} and "
+          "1/(1-p) = {:.5g}{}",
+          rate_.share(), mean, c_.dropout, nominal, rounding_of(c_.dropout, fits)));
     }
     return factor;
   }

@@ -1,11 +1,13 @@
 """The verifier catches planted faults, and passes the same function without them."""
 
 import json
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from conftest import execute
+import yaml
+from conftest import ROOT, counted, execute
 
 PLANTED = Path(__file__).parent / "functions/planted.py"
 ALL = ("bf16", "fp16", "fp32")
@@ -55,7 +57,10 @@ GROUPS = {
         {**SMALL, "dropout": 0.1},
         "dropout_missing dropout_unscaled dropout_halved dropout_in_sixteenths "
         "dropout_renormalised dropout_same_by_batch dropout_same_by_head dropout_same_by_row "
-        "scale_missing",
+        "dropout_down_to_sixteenths scale_missing",
+    ),
+    "tiny-dropout": Group(
+        {"heads": 1, "seq": 8, "head_dim": 8, "dropout": 0.1}, "dropout_in_sixteenths", ("fp16",)
     ),
     "ragged": Group(
         {"heads": 2, "head_dim": 64, "lengths": "1x4000,5x3000,2x9"},
@@ -110,3 +115,40 @@ def test_a_fault_is_wrong_and_none_is_ok(verdicts, group, fault):
     statuses = {dtype: result["status"] for dtype, result in results.items()}
     wanted = dict.fromkeys(GROUPS[group].dtypes, "ok" if fault == "none" else "wrong")
     assert statuses == wanted, [result["reason"] for result in results.values()]
+
+
+@pytest.mark.parametrize(
+    ("fault", "rate", "cause"),
+    [
+        ("dropout_in_sixteenths", 0.125, "a multiple of 1/16, here 2/16 = 0.125"),
+        ("dropout_down_to_sixteenths", 0.0625, "a multiple of 1/16, here 1/16 = 0.0625"),
+        ("dropout_halved", 0.05, None),
+    ],
+)
+def test_a_wrong_rate_is_named(verdicts, fault, rate, cause):
+    for result in verdicts["dropout", fault].values():
+        reason = result["reason"]
+        found = re.search(r"drops at a rate of ([\d.]+) .* not the 0.1 that was asked for", reason)
+        assert float(found[1]) == pytest.approx(rate, abs=0.005)
+        assert cause in reason if cause else "likely cause" not in reason
+
+
+def test_a_rounded_rate_shows_in_its_scale_where_the_weights_are_few(verdicts):
+    reason = verdicts["tiny-dropout", "dropout_in_sixteenths"]["fp16"]["reason"]
+    assert "scales what it keeps by 1.14" in reason
+    assert "a multiple of 1/16, here 2/16 = 0.125" in reason
+
+
+def test_a_rate_in_sixteenths_passes_on_a_kernel_that_rounds_to_them(bench):
+    flags = ("--shape", "1,8,256,64", "--dropout", 0.125, "--scale", 0.2, "--pass", "forward,train")
+    backend = ("--backend", f"planted={PLANTED}:attention")
+    outcome = bench("support", *flags, *backend, env={"SDPA_FAULTS": "dropout_in_sixteenths"})
+    assert [result["status"] for result in outcome.results] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.stem)
+def test_a_shipped_config_that_can_reach_cudnn_drops_in_sixteenths(config):
+    backends = yaml.safe_load(config.read_text()).get("backends", ["cudnn"])
+    reaches = any(name in backends for name in ("cudnn", "torch.cudnn", "torch.auto"))
+    rates = {entry["case"]["dropout"] for entry in counted(config.stem)}
+    assert not reaches or all(rate * 16 % 1 == 0 for rate in rates), rates

@@ -86,7 +86,11 @@ def _visible(fault, shape, is_causal, bottom_right, window, lengths):
 def _drop(fault, weights, p):
     if fault == "dropout_missing" or not p:
         return weights
-    p = {"dropout_in_sixteenths": round(p * 16) / 16, "dropout_halved": p / 2}.get(fault, p)
+    p = {
+        "dropout_in_sixteenths": round(p * 16) / 16,
+        "dropout_down_to_sixteenths": int(p * 16) / 16,
+        "dropout_halved": p / 2,
+    }.get(fault, p)
     shape = list(weights.shape)
     shared = {"dropout_same_by_batch": 0, "dropout_same_by_head": 1, "dropout_same_by_row": 2}
     if fault in shared:
