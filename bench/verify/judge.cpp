@@ -54,18 +54,6 @@ class Correlation {
 
 double ratio(double error, double size) { return error == 0 ? 0 : error / size; }
 
-template <class Visit>
-void for_each_row(const Case& c, Role role, const Shape& shape, Visit visit) {
-  const bool of_keys = role == Role::grad_k || role == Role::grad_v;
-  for (std::int64_t b = 0; b < c.batch; ++b) {
-    const auto [seq_q, seq_kv] = lengths_of(c, b);
-    for (std::int64_t h = 0; h < shape.size[1] && seq_q > 0; ++h) {
-      for (std::int64_t row = 0; row < (of_keys ? seq_kv : seq_q); ++row)
-        visit(RowIndex{b, h, row});
-    }
-  }
-}
-
 // A bit test, since this reads every element of every output.
 template <class Word>
 bool has_all_bits(const std::byte* row, std::int64_t count, Word bits) {
@@ -78,19 +66,19 @@ bool has_all_bits(const std::byte* row, std::int64_t count, Word bits) {
   return found;
 }
 
-bool has_non_finite(const std::byte* row, const Shape& shape) {
-  if (shape.dtype == DType::fp32)
-    return has_all_bits<std::uint32_t>(row, shape.size[3], 0x7f800000);
-  return has_all_bits<std::uint16_t>(row, shape.size[3],
-                                     shape.dtype == DType::fp16 ? 0x7c00 : 0x7f80);
-}
-
 bool has_poison(const std::byte* row, const Shape& shape) {
   return shape.dtype == DType::fp32 ? has_all_bits<std::uint32_t>(row, shape.size[3], 0xffffffff)
                                     : has_all_bits<std::uint16_t>(row, shape.size[3], 0xffff);
 }
 
 }  // namespace
+
+bool has_non_finite(const std::byte* row, const Shape& shape) {
+  if (shape.dtype == DType::fp32)
+    return has_all_bits<std::uint32_t>(row, shape.size[3], 0x7f800000);
+  return has_all_bits<std::uint16_t>(row, shape.size[3],
+                                     shape.dtype == DType::fp16 ? 0x7c00 : 0x7f80);
+}
 
 Judgement judge(const Tensor& got, const ReferenceRows& wanted) {
   Judgement judgement;

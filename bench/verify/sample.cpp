@@ -13,17 +13,26 @@ namespace {
 // Costs are in FLOPs, or in the time that so many take.
 constexpr double kBudget = 8e8;
 constexpr double kGradientsOverForward = 4;
+constexpr double kWholeGroupBudget = 8 * kBudget;  // for the gradients of one
 constexpr std::int64_t kFewestRows = 12;
 
 struct Costs {
   double group = 0;  // of reading its keys and values
   double row = 0;
+  double whole_group = 0;
+  double least_group = 0;  // with its edge rows alone
+  double gradients = 0;    // of a whole group
 };
 
 Costs costs_of(const Case& c) {
   const double width = c.head_dim + c.head_dim_v;
   const double keys = c.window > 0 ? std::min(c.seq_kv, c.window + 64) : c.seq_kv;
-  return {c.seq_kv * width * 20 + 1e5, keys * (2 * width + 100) + 40 * width};
+  const std::int64_t rows = c.heads / c.kv_heads * c.seq_q;
+  Costs costs{.group = c.seq_kv * width * 20 + 1e5, .row = keys * (2 * width + 100) + 40 * width};
+  costs.whole_group = costs.group + rows * costs.row;
+  costs.least_group = 2 * costs.group + std::min(rows, 2 * kFewestRows) * costs.row;
+  costs.gradients = kGradientsOverForward * costs.whole_group;
+  return costs;
 }
 
 // The first, the last, then others in seeded order. Batch entries without rows are left out.
@@ -89,27 +98,41 @@ std::vector<RowIndex> some_rows(const Case& c, const Group& group, std::int64_t 
 
 }  // namespace
 
+bool has_sparse_gradients(const Case& c) {
+  return c.pass != Pass::forward && c.heads / c.kv_heads * c.seq_q > 2 * kFewestRows &&
+         costs_of(c).gradients > kWholeGroupBudget;
+}
+
+double reference_flops(const Case& c) {
+  const Costs costs = costs_of(c);
+  const double groups = c.batch * c.kv_heads;
+  const double forward = std::min(groups * costs.whole_group,
+                                  std::max(kBudget, std::min(groups, 2.0) * costs.least_group));
+  if (c.pass == Pass::forward) return forward;
+  if (has_sparse_gradients(c)) return kGradientsOverForward * forward;
+  return forward + std::min(groups * costs.gradients, std::max(2 * kBudget, costs.gradients));
+}
+
 std::vector<Group> choose_sample(const Case& c, std::uint64_t seed, bool planted) {
   Draws draws({seed, Stream::sample}, planted);
   const Costs costs = costs_of(c);
-  const std::int64_t rows = c.heads / c.kv_heads * c.seq_q;
-  const double least = 2 * costs.group + std::min(rows, 2 * kFewestRows) * costs.row;
-  const auto chosen = choose_groups(c, static_cast<std::int64_t>(kBudget / least), draws);
+  const auto chosen =
+      choose_groups(c, static_cast<std::int64_t>(kBudget / costs.least_group), draws);
   const auto rows_each =
       static_cast<std::int64_t>((kBudget / chosen.size() - costs.group) / costs.row);
-  const auto affordable = static_cast<std::size_t>(
-      2 * kBudget / (kGradientsOverForward * (costs.group + rows * costs.row)));
+  const auto affordable = static_cast<std::size_t>(2 * kBudget / costs.gradients);
+  const bool sparse = has_sparse_gradients(c);
 
   std::vector<Group> groups;
   for (std::size_t i = 0; i < chosen.size(); ++i) {
     Group group{chosen[i] / c.kv_heads, chosen[i] % c.kv_heads};
     const std::size_t turn = planted || i > 1 || chosen.size() == 1 ? i : 1 - i;
-    group.gradients = c.pass != Pass::forward && (turn == 0 || turn < affordable);
+    const bool whole = c.pass != Pass::forward && !sparse && (turn == 0 || turn < affordable);
+    group.gradients = whole || sparse;
     const auto targets =
         planted ? target_rows(c, group.b, group.kv_head) : std::vector<std::int64_t>();
-    group.rows = group.gradients
-                     ? all_rows(c, group)
-                     : some_rows(c, group, std::max(rows_each, kFewestRows), targets, draws);
+    group.rows = whole ? all_rows(c, group)
+                       : some_rows(c, group, std::max(rows_each, kFewestRows), targets, draws);
     groups.push_back(std::move(group));
   }
   std::ranges::sort(groups, {}, [](const Group& g) { return std::pair(g.b, g.kv_head); });

@@ -22,12 +22,19 @@ struct Group {
   std::int64_t b = 0;
   std::int64_t kv_head = 0;
   std::vector<RowIndex> rows;
-  bool gradients = false;  // then `rows` are all of the group's
+  bool gradients = false;  // then the reference has dK and dV too, as sums over `rows`
 };
+
+// Whether the case has a backward pass, and the gradients of even one whole group cost too much.
+bool has_sparse_gradients(const Case& c);
 
 // All rows where that is cheap; otherwise the edges and a seeded sample. Gradients go by whole
 // groups: the last in the first check, the first in the planted one, and as many more as are cheap.
+// Sparse gradients go by the rows that a forward pass would have.
 std::vector<Group> choose_sample(const Case& c, std::uint64_t seed, bool planted);
+
+// Roughly what the reference of one check costs, found without choosing its sample.
+double reference_flops(const Case& c);
 
 std::vector<Group> groups_of(const Case& c, const std::vector<RowIndex>& rows);
 

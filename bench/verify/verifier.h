@@ -26,8 +26,15 @@ class Verifier {
   void mark_owned(Role role) { owned_.insert(role); }
 
  private:
-  void check_outputs(const Tensors& inputs, const Tensors& outputs, bool planted, Result& result);
+  // `call` runs the backend on `inputs`, whose V it may change first. Its outputs are returned.
+  Tensors check_call(const Tensors& inputs, const std::function<Tensors()>& call, bool planted,
+                     Result& result);
+  // Returns the part of its reference that also holds for the whole gradient of the output.
+  Reference check_sparse_call(Tensors inputs, bool planted, Result& result);
+  void check_output(const Tensors& inputs, Role role, const Tensor& got, const Reference& reference,
+                    bool planted, Result& result);
   Reference reference_for(const Tensors& inputs, bool planted) const;
+  Tensors run(Tensors& inputs);
 
   const Case& case_;
   std::uint64_t seed_;

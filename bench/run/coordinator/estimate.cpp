@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bench/problem/flops.h"
+#include "bench/verify/sample.h"
 
 namespace sdpa {
 namespace {
@@ -11,6 +12,15 @@ namespace {
 constexpr double kUsualShare = 0.6;
 // A shorter call is mostly overhead, and says little about a longer one.
 constexpr double kTellingCallS = 2e-3;
+// What a few of the host's cores reach in the verifier.
+constexpr double kReferenceFlopsPerS = 1e10;
+constexpr double kCheckedBytesPerS = 4e8;
+
+// Two checks; a backward pass is also repeated, and with sparse gradients each check has two calls.
+int checked_calls(const Case& c) {
+  if (c.pass == Pass::forward) return 2;
+  return has_sparse_gradients(c) ? 5 : 3;
+}
 
 }  // namespace
 
@@ -29,6 +39,11 @@ double Estimator::call_s(const Result& result) const {
   const Limit limit = limit_of(result);
   const auto seen = shares_.find(limit.kind);
   return limit.seconds / (seen == shares_.end() ? kUsualShare : seen->second);
+}
+
+double Estimator::verifying_s(const Result& result) const {
+  return 2 * reference_flops(result.problem) / kReferenceFlopsPerS +
+         checked_calls(result.problem) * (call_s(result) + result.bytes / kCheckedBytesPerS);
 }
 
 // The best share counts, so that a slow feature or a noisy moment skips nothing that would fit.

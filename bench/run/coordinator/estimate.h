@@ -1,4 +1,5 @@
-// How long a call will take, so that what would exceed the budget is skipped without waiting.
+// How long a call will take, so that what would exceed the budget is skipped without waiting, and
+// how long verifying it will.
 #pragma once
 
 #include <map>
@@ -17,6 +18,8 @@ class Estimator {
   // From the device's peaks, and the share of them that this backend reached on a like case.
   // 0 without peaks.
   double call_s(const Result& result) const;
+  // Of both checks of a result: their references, their calls, and reading what those wrote.
+  double verifying_s(const Result& result) const;
   void observe(const Result& result, double call_s);
 
  private:

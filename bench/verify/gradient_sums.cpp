@@ -1,0 +1,143 @@
+#include "bench/verify/gradient_sums.h"
+
+#include <fmt/format.h>
+
+#include <Eigen/Core>
+#include <vector>
+
+#include "bench/problem/mask.h"
+#include "bench/tensor/parallel.h"
+#include "bench/verify/limits.h"
+#include "bench/verify/subject.h"
+
+namespace sdpa {
+namespace {
+
+using Columns = Eigen::ArrayXd;
+
+// The errors of many terms add in squares, and stay close to that root. In fewer, both sides could
+// cancel by chance and leave nothing to measure the errors by.
+constexpr std::int64_t kFewestTerms = 64;
+constexpr double kSumDeviations = 2;
+
+// One side of an identity: an input's rows times an output's, summed by column.
+struct Side {
+  explicit Side(std::int64_t width)
+      : input(width), output(width), sums(Columns::Zero(width)), input_squares(sums) {}
+
+  void add(DType dtype, const std::byte* input_row, const std::byte* output_row) {
+    load(dtype, input_row, input.size(), input.data());
+    load(dtype, output_row, output.size(), output.data());
+    sums += input * output;
+    squares += (input * output).square().sum();
+    input_squares += input.square();
+    longest_squared = std::max(longest_squared, input.square().sum());
+  }
+
+  Columns input, output;  // the latest rows
+  Columns sums;
+  Columns input_squares;
+  double squares = 0;          // of all terms
+  double longest_squared = 0;  // of the input's rows
+};
+
+struct Balance {
+  double difference = 0;
+  double limit = 0;
+};
+
+struct GroupSums {
+  Balance values;  // of dV against the output
+  Balance keys;    // of dK against dQ
+  bool telling = true;
+};
+
+// The largest finite term that the mask adds to a score.
+double largest_term(const Case& c, const Tensors& inputs) {
+  if (c.mask == MaskKind::none || mask_dtype_of(c) == DType::boolean) return 0;
+  const Tensor& mask = inputs.at(Role::mask);
+  const Extents& size = mask.shape().size;
+  std::vector<double> terms(size[3]);
+  double largest = 0;
+  for (std::int64_t row = 0; row < mask.shape().rows(); ++row) {
+    load_terms(mask, row / size[2] / size[1], row / size[2] % size[1], row % size[2], 0, terms);
+    for (const double term : terms) {
+      if (std::isfinite(term)) largest = std::max(largest, std::abs(term));
+    }
+  }
+  return largest;
+}
+
+// `error` is the relative error of a term. `cancelled` is the squares of what the terms would be,
+// had no differences been taken in making them.
+Balance balance_of(const Case& c, const Side& rows, const Side& keys, double error,
+                   double cancelled) {
+  const double spread = kSumDeviations * std::sqrt(rows.squares + keys.squares + cancelled) +
+                        rows.sums.matrix().norm();
+  const double operands = std::sqrt((rows.input_squares * keys.input_squares).sum()) +
+                          std::sqrt(rows.input_squares.sum() + keys.input_squares.sum());
+  return {(rows.sums - keys.sums).matrix().norm(),
+          error * spread + underflow_error(c.dtype) * operands * (1 + std::abs(scale_of(c)))};
+}
+
+GroupSums sums_of(const Case& c, const Tensors& inputs, const Tensors& outputs, std::int64_t b,
+                  std::int64_t kv_head, double mask_term) {
+  const auto [seq_q, seq_kv] = lengths_of(c, b);
+  const std::int64_t heads = c.heads / c.kv_heads;
+  const std::int64_t terms = heads * seq_q + seq_kv;
+  if (seq_q == 0 || terms * std::min(c.head_dim, c.head_dim_v) < kFewestTerms) return {};
+
+  Side q(c.head_dim), k(c.head_dim), dout(c.head_dim_v), v(c.head_dim_v);
+  for (std::int64_t h = kv_head * heads; h < (kv_head + 1) * heads; ++h) {
+    for (std::int64_t row = 0; row < seq_q; ++row) {
+      q.add(c.dtype, inputs.at(Role::q).row(b, h, row), outputs.at(Role::grad_q).row(b, h, row));
+      dout.add(c.dtype, inputs.at(Role::grad_out).row(b, h, row),
+               outputs.at(Role::out).row(b, h, row));
+    }
+  }
+  // dS is P times dP less a row's mean. dV shows how large P times dP is for each key.
+  const Columns mean_q_squares = q.input_squares / static_cast<double>(heads * seq_q);
+  double cancelled = 0;
+  for (std::int64_t key = 0; key < seq_kv; ++key) {
+    const auto row_of = [&](Role role) {
+      return inputs.at(role).bytes().data() + key_offset(c, inputs, role, b, kv_head, key);
+    };
+    k.add(c.dtype, row_of(Role::k), outputs.at(Role::grad_k).row(b, kv_head, key));
+    v.add(c.dtype, row_of(Role::v), outputs.at(Role::grad_v).row(b, kv_head, key));
+    cancelled += v.output.square().sum() * v.input.square().mean() *
+                 (k.input.square() * mean_q_squares).sum();
+  }
+
+  const double scale = std::abs(scale_of(c));
+  const double bound = scale * std::sqrt(q.longest_squared * k.longest_squared);
+  const double error =
+      weight_error(c, score_reach(c, bound, bound) + bound + mask_term) + accumulation_error(terms);
+  return {balance_of(c, dout, v, error, 0), balance_of(c, q, k, error, scale * scale * cancelled),
+          error * kSumDeviations < 0.5};
+}
+
+}  // namespace
+
+bool require_gradient_sums(const Case& c, const Tensors& inputs, const Tensors& outputs) {
+  const double mask_term = largest_term(c, inputs);
+  std::vector<GroupSums> groups(c.batch * c.kv_heads);
+  const double cost = 2.0 * (c.heads / c.kv_heads * c.seq_q + c.seq_kv) * c.head_dim;
+  parallel_for(std::ssize(groups), cost, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      groups[i] = sums_of(c, inputs, outputs, i / c.kv_heads, i % c.kv_heads, mask_term);
+    }
+  });
+  for (std::int64_t i = 0; i < std::ssize(groups); ++i) {
+    const auto require = [&](const Balance& balance, const char* sides) {
+      if (balance.difference <= balance.limit && std::isfinite(balance.difference)) return;
+      throw Wrong(fmt::format(
+          "in batch {}, key head {}, {} should be equal, and differ by {:.3g} times the limit",
+          i / c.kv_heads, i % c.kv_heads, sides, std::abs(balance.difference / balance.limit)));
+    };
+    require(groups[i].values, "the sums of v·dv over all keys and of dout·out over all rows");
+    require(groups[i].keys, "the sums of k·dk over all keys and of q·dq over all rows");
+  }
+  return std::ranges::all_of(groups, &GroupSums::telling);
+}
+
+}  // namespace sdpa

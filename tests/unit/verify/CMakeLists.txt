@@ -1,0 +1,1 @@
+sdpa_unit_test(verify_test LIBRARIES sdpa_run sdpa_verify)
