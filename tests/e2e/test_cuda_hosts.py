@@ -235,4 +235,4 @@ def test_a_pytorch_that_does_not_load_is_reported(run, tmp_path, torch, why):
     (tmp_path / "torch.py").write_text(torch)
     outcome = run("--device", "cpu", env={"PYTHONPATH": str(tmp_path)})
     assert outcome.status == 0
-    assert f"torch.auto is left out: {why}" in outcome.stderr
+    assert why in outcome.stderr.partition("torch.auto is left out: ")[2]

@@ -82,7 +82,7 @@ def test_a_backend_that_fails_to_start_fails_the_run(bench, tmp_path):
     arguments = ("--backend", "math,torch.auto", "--option", "torch.auto.compile=true")
     outcome = bench("support", "--shape", "1,1,8,8", *arguments, env={"PYTHONPATH": str(tmp_path)})
     assert (outcome.status, [r["status"] for r in outcome.results]) == (1, ["ok", "crashed"])
-    assert "failed to start: RuntimeError: CUDA error: unknown" in outcome.results[1]["reason"]
+    assert "RuntimeError: CUDA error: unknown" in outcome.results[1]["reason"]
 
 
 def test_a_function_cannot_refuse_a_fault_away(bench, tmp_path):

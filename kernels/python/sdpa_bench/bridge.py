@@ -1,6 +1,7 @@
 """Fills in the plugin ABI from a Backend. No exception gets past it."""
 
 import ctypes
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -15,8 +16,6 @@ from sdpa_bench.problem import GRADIENTS, Problem
 
 Factory = Callable[[Host], Backend]
 
-_OPTIONS = ("compile", "export", "device", "rocm_fa_library", "implementation", "device_id")
-
 
 def _describe(error: BaseException) -> str:
     """The error on one line, which tables show, and then its traceback."""
@@ -24,21 +23,11 @@ def _describe(error: BaseException) -> str:
     return f"{summary}\n{''.join(traceback.format_exception(error)).rstrip()}"
 
 
-class Broken(Backend):
-    """A backend that failed to start crashes every case: to be unavailable would pass."""
-
-    features = ~abi.Feature(0)
-
-    def __init__(self, error: BaseException, host: Host) -> None:
-        self.description = f"it failed to start: {type(error).__name__}: {gist(error)}"
-        self._error = error
-        for key in _OPTIONS:  # one that was never asked for would be reported in the fault's place
-            host.option(key)
-
-    def accept(self, problem: Problem) -> NoReturn:
-        raise RuntimeError(self.description) from self._error
-
-    prepare = accept
+def _die(error: BaseException) -> NoReturn:
+    """A backend that `entry` does not return is only unavailable, which would pass."""
+    traceback.print_exception(error)
+    sys.stderr.flush()
+    os._exit(1)
 
 
 class Bridge:
@@ -60,10 +49,11 @@ class Bridge:
             self._host.explain(str(error))
             return None
         except BaseException as error:
-            if diagnose(error)[0] == Status.UNSUPPORTED:
-                self._host.explain(str(error))
-                return None
-            self._backend = Broken(error, self._host)
+            status, cause = diagnose(error)
+            if status != Status.UNSUPPORTED:
+                _die(cause)
+            self._host.explain(str(error))
+            return None
         self._table = self._make_table(self._backend)
         self._host.note("python", sys.version.split()[0])
         return ctypes.addressof(self._table)
