@@ -121,7 +121,8 @@ GroupSums sums_of(const Case& c, const Tensors& inputs, const Tensors& outputs, 
 bool require_gradient_sums(const Case& c, const Tensors& inputs, const Tensors& outputs) {
   const double mask_term = largest_term(c, inputs);
   std::vector<GroupSums> groups(c.batch * c.kv_heads);
-  const double cost = 2.0 * (c.heads / c.kv_heads * c.seq_q + c.seq_kv) * c.head_dim;
+  const std::int64_t rows = c.heads / c.kv_heads * c.seq_q + c.seq_kv;
+  const double cost = 2.0 * rows * c.head_dim;
   parallel_for(std::ssize(groups), cost, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
       groups[i] = sums_of(c, inputs, outputs, i / c.kv_heads, i % c.kv_heads, mask_term);

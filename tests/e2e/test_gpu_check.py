@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tarfile
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -179,6 +180,16 @@ def test_time_that_is_left_goes_to_later_steps(tmp_path):
     assert [done.limit_s for done in finished] == pytest.approx([1e6, 1.5e6, 3e6], rel=0.01)
     late = run_steps(steps, tmp_path, time.monotonic(), lambda: False)
     assert [done.outcome for done in late] == [Outcome(Verdict.SKIPPED, "no time")] * 3
+
+
+def test_a_record_that_makes_no_sense_fails_its_step_alone(tmp_path):
+    (tmp_path / "journal.jsonl").write_text("{}\n")
+    steps = [
+        Step("odd", 1, ["true"], partial(of_run, tmp_path)),
+        Step("b", 1, ["true"], of_listing),
+    ]
+    finished = run_steps(steps, tmp_path, time.monotonic() + 600, lambda: False)
+    assert [done.outcome.verdict for done in finished] == [Verdict.FAILED, Verdict.PASSED]
 
 
 def test_records_that_a_kill_has_torn_still_count(tmp_path, bench):

@@ -54,7 +54,10 @@ def steps_of(program: Path, folder: Path) -> list[Step]:
         return Step(name, share, command, partial(of_run, folder / name, baseline=baseline))
 
     return [
-        Step("host", 45, [program, "backends", "--device", "cuda"], of_listing),
+        # To list every backend, it would start PyTorch many times over.
+        Step(
+            "host", 20, [program, "backends", "--device", "cuda", "--backend", "math"], of_listing
+        ),
         tests("timer", 45, seconds_each=20),
         tests("wrappers", 50, seconds_each=10),
         small("math", 20, lambda _: True),
@@ -62,8 +65,8 @@ def steps_of(program: Path, folder: Path) -> list[Step]:
         small("flash", 25, lambda capability: capability == 9),
         small("cudnn", 40, lambda _: False),
         small("torch.auto", 30, lambda _: False),
-        figures("llm", 180),
-        figures("grid", 120, baseline="cudnn"),
+        figures("llm", 195),
+        figures("grid", 130, baseline="cudnn"),
     ]
 
 
@@ -89,7 +92,10 @@ def run_steps(
             continue
         log = folder / f"{step.name}.log"
         status = run_limited(step.command, log, limit_s, variables, cancelled)
-        outcome = step.judge(status)
+        try:
+            outcome = step.judge(status)
+        except (LookupError, TypeError, ValueError) as error:
+            outcome = Outcome(Verdict.FAILED, f"what it wrote cannot be read: {error!r}")
         if outcome.verdict is Verdict.FAILED and not outcome.faults:
             outcome.faults = last_lines(log, 3)
         yield Done(step, outcome, time.monotonic() - began, limit_s)
