@@ -59,8 +59,9 @@ def _constant(name: str, value: np.ndarray) -> onnx.NodeProto:
     return helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(value))
 
 
-def nothing() -> onnx.ModelProto:
-    return _model([_constant("out", np.zeros(1, np.float32))], {}, TensorProto.FLOAT)
+def identity() -> onnx.ModelProto:
+    inputs = {"x": Buffer(TensorProto.FLOAT, (1,), 0)}
+    return _model([helper.make_node("Identity", ["x"], ["out"])], inputs, TensorProto.FLOAT)
 
 
 def merged_shape(problem: Problem, mask: View | None) -> tuple[int, ...]:

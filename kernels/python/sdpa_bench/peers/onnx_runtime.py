@@ -188,7 +188,7 @@ class OnnxRuntime(Backend):
             command = install_command(_CUDA_PACKAGE)
             raise Unsupported(f"this ONNX Runtime lacks CUDA. Replace it with: {command}")
         ort.preload_dlls()  # NVIDIA's wheels are not on the loader's path
-        Session(self._host, graphs.nothing(), {}, is_timed=False)
+        Session(self._host, graphs.identity(), {}, is_timed=False)
         self._capability = driver.capability(self._host.device_id)
 
     def accept(self, problem: Problem) -> None:
