@@ -42,10 +42,10 @@ ForwardPass::ForwardPass(const Problem& p, const ForwardChoice& choice)
       drawn_(DeviceBuffer::zeroed(choice.schedule == Schedule::drawn ? sizeof(unsigned) : 0)),
       mask_(p.mask, p.seq_kv) {
   allow_shared_memory(kernel_, shape_.shared_bytes());
-  params_.q = tensor_map(p.q, kGroupRows);
-  params_.k = tensor_map(p.k, choice.box_keys);
-  params_.v = tensor_map(p.v, choice.box_keys);
-  params_.out = tensor_map(p.out, kWarpRows);
+  encode_tensor_map(params_.q, p.q, kGroupRows);
+  encode_tensor_map(params_.k, p.k, choice.box_keys);
+  encode_tensor_map(params_.v, p.v, choice.box_keys);
+  encode_tensor_map(params_.out, p.out, kWarpRows);
   params_.problem = p;
   params_.order = choice.order;
   params_.box_keys = choice.box_keys;
@@ -74,10 +74,10 @@ BackwardPass::BackwardPass(const Problem& p, const BackwardChoice& choice)
       kernels_(backward_kernels(p.dtype(), choice.variant)),
       mask_(transposed(p.mask), p.seq_q) {
   allow_shared_memory(kernels_.attend, shape_.shared_bytes());
-  params_.q = tensor_map(p.q, shape_.rows());
-  params_.grad_out = tensor_map(p.grad_out, shape_.rows());
-  params_.k = tensor_map(p.k, BackwardShape::kKeys);
-  params_.v = tensor_map(p.v, BackwardShape::kKeys);
+  encode_tensor_map(params_.q, p.q, shape_.rows());
+  encode_tensor_map(params_.grad_out, p.grad_out, shape_.rows());
+  encode_tensor_map(params_.k, p.k, BackwardShape::kKeys);
+  encode_tensor_map(params_.v, p.v, BackwardShape::kKeys);
   params_.problem = p;
   params_.order = choice.order;
   params_.row_blocks = ceil_div(p.seq_q, shape_.rows());

@@ -1,24 +1,22 @@
 #include "kernels/cuda/flash/tensor_map.h"
 
 #include <cudaTypedefs.h>
+#include <dlfcn.h>
 
+#include <stdexcept>
 #include <string>
-
-#include "kernels/cuda/common/runtime.h"
 
 namespace sdpa::kernels::cuda::hopper {
 namespace {
 
 constexpr std::int64_t kElementBytes = 2;
 
-// Asking the runtime for it spares a link to the driver, which a machine may lack.
+// Asking the driver for it at run time spares a link to the driver, which a machine may lack. The
+// runtime's own look-ups differ between its versions.
 PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
-  void* function = nullptr;
-  cudaDriverEntryPointQueryResult found{};
-  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                         cudaEnableDefault, &found),
-        "cudaGetDriverEntryPointByVersion");
-  refuse_if(found != cudaDriverEntryPointSuccess, "the driver has no cuTensorMapEncodeTiled");
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW);
+  void* function = driver != nullptr ? dlsym(driver, "cuTensorMapEncodeTiled") : nullptr;
+  if (function == nullptr) throw std::runtime_error(dlerror());
   return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
 }
 
@@ -37,7 +35,7 @@ bool suits_tma(const Tensor& tensor) {
   return tensor.shape[3] * kElementBytes % 16 == 0;
 }
 
-CUtensorMap tensor_map(const Tensor& tensor, int rows) {
+void encode_tensor_map(CUtensorMap& map, const Tensor& tensor, int rows) {
   static const auto encode = find_encoder();
   cuuint64_t extents[4];
   cuuint64_t strides[3];
@@ -47,7 +45,6 @@ CUtensorMap tensor_map(const Tensor& tensor, int rows) {
   const cuuint32_t steps[] = {1, 1, 1, 1};
   const auto type = tensor.dtype == DType::fp16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
                                                 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
-  CUtensorMap map{};
   const CUresult status =
       encode(&map, type, 4, tensor.data, extents, strides, box, steps,
              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
@@ -55,7 +52,6 @@ CUtensorMap tensor_map(const Tensor& tensor, int rows) {
   if (status != CUDA_SUCCESS) {
     throw std::runtime_error("cuTensorMapEncodeTiled: driver error " + std::to_string(status));
   }
-  return map;
 }
 
 }  // namespace sdpa::kernels::cuda::hopper

@@ -18,7 +18,8 @@ struct Corner {
 // Whether every row starts on 16 bytes, and the strides are within TMA's reach.
 bool suits_tma(const Tensor& tensor);
 
-// For boxes of `rows` by kBoxColumns, swizzled as tile.cuh describes.
-CUtensorMap tensor_map(const Tensor& tensor, int rows);
+// For boxes of `rows` by kBoxColumns, swizzled as tile.cuh describes. The map is filled in place:
+// the driver needs it aligned to 64 bytes, which g++ 12 does not do for a returned value.
+void encode_tensor_map(CUtensorMap& map, const Tensor& tensor, int rows);
 
 }  // namespace sdpa::kernels::cuda::hopper
