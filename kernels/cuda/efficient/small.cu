@@ -118,6 +118,23 @@ SDPA_DEVICE uint4 pack_half(const float (&out)[4][4], int half, float factor) {
   return {word(0, 0), word(2, 0), word(0, 1), word(2, 1)};
 }
 
+// Bit i is set where element i of the weights is dropped. As floats, these would not fit beside the
+// operands in the largest kernel's registers.
+template <int N>
+SDPA_DEVICE std::uint32_t dropped_bits(const Dropout& dropout, int batch,
+                                       const Query (&queries)[2]) {
+  float kept[N];
+#pragma unroll
+  for (float& one : kept) one = 1;
+  dropout.apply(kept, 0,
+                {dropout.row(batch, queries[0].head, queries[0].row),
+                 dropout.row(batch, queries[1].head, queries[1].row)});
+  std::uint32_t bits = 0;
+#pragma unroll
+  for (int i = 0; i < N; ++i) bits |= kept[i] == 0 ? 1U << i : 0;
+  return bits;
+}
+
 // The smallest keeps to 128 registers, so that 16 warps a multiprocessor start their loads at once.
 template <class T, int Keys, int Chunks>
 __global__ void __launch_bounds__(kWarps* kWarpSize, Keys* Chunks == 32 ? 4 : 0)
@@ -137,15 +154,9 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, Keys* Chunks == 32 ? 4 : 0)
   }
 
   // What needs none of those loads is done while they are under way.
-  float kept[Keys / 2];
+  const std::uint32_t dropped =
+      call.dropout ? dropped_bits<Keys / 2>(call.dropout, batch, queries) : 0;
   float bias[Keys / 2] = {};
-#pragma unroll
-  for (float& one : kept) one = 1;
-  if (call.dropout) {
-    call.dropout.apply(kept, 0,
-                       {call.dropout.row(batch, queries[0].head, queries[0].row),
-                        call.dropout.row(batch, queries[1].head, queries[1].row)});
-  }
   if (call.mask) {
     add_mask<T>(bias, call.mask,
                 {call.mask.offset(batch, queries[0].head, queries[0].row),
@@ -166,7 +177,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, Keys* Chunks == 32 ? 4 : 0)
   float unused[2];
   softmax.update<false>(s, 1, unused);
 #pragma unroll
-  for (int i = 0; i < Keys / 2; ++i) s[i] *= kept[i];
+  for (int i = 0; i < Keys / 2; ++i) s[i] = (dropped >> i & 1) != 0 ? 0 : s[i];
   std::uint32_t weights[Keys / 4];
   pack_fragment<T>(weights, s);
 
