@@ -9,5 +9,6 @@ configure_file("${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h" "${PROJECT_BINARY_DIR}/in
 add_subdirectory(common)
 sdpa_add_subdirectories(cpu/* python)
 if(SDPA_HAVE_CUDA)
+  include("${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake")
   sdpa_add_subdirectories(cuda/*)
 endif()

@@ -1,4 +1,4 @@
-// Launches kernels without <<< >>>, so that their files are also plain C++ for tests/emulator.
+// Launches a kernel, alone or in clusters, and checks that the launch was taken.
 #pragma once
 
 #include <cstdint>

@@ -29,6 +29,12 @@ DeviceProperties device_properties() {
           .l2_bytes = get(cudaDevAttrL2CacheSize)};
 }
 
+void require_chip(int least) {
+  const int capability = device_properties().capability;
+  refuse_if(capability < least, "needs a GPU of sm_" + std::to_string(least) +
+                                    " or later, and this is sm_" + std::to_string(capability));
+}
+
 DeviceBuffer::DeviceBuffer(std::size_t bytes) {
   if (bytes == 0) return;
   void* data = nullptr;

@@ -28,6 +28,8 @@ struct DeviceProperties {
 
 // Of the current device.
 DeviceProperties device_properties();
+// Refuses a device of a lower capability.
+void require_chip(int least);
 
 // Device memory, aligned to 256 bytes. A constructor returns once the contents are in place.
 class DeviceBuffer {

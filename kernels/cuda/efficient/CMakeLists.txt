@@ -3,7 +3,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cu *.cpp)
 list(FILTER sources EXCLUDE REGEX "/backend\\.cpp$")
 add_library(sdpa_cuda_efficient STATIC ${sources})
 target_link_libraries(sdpa_cuda_efficient PUBLIC sdpa_cuda_common PRIVATE fmt::fmt)
-target_compile_options(sdpa_cuda_efficient
-  PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills,--warn-on-local-memory-usage>)
+sdpa_kernels_from(sdpa_cuda_efficient 80)
+sdpa_forbid_spills(sdpa_cuda_efficient)
 
 sdpa_backend(cuda efficient SOURCES backend.cpp LIBRARIES sdpa_cuda_efficient)

@@ -1,4 +1,5 @@
 // The CUDA `efficient` backend.
+#include "kernels/cuda/common/runtime.h"
 #include "kernels/cuda/efficient/plan.h"
 
 namespace sdpa::kernels::cuda::efficient {
@@ -15,6 +16,7 @@ std::unique_ptr<Plan> prepare(const Problem& problem) {
 
 Definition define() {
   tuning = read_tuning(host().option);
+  require_chip(80);
   return {"fused mma.sync kernels for sm_80 and later; fp32 by three-pass TF32", kAllFeatures,
           [](const Problem& problem) { accept(problem, tuning); }, prepare};
 }

@@ -13,8 +13,7 @@ constexpr int kMaxKeyDim = 1024;
 constexpr std::int64_t kMaxPackedRows = std::int64_t{1} << 30;
 
 // Refuses what the index arithmetic or the registers cannot hold.
-Geometry checked_geometry(const Problem& p, const DeviceProperties& device) {
-  refuse_if(device.capability < 80, "needs compute capability 8.0 or later");
+Geometry checked_geometry(const Problem& p) {
   refuse_if(p.head_dim > kMaxKeyDim, "head_dim is over " + std::to_string(kMaxKeyDim));
   refuse_if(p.head_dim_v > kMaxValueDim, "head_dim_v is over " + std::to_string(kMaxValueDim));
   refuse_if(std::int64_t{p.seq_q} * p.group() > kMaxPackedRows,
@@ -83,7 +82,7 @@ bool runs_small(const Geometry& geometry, const Tuning& tuning) {
 class EfficientPlan : public Plan {
  public:
   EfficientPlan(const Problem& p, const DeviceProperties& device, const Tuning& tuning)
-      : geometry_(checked_geometry(p, device)), small_(runs_small(geometry_, tuning)) {
+      : geometry_(checked_geometry(p)), small_(runs_small(geometry_, tuning)) {
     if (p.pass != SDPA_PASS_FORWARD) {
       lse_residue_ = DeviceBuffer(sizeof(float) * p.batch * p.heads * p.seq_q);
       backward_.emplace(geometry_, device, lse_residue_.as<float>());
@@ -134,7 +133,7 @@ class EfficientPlan : public Plan {
 class BackwardPlan : public Plan {
  public:
   BackwardPlan(const Problem& p, const DeviceProperties& device, const float* lse_residue)
-      : backward_(checked_geometry(p, device), device, lse_residue) {}
+      : backward_(checked_geometry(p), device, lse_residue) {}
 
   void forward(const SdpaCall& /*call*/) override { throw Refusal("no forward pass"); }
   void backward(const SdpaCall& call) override { backward_.run(call); }
@@ -147,7 +146,7 @@ class BackwardPlan : public Plan {
 
 void accept(const Problem& problem, const Tuning& tuning) {
   const DeviceProperties device = device_properties();
-  const Geometry geometry = checked_geometry(problem, device);
+  const Geometry geometry = checked_geometry(problem);
   plan_forward(geometry, device, tuning);
   if (problem.pass == SDPA_PASS_FORWARD) return;
   for (const bool by_key : {true, false}) plan_gradients(geometry, device, by_key);

@@ -55,8 +55,8 @@ Definition define() {
   options = read_options(host().option);
   const int capability = device_properties().capability;
   refuse_if(capability != kHopper,
-            fmt::format("flash needs a Hopper GPU (sm_90), and this is sm_{}; use efficient",
-                        capability));
+            fmt::format("flash needs a Hopper GPU (sm_90), and this is sm_{}; use {}", capability,
+                        capability < 80 ? "math" : "efficient"));
   host().note("forward_variants", forward_names().c_str());
   host().note("backward_variants", backward_names().c_str());
   return {

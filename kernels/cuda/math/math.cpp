@@ -19,7 +19,7 @@ void read_slab_elements(const std::string& text) {
 
 Definition define() {
   if (const char* text = host().option("slab_elements")) read_slab_elements(text);
-  refuse_if(device_properties().capability < 80, "built for sm_80 and later");
+  require_chip(75);
   host().note("cublas", blas_version().c_str());
   return {.description = "cuBLAS products and a materialised softmax",
           .features = kAllFeatures,

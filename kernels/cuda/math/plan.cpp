@@ -76,12 +76,17 @@ bool is_batch(const Problem& p, const Tensor& cache, DType dtype) {
          (p.batch == 1 || p.kv_heads == 1 || cache.stride[0] == p.kv_heads * cache.stride[1]);
 }
 
+// cuBLAS multiplies bf16 into fp32 only from sm_80 on.
+DType forward_type(const Problem& p) {
+  return p.dtype() == DType::bf16 && device_properties().capability < 80 ? DType::fp32 : p.dtype();
+}
+
 class MathPlan : public Plan {
  public:
   MathPlan(const Problem& problem, std::int64_t slab_elements)
       : p_(problem), largest_(largest_slab(p_, slab_elements)), sets_(slabs_of(p_, largest_)) {
     const bool trains = p_.pass != SDPA_PASS_FORWARD;
-    const DType widest = trains ? DType::fp32 : p_.dtype();
+    const DType widest = trains ? DType::fp32 : dtype_;
     const auto per_row = [&](std::int64_t columns, DType dtype = DType::fp32) {
       return DeviceBuffer(largest_.all_rows() * columns * size_of(dtype));
     };
@@ -103,13 +108,13 @@ class MathPlan : public Plan {
   void forward(const SdpaCall& call) override {
     begin(call);
     for (const std::vector<Slab>& set : sets_) {
-      const Matrices k = keys_of(set[0], p_.k, p_.dtype(), k_);
-      const Matrices v = keys_of(set[0], p_.v, p_.dtype(), v_);
+      const Matrices k = keys_of(set[0], p_.k, dtype_, k_);
+      const Matrices v = keys_of(set[0], p_.v, dtype_, v_);
       for (const Slab& s : set) {
-        const Matrices q = queries_of(s, p_.q, p_.dtype(), q_);
+        const Matrices q = queries_of(s, p_.q, dtype_, q_);
         const Matrices scores = dot_with_keys(s, q, k, scores_);
-        softmax(p_, s, call, scores_.as<float>(), weights_.as(), factors_.as<float>());
-        const Matrices weights{weights_.as(), p_.dtype(), scores.row_stride, scores.unit_stride};
+        softmax(p_, s, call, scores_.as<float>(), weights_.as(), dtype_, factors_.as<float>());
+        const Matrices weights{weights_.as(), dtype_, scores.row_stride, scores.unit_stride};
         weigh_keys(s, weights, v, out_, p_.out, factors_.as<float>());
       }
     }
@@ -196,6 +201,7 @@ class MathPlan : public Plan {
   }
 
   Problem p_;
+  DType dtype_ = forward_type(p_);  // of the forward products' factors
   Slab largest_;
   std::vector<std::vector<Slab>> sets_;
   Blas blas_;

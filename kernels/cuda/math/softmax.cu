@@ -113,9 +113,9 @@ SDPA_DEVICE float inverse_of(float sum) { return sum == 0 ? 0.0F : 1 / sum; }
 
 __global__ __launch_bounds__(kMostWarps* kWarpSize) void softmax_kernel(
     const __grid_constant__ Problem p, const Slab slab, const Dropout dropout,
-    const float* products, void* weights, float* factors) {
+    const float* products, void* weights, DType dtype, float* factors) {
   const Row row(p, slab, dropout, products);
-  const Elements written{weights, p.dtype(), row.offset};
+  const Elements written{weights, dtype, row.offset};
   float sum = 0;
   row.for_each_column([&](int column) {
     const float weight = row.weight(column);
@@ -163,9 +163,9 @@ Grid grid_of(const Slab& slab) {
 }  // namespace
 
 void softmax(const Problem& p, const Slab& slab, const SdpaCall& call, const float* products,
-             void* weights, float* factors) {
+             void* weights, DType dtype, float* factors) {
   launch(softmax_kernel, grid_of(slab), stream_of(call), p, slab, Dropout(p.dropout, call.seed),
-         products, weights, factors);
+         products, weights, dtype, factors);
 }
 
 void softmax_backward(const Problem& p, const Slab& slab, const SdpaCall& call, float* products,

@@ -8,10 +8,10 @@
 
 namespace sdpa::kernels::cuda::math {
 
-// From the products q.k to `weights`, of the case's type. They are not normalised, since long rows
+// From the products q.k to `weights`, of type `dtype`. They are not normalised, since long rows
 // would then be subnormal in fp16: `factors` gets what each row of the output is multiplied by.
 void softmax(const Problem& p, const Slab& slab, const SdpaCall& call, const float* products,
-             void* weights, float* factors);
+             void* weights, DType dtype, float* factors);
 
 // In place: `products` become the probabilities after dropout, and `gradients` go from being those
 // of these probabilities to being those of the products.
