@@ -60,8 +60,7 @@ set(CMAKE_CUDA_COMPILER "${TOOLKIT_nvcc}" CACHE FILEPATH "Chosen by tools/lib/to
 set(CMAKE_CUDA_HOST_COMPILER "${TOOLKIT_host_compiler}")
 set(ENV{CUDAHOSTCXX} "${TOOLKIT_host_compiler}")
 
-# Machine code for sm_80 to sm_90, and PTX for later chips. The Hopper kernels ask for 90a.
-set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "CUDA architectures")
+set(CMAKE_CUDA_ARCHITECTURES 80-virtual)  # each target that ships chooses: see Kernels.cmake
 set(CMAKE_CUDA_STANDARD 20)
 enable_language(CUDA)
 # CMake before 3.25.2 does not know nvcc's flag for C++20.

@@ -3,6 +3,7 @@ sdpa_module(example_c examples/c SOURCES c/attention.c LIBRARIES m)
 
 if(SDPA_HAVE_CUDA)
   sdpa_module(example_cuda examples/cuda SOURCES cuda/attention.cu)
+  sdpa_kernels_from(example_cuda 75)
 endif()
 
 find_package(OpenCL QUIET)

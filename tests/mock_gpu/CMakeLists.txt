@@ -16,7 +16,7 @@ function(mock_library target name version)
 endfunction()
 
 # What every driver has. As the device is, it is compiled against the oldest one's headers.
-add_library(mock_driver OBJECT EXCLUDE_FROM_ALL chip.cpp cupti.cpp driver.cpp memory.cpp)
+add_library(mock_driver OBJECT EXCLUDE_FROM_ALL chip.cpp cupti.cpp driver.cpp memory.cpp tensor_map.cpp)
 target_link_libraries(mock_driver PUBLIC sdpa_abi sdpa_driver_headers ${CMAKE_DL_LIBS})
 target_compile_options(mock_driver PRIVATE -O0)
 set_target_properties(mock_driver PROPERTIES CXX_VISIBILITY_PRESET default)
@@ -33,8 +33,7 @@ mock_library(mock_nvml nvidia-ml 1 nvml.cpp)
 target_link_libraries(mock_nvml PRIVATE mock_cuda sdpa_driver_headers)
 
 if(SDPA_HAVE_CUDA)
-  mock_library(mock_cublas cublas ${CUDAToolkit_VERSION_MAJOR} cublas.cpp)
-  target_link_libraries(mock_cublas PRIVATE mock_cuda CUDA::toolkit)
+  add_subdirectory(runtime)
 endif()
 
 sdpa_module(mock_backend tests/mock_gpu/backend SOURCES backend.cpp

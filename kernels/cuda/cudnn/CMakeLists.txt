@@ -21,3 +21,4 @@ set_source_files_properties(graph.cpp PROPERTIES
 
 sdpa_backend(cuda cudnn SOURCES bias.cu cudnn.cpp library.cpp
   LIBRARIES sdpa_cudnn_graph sdpa_cuda_common)
+sdpa_kernels_from(cuda_cudnn 80)

@@ -6,7 +6,6 @@
 #include <random>
 
 #include "kernels/cuda/common/dropout.cuh"
-#include "kernels/cuda/common/scores.cuh"
 
 namespace sdpa::kernels::cuda::efficient {
 namespace {
@@ -45,14 +44,6 @@ TEST(EfficientGeometry, TheRowsOfAMatrixLoadFallInDifferentBanks) {
       const Geometry g({.heads = 1, .kv_heads = 1, .head_dim = dim, .q = {.dtype = dtype}});
       ASSERT_EQ(g.key_shape.pitch() % 32, 16) << dim;
     }
-  }
-}
-
-TEST(CudaScores, TanhIsGoodToAFewUlp) {
-  for (int step = -1000; step < 300; ++step) {
-    const float x = std::exp2(step / 50.0F);
-    ASSERT_NEAR(precise_tanh(x) / std::tanh(double{x}), 1, 6e-7) << x;
-    ASSERT_EQ(precise_tanh(-x), -precise_tanh(x));
   }
 }
 

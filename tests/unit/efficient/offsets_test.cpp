@@ -1,10 +1,11 @@
-// Offsets past 2^32 elements, in emulated tensors whose rows lie far apart in untouched memory.
+// Offsets past 2^32 elements, in tensors whose rows lie far apart in untouched memory.
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
 #include <random>
 
-#include "kernels/cuda/common/element.cuh"
+#include "kernels/cuda/common/basics.cuh"
+#include "kernels/cuda/common/runtime.h"
 #include "kernels/cuda/efficient/plan.h"
 
 namespace sdpa::kernels::cuda::efficient {
@@ -31,12 +32,12 @@ class Tensors {
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (tensor.data == MAP_FAILED) throw std::bad_alloc();
     madvise(tensor.data, bytes, MADV_NOHUGEPAGE);
-    emulator::declare_global(tensor.data, bytes);
+    check(cudaHostRegister(tensor.data, bytes, 0), "cudaHostRegister");
     mappings_.emplace_back(tensor.data, [bytes](void* data) {
-      emulator::forget_global(data);
+      cudaHostUnregister(data);
       munmap(data, bytes);
     });
-    for (Bfloat* element : elements_of(tensor)) *element = from_float<Bfloat>(normal_(random_));
+    for (Bfloat* element : elements_of(tensor)) *element = Bfloat(normal_(random_));
     return tensor;
   }
 
@@ -59,10 +60,10 @@ class Tensors {
 std::vector<float> results_of(int far_axis, const Tuning& tuning) {
   constexpr int kRows = 72;
   Tensors tensors(far_axis, kRows);
-  std::vector<float> lse(4 * kRows);
+  const DeviceBuffer lse(sizeof(float) * 4 * kRows);
   Problem p{2, 2, 2, kRows, kRows, kDim, kDim, SDPA_PASS_TRAIN};
   p.scale = 0.25F;
-  p.lse = {lse.data(), DType::fp32, {2, 2, kRows, 1}, {2 * kRows, kRows, 1, 0}};
+  p.lse = {lse.as(), DType::fp32, {2, 2, kRows, 1}, {2 * kRows, kRows, 1, 0}};
   p.mask = tensors.add(kRows);
   for (Tensor* tensor : {&p.q, &p.k, &p.v, &p.out, &p.grad_out, &p.grad_q, &p.grad_k, &p.grad_v}) {
     *tensor = tensors.add(kDim);
@@ -70,9 +71,11 @@ std::vector<float> results_of(int far_axis, const Tuning& tuning) {
   const std::unique_ptr<Plan> plan = make_plan(p, tuning);
   plan->forward({});
   plan->backward({});
-  std::vector<float> results = lse;
+  check(cudaDeviceSynchronize(), "the kernels");
+  std::vector<float> results(lse.as<float>(), lse.as<float>() + 4 * kRows);
   for (const Tensor& tensor : {p.out, p.grad_q, p.grad_k, p.grad_v}) {
-    for (const Bfloat* element : tensors.elements_of(tensor)) results.push_back(to_float(*element));
+    for (const Bfloat* element : tensors.elements_of(tensor))
+      results.push_back(static_cast<float>(*element));
   }
   return results;
 }

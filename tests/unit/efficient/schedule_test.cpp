@@ -1,4 +1,4 @@
-// Schedules, at sizes that are too large to emulate.
+// Schedules, at sizes that are too large to interpret.
 #include "kernels/cuda/efficient/schedule.h"
 
 #include <gtest/gtest.h>

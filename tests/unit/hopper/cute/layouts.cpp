@@ -40,14 +40,4 @@ SharedTile shared_tile(std::uint32_t address) {
   return found;
 }
 
-Place accumulator_place(int thread, int element) {
-  const int index = GMMA::CLayout_64xN<kColumns>{}(thread, element);
-  return {index % 64, index / 64};
-}
-
-Place operand_place(int thread, int element) {
-  const int index = GMMA::ALayout_64x16{}(thread, element);
-  return {index % 64, index / 64};
-}
-
 }  // namespace sdpa::cute_layouts

@@ -17,11 +17,4 @@ struct SharedTile {
 };
 SharedTile shared_tile(std::uint32_t address);
 
-struct Place {
-  int row, column;
-};
-// Of a warpgroup's thread: in an accumulator of kColumns, and in a register operand of 16 terms.
-Place accumulator_place(int thread, int element);
-Place operand_place(int thread, int element);
-
 }  // namespace sdpa::cute_layouts

@@ -1,1 +1,0 @@
-sdpa_unit_test(emulator_test LIBRARIES sdpa_emulator)

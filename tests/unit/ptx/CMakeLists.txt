@@ -1,0 +1,3 @@
+if(TARGET sdpa_ptx)
+  sdpa_unit_test(ptx_test LIBRARIES sdpa_ptx)
+endif()
