@@ -1,24 +1,47 @@
-"""Runs the verifier on a CUDA backend: on its own source in the emulator, and on a GPU."""
+"""Runs the built CUDA backends: on the mock GPU, whose runtime interprets them, and on a GPU."""
 
 import json
 
 import pytest
 from conftest import TEST_PLUGINS
 
-on_both = pytest.mark.parametrize("place", ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+MOCK = TEST_PLUGINS / "mock_gpu"
+NO_TOOLKIT = pytest.mark.skipif(
+    not (MOCK / "libcudart.so").exists(), reason="built without a CUDA toolkit"
+)
+PLACES = [pytest.param("mock", marks=NO_TOOLKIT), pytest.param("gpu", marks=pytest.mark.gpu)]
+on_both = pytest.mark.parametrize("place", PLACES)
 
 
-def verified(bench, place, backend, sweeps, *, chip=None, **options):
-    """The outcome of `support`, in which every result is right. `chip` is for the emulator."""
-    if place == "emulator":
-        options |= chip or {}
-    use = str(TEST_PLUGINS / f"emulated_{backend}.so") if place == "emulator" else backend
+def environment(place="mock", **settings):
+    """Each setting is a variable SDPA_MOCK_*, such as chip="sm_86". A GPU takes none."""
+    if place == "gpu":
+        return {}
+    named = {f"SDPA_MOCK_{key.upper()}": str(value) for key, value in settings.items()}
+    return {"LD_LIBRARY_PATH": str(MOCK), **named}
+
+
+def supported(bench, place, backend, sweeps, *, mock=None, **options):
+    """The outcome of `support`. `mock` has the mock's settings."""
     config = {
-        "backends": [{"name": backend, "use": use, "options": options}],
+        "backends": [{"name": "tested", "use": str(backend), "options": options}],
         "sweeps": [{"name": f"sweep{index}", **sweep} for index, sweep in enumerate(sweeps)],
     }
-    device = "cpu" if place == "emulator" else "cuda"
-    outcome = bench("support", "--allow-code", config=json.dumps(config), device=device)
+    env = environment(place, **(mock or {}))
+    return bench("support", "--allow-code", config=json.dumps(config), device="cuda", env=env)
+
+
+def verified(*arguments, **options):
+    """The same, where every result is right."""
+    outcome = supported(*arguments, **options)
     assert outcome.results
     assert [(r["id"], r["reason"]) for r in outcome.results if r["status"] != "ok"] == []
     return outcome
+
+
+def never_run(log, family):
+    """The kernels that the mock's `kernels` log lists in a namespace, and that were not run."""
+    events = [line.split() for line in log.read_text().splitlines()]
+    listed = {name for event, name in events if event == "has" and family in name}
+    assert listed
+    return listed - {name for event, name in events if event == "ran"}

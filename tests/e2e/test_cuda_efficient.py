@@ -3,10 +3,8 @@
 from functools import partial
 
 import pytest
-from conftest import TEST_PLUGINS
-from cuda_kernels import on_both, verified
+from cuda_kernels import NO_TOOLKIT, environment, never_run, on_both, verified
 
-EMULATED = f"efficient={TEST_PLUGINS / 'emulated_efficient.so'}"
 DTYPES = ["bf16", "fp16", "fp32"]
 TWO_MULTIPROCESSORS = {"multiprocessors": 2}
 
@@ -18,6 +16,31 @@ def verify(bench, place):
 
 def launches(outcome):
     return [result["notes"]["forward"] for result in outcome.results]
+
+
+@NO_TOOLKIT
+@pytest.mark.parametrize("place", ["mock"])
+def test_every_kernel_that_ships(verify, tmp_path):
+    mock = {"kernels": tmp_path / "log", "multiprocessors": 1}
+    tiny = {"heads": 1, "seq_q": 20, "seq_kv": 70}
+    dims = {"dtype": DTYPES, "head_dim": [64, 128, 256]}
+    wide = {"dtype": DTYPES, "head_dim": 64, "head_dim_v": 512}
+    verify([{**tiny, **dims}, {**tiny, **wide}], mock=mock, kernel="short")
+    verify(
+        [{**tiny, **dims, "dtype": DTYPES[:2]}, {**tiny, **dims, "head_dim": [64, 128]}],
+        mock=mock,
+        kernel="long",
+        splits=2,
+    )
+    others = [
+        {"dtype": DTYPES[:2], "heads": 1, "seq_q": 9, "seq_kv": [30, 50], "head_dim": [32, 64]},
+        {"heads": 1, "head_dim": 16, "seq_q": 64, "seq_kv": 1024, "mask": "padding"},
+        {**tiny, **dims, "pass": "backward"},
+        {**tiny, **wide, "pass": "backward"},
+        {"dtype": DTYPES, "shape": [1, 1, 139, 64], "head_dim": [64, 128], "pass": "backward"},
+    ]
+    verify(others, mock=mock)
+    assert never_run(mock["kernels"], "efficient") == set()
 
 
 @on_both
@@ -82,7 +105,7 @@ def test_the_small_kernel(verify):
 def test_decode_splits_its_keys_in_one_launch(verify):
     cases = [{"page_size": ["none", 16]}, {"heads": 16, "head_dim": 576, "head_dim_v": 512}]
     shape = {"heads": 4, "kv_heads": 1, "head_dim": 128, "seq_q": 1, "seq_kv": 1100}
-    outcome = verify([{**shape, "cases": cases}], chip={"multiprocessors": 4})
+    outcome = verify([{**shape, "cases": cases}], mock={"multiprocessors": 4})
     assert all(" splits " in launch for launch in launches(outcome))
     assert all(launch.endswith("last block") for launch in launches(outcome)[:2])
 
@@ -115,16 +138,17 @@ def test_gradients(verify):
 @on_both
 def test_tall_gradient_tiles(verify, place):
     # They need two blocks for each multiprocessor.
-    sweep = {"batch": 1 if place == "emulator" else 200, "pass": "backward", "heads": 2, "seq": 139}
+    sweep = {"batch": 1 if place == "mock" else 200, "pass": "backward", "heads": 2, "seq": 139}
     cases = [{"head_dim": 64, "dtype": "fp16"}, {"head_dim": [33, 128], "causal": True}]
-    verify([{**sweep, "cases": cases}], chip=TWO_MULTIPROCESSORS)
+    verify([{**sweep, "cases": cases}], mock=TWO_MULTIPROCESSORS)
 
 
-@pytest.mark.parametrize("place", ["emulator"])
+@NO_TOOLKIT
+@pytest.mark.parametrize("place", ["mock"])
 @pytest.mark.parametrize("chip", ["sm_80", "sm_86", "sm_90"])
 def test_random_cases(verify, chip):
     sweep = {"random": {"count": 25, "seed": int(chip[3:])}}
-    verify([sweep], chip={"chip": chip, **TWO_MULTIPROCESSORS})
+    verify([sweep], mock={"chip": chip, **TWO_MULTIPROCESSORS})
 
 
 @pytest.mark.gpu
@@ -134,15 +158,25 @@ def test_the_hard_cases_on_a_gpu(bench):
     assert outcome.faults() == []
 
 
+@NO_TOOLKIT
 @pytest.mark.parametrize(
-    ("arguments", "reason"),
+    ("chip", "arguments", "reason"),
     [
-        (["--head-dim-v", "520"], "head_dim_v is over 512"),
-        (["--head-dim-v", "512", "--option", "efficient.chip=sm_86"], "shared memory"),
-        (["--option", "efficient.stages=9"], "option stages is '9', not one of: 2, 3"),
+        ("sm_90", ["--head-dim-v", "520"], "head_dim_v is over 512"),
+        ("sm_86", ["--head-dim-v", "512"], "shared memory"),
+        ("sm_75", [], "sm_80 or later, and this is sm_75"),
+        ("sm_90", ["--option", "efficient.stages=9"], "option stages is '9', not one of: 2, 3"),
     ],
 )
-def test_refusals_name_their_cause(bench, arguments, reason):
+def test_refusals_name_their_cause(bench, chip, arguments, reason):
     case = ["--shape", "1,1,8,576", "--dtype", "fp32"]
-    outcome = bench("support", "--backend", EMULATED, *case, *arguments)
+    outcome = bench(
+        "support",
+        "--backend",
+        "efficient",
+        *case,
+        *arguments,
+        device="cuda",
+        env=environment(chip=chip),
+    )
     assert reason in outcome.stderr + "".join(result["reason"] for result in outcome.results)

@@ -1,31 +1,21 @@
-"""The Hopper kernels under the verifier: their own source on the emulator, and on a GPU."""
-
-import json
+"""The Hopper kernels under the verifier."""
 
 import pytest
-from conftest import TEST_PLUGINS
-
-EMULATED = TEST_PLUGINS / "emulated_flash.so"
+from cuda_kernels import NO_TOOLKIT, PLACES, environment, never_run, verified
 
 
-@pytest.fixture(params=["emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
-def verify(request, bench):
-    """Verifies sweeps, and gives the results. Every one must be right, and none refused."""
-    emulated = request.param == "emulated"
+@pytest.fixture(params=PLACES)
+def place(request):
+    return request.param
+
+
+@pytest.fixture
+def verify(bench, place, tmp_path):
+    """Verifies sweeps, and gives the outcome. Every result must be right, and none refused."""
 
     def run(sweeps, multiprocessors=2, **options):
-        options = {"forward": "wgmma", **options}
-        if emulated:
-            options["multiprocessors"] = multiprocessors
-        backend = {"name": "flash", "use": str(EMULATED) if emulated else "flash"}
-        named = [{"name": f"sweep{index}", **sweep} for index, sweep in enumerate(sweeps)]
-        config = json.dumps({"backends": [{**backend, "options": options}], "sweeps": named})
-        outcome = bench(
-            "support", "--allow-code", config=config, device="cpu" if emulated else "cuda"
-        )
-        assert outcome.results
-        assert [(r["id"], r["reason"]) for r in outcome.results if r["status"] != "ok"] == []
-        return outcome
+        mock = {"multiprocessors": multiprocessors, "kernels": tmp_path / "log"}
+        return verified(bench, place, "flash", sweeps, mock=mock, **{"forward": "wgmma", **options})
 
     return run
 
@@ -43,7 +33,7 @@ def features_of(variant):
     return {"mask": "bool", "dropout": 0.2, "softcap": 3} if "general" in variant else {}
 
 
-def test_every_forward_variant(verify):
+def verify_forward_variants(verify):
     for variant in variants(verify, "forward"):
         dim, dim_v = variant[1 : variant.index("m")].split("v")
         dims = {"head_dim": int(dim), "head_dim_v": int(dim_v)}
@@ -55,7 +45,7 @@ def test_every_forward_variant(verify):
         assert noted(verify([sweep], 1, forward=variant), "forward") == {variant}
 
 
-def test_every_backward_variant(verify):
+def verify_backward_variants(verify):
     for variant in variants(verify, "backward"):
         cases = [
             {"dtype": "bf16", "seq_q": 260, "seq_kv": 200, "causal": True},
@@ -64,6 +54,13 @@ def test_every_backward_variant(verify):
         shape = {"heads": 2, "kv_heads": 1, "head_dim": int(variant[1 : variant.index("s")])}
         sweep = {"pass": "backward", **shape, **features_of(variant), "cases": cases}
         assert noted(verify([sweep], backward=variant), "backward") == {variant}
+
+
+def test_every_kernel_that_ships(verify, place, tmp_path):
+    verify_forward_variants(verify)
+    verify_backward_variants(verify)
+    if place == "mock":
+        assert never_run(tmp_path / "log", "hopper") == set()
 
 
 @pytest.mark.parametrize("schedule", ["strided", "drawn", "paired"])
@@ -155,9 +152,10 @@ def test_other_shapes_go_to_the_mma_kernels(verify):
     assert noted(verify(sweeps, forward="auto"), "forward") == {"mma"}
 
 
+@NO_TOOLKIT
 def test_refuses_fp32_and_other_chips(bench):
-    flags = ["support", "--shape", "1,1,64,64", "--backend", f"flash={EMULATED}"]
-    (fp32,) = bench(*flags, "--dtype", "fp32").results
+    flags = ["support", "--shape", "1,1,64,64", "--backend", "flash"]
+    (fp32,) = bench(*flags, "--dtype", "fp32", device="cuda", env=environment()).results
     assert fp32["status"] == "unsupported" and "efficient takes fp32" in fp32["reason"]
-    ampere = bench(*flags, "--option", "flash.chip=sm_80")
-    assert "needs a Hopper GPU" in ampere.stdout + ampere.stderr
+    ampere = bench(*flags, device="cuda", env=environment(chip="sm_80"))
+    assert "needs a Hopper GPU" in " ".join((ampere.stdout + ampere.stderr).split())

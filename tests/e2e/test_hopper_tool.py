@@ -1,4 +1,4 @@
-"""tools/hopper: the targets on made-up results, and its runs on the emulator."""
+"""tools/hopper: the targets on made-up results, and its runs on the mock GPU."""
 
 import json
 import os
@@ -9,7 +9,8 @@ from functools import cache
 
 import made_up
 import pytest
-from conftest import BUILD, PROGRAM, ROOT, TEST_PLUGINS, execute, has_gpu
+from conftest import BUILD, PROGRAM, ROOT, execute, has_gpu
+from cuda_kernels import NO_TOOLKIT, environment
 
 
 def hopper(*arguments, **env):
@@ -114,14 +115,13 @@ def test_figures_need_a_gpu(tmp_path):
     assert (done.returncode, done.stdout) == (2, "")
 
 
-# The program, with the emulated kernels for ours and one small case for each set of cases.
+# The program, with one small case for each set of cases.
 SHRUNK = """
 import os, sys
-ours = ",".join(f"{name}=%s/emulated_{name}.so" for name in ("flash", "efficient"))
 small = ["--shape", "1,1,70,64"]
 words = {
-    "flash,efficient": [ours], "check": ["support", *small], "hopper-tuning": small,
-    "hopper": [*small, "--backend", ours, "--quick"],
+    "check": ["support", *small], "hopper-tuning": small,
+    "hopper": [*small, "--backend", "flash,efficient", "--quick"],
     "16": ["1"], "4096": ["70"], "1,2048": ["1,70"],
 } if sys.argv[1] != "flops" else {}
 os.execv(%r, ["sdpa-bench", *(new for old in sys.argv[1:] for new in words.get(old, [old]))])
@@ -136,14 +136,16 @@ os.execv(command[0], command)
 """
 
 
+@NO_TOOLKIT
 def test_figures_take_every_step_and_keep_an_earlier_run(tmp_path):
     (tmp_path / "bin").mkdir()
-    scripts = {"sdpa-bench": SHRUNK % (TEST_PLUGINS, str(PROGRAM)), "compute-sanitizer": SANITIZER}
+    scripts = {"sdpa-bench": SHRUNK % str(PROGRAM), "compute-sanitizer": SANITIZER}
     for name, text in scripts.items():
         (tmp_path / "bin" / name).write_text(f"#!{sys.executable}{text}")
         (tmp_path / "bin" / name).chmod(0o755)
     env = {"SDPA_BUILD": str(tmp_path), "PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
-    command = ["figures", "--device", "cpu", "--out", tmp_path / "out"]
+    env |= environment()
+    command = ["figures", "--out", tmp_path / "out"]
     done = hopper(*command, **env)
     assert done.returncode == 1, done.stderr
     assert done.stdout.splitlines()[-6:] == [
@@ -159,12 +161,13 @@ def test_figures_take_every_step_and_keep_an_earlier_run(tmp_path):
     assert (tmp_path / "out/summary.md").read_text() == done.stdout
 
 
+@NO_TOOLKIT
 def test_tuning_times_each_variant_of_a_cases_family(tmp_path):
     config = tmp_path / "cases.yaml"
     config.write_text("sweeps: [{name: a, shape: [1, 1, 70, 64], pass: [forward, backward]}]")
-    plugin = TEST_PLUGINS / "emulated_flash.so"
-    flags = ["--device", "cpu", "--quick", "--out", tmp_path]
-    done = hopper("tune", "--config", config, "--plugin", plugin, *flags)
+    plugin = BUILD / "lib/sdpa-bench/backends/cuda/flash.so"
+    flags = ["--quick", "--out", tmp_path]
+    done = hopper("tune", "--config", config, "--plugin", plugin, *flags, **environment())
     assert done.returncode == 0, done.stderr
     table, untried = done.stdout.split("Not timed on any case:")
     listed = Counter(table.replace(",", " ").split())

@@ -1,17 +1,17 @@
-"""The backends that are built on libraries. The CUDA ones run on the emulator, with stand-ins."""
+"""The backends that are built on libraries. The CUDA ones run on the mock GPU, with stand-ins."""
 
 import json
 
 import pytest
-from conftest import TEST_PLUGINS, execute
+from conftest import execute
+from cuda_kernels import MOCK, NO_TOOLKIT, never_run, supported
 
-CUDA_MATH = str(TEST_PLUGINS / "emulated_math.so")
-CUDNN = str(TEST_PLUGINS / "emulated_cudnn.so")
+CUDNN = MOCK / "cudnn_on_math.so"
 
 
 @pytest.fixture
 def verify(bench):
-    """Verifies sweeps on one backend. No result may be wrong."""
+    """Verifies sweeps on one CPU backend. No result may be wrong."""
 
     def run(use, *sweeps, **options):
         if use == "onednn" and execute("backends", "--backend", use).status != 0:
@@ -20,6 +20,19 @@ def verify(bench):
         backend = {"name": "tested", "use": use, "options": options}
         config = json.dumps({"backends": [backend], "sweeps": named})
         outcome = bench("support", "--allow-code", config=config)
+        assert outcome.faults() == []
+        return outcome.results
+
+    return run
+
+
+@pytest.fixture
+def verify_cuda(bench, tmp_path):
+    """The same on the mock GPU, whose log of kernels is tmp_path/log."""
+
+    def run(use, *sweeps, chip="sm_90", **options):
+        mock = {"chip": chip, "kernels": tmp_path / "log"}
+        outcome = supported(bench, "mock", use, sweeps, mock=mock, **options)
         assert outcome.faults() == []
         return outcome.results
 
@@ -38,20 +51,23 @@ def test_cpu_math_takes_every_case(verify):
     assert refusals(verify("math", random(100, 1))) == set()
 
 
-@pytest.mark.parametrize("slab_elements", [2**27, 5000])
-def test_cuda_math_takes_every_case(verify, slab_elements):
+@NO_TOOLKIT
+@pytest.mark.parametrize(("chip", "slab"), [("sm_90", 2**27), ("sm_90", 5000), ("sm_75", 9000)])
+def test_cuda_math_takes_every_case(verify_cuda, tmp_path, chip, slab):
     long_rows = {"heads": 2, "seq_q": 3, "seq_kv": 9000, "head_dim": 8, "pass": "train"}
-    results = verify(CUDA_MATH, random(25, slab_elements), long_rows, slab_elements=slab_elements)
+    results = verify_cuda("math", random(25, slab), long_rows, chip=chip, slab_elements=slab)
     assert refusals(results) == set()
+    assert never_run(tmp_path / "log", "math") == set()
 
 
+@NO_TOOLKIT
 def test_cuda_math_names_a_bad_option(bench):
-    flags = ["--backend", f"math={CUDA_MATH}", "--option", "math.slab_elements=many"]
-    outcome = bench("support", "--shape", "1,1,8,8", *flags)
+    outcome = supported(bench, "mock", "math", [{"shape": [1, 1, 8, 8]}], slab_elements="many")
     assert "from 1 to 2^30, not 'many'" in outcome.results[0]["reason"]
 
 
-def test_cudnn_is_given_the_same_problem(verify):
+@NO_TOOLKIT
+def test_cudnn_is_given_the_same_problem(verify_cuda, tmp_path):
     shape = {"dtype": "fp16", "batch": 2, "heads": 2, "kv_heads": 1, "head_dim": 16}
     masks = {"seq_q": [1, 9], "seq_kv": [37, 40], "mask": ["none", "bool", "additive", "padding"]}
     bands = [{"causal": [False, True]}, {"causal": "bottom_right", "window": ["none", 11]}]
@@ -61,12 +77,14 @@ def test_cudnn_is_given_the_same_problem(verify):
         {"lengths": [[9, 12], [1, 37]], "mask": ["none", "padding"], "page_size": ["none", 4]},
     ]
     shifted = {**shape, "causal": "bottom_right", "cases": others}
-    assert refusals(verify(CUDNN, {**shape, **masks, "cases": bands}, shifted)) == set()
+    assert refusals(verify_cuda(CUDNN, {**shape, **masks, "cases": bands}, shifted)) == set()
+    assert never_run(tmp_path / "log", "cudnn") == set()
 
 
-def test_cudnn_refuses_what_it_cannot_do(verify):
+@NO_TOOLKIT
+def test_cudnn_refuses_what_it_cannot_do(verify_cuda):
     cases = [{"dtype": "fp32"}, {"head_dim": 12}, {"scale": [0, -1]}, {"page_size": 3}]
-    results = verify(CUDNN, {"heads": 1, "seq": 8, "head_dim": 8, "cases": cases})
+    results = verify_cuda(CUDNN, {"heads": 1, "seq": 8, "head_dim": 8, "cases": cases})
     assert [result["status"] for result in results] == ["unsupported"] * 5
     assert len(refusals(results)) == 4
 

@@ -2,7 +2,7 @@
 //
 // A launch runs to its end inside the call, one cluster at a time. Clusters, the turns of warps and
 // the landings of TMA loads come in a seeded random order. Whatever an asynchronous copy is yet to
-// write is NaN, as is shared memory at the start. docs/architecture.md says what that finds.
+// write is NaN, as is shared memory at the start. docs/interpreter.md says what that finds.
 #pragma once
 
 #include <optional>

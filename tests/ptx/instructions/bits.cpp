@@ -121,6 +121,16 @@ U32 permuted(U64 low, U64 high, U32 selectors) {
   return result;
 }
 
+// Bit 4 a + 2 b + c of `table` is the result for those three bits.
+U32 by_table(U32 a, U32 b, U32 c, U32 table) {
+  U32 result = 0;
+  for (int row = 0; row < 8; ++row) {
+    if ((table >> row & 1) == 0) continue;
+    result |= ((row & 4) != 0 ? a : ~a) & ((row & 2) != 0 ? b : ~b) & ((row & 1) != 0 ? c : ~c);
+  }
+  return result;
+}
+
 U32 reversed(U32 x) {
   U32 result = 0;
   for (int bit = 0; bit < 32; ++bit) result |= (x >> bit & 1) << (31 - bit);
@@ -149,6 +159,7 @@ Decoders bit_instructions() {
           {"bfi", decode_bfi},
           {"bfe", decode_bfe},
           {"prmt.b32", [](Decoder& d) { return lanewise<U32, U32, U32, U32>(d, permuted); }},
+          {"lop3.b32", [](Decoder& d) { return lanewise<U32, U32, U32, U32, U32>(d, by_table); }},
           {"brev.b32", decode_word_function<reversed>},
           {"bfind.shiftamt.u32", decode_word_function<shift_to_top>},
           {"clz.b32", decode_word_function<std::countl_zero<U32>>},

@@ -1,0 +1,55 @@
+"""The interpreter finds faults that are planted in the PTX of the built kernels."""
+
+import pytest
+from cuda_kernels import NO_TOOLKIT, supported, verified
+
+pytestmark = NO_TOOLKIT
+
+CASE = {"heads": 2, "head_dim": 64, "seq_q": 200, "seq_kv": 600, "dtype": "fp16"}
+# Each leaves the rest of its line as a comment, or makes it harmless.
+PLANTED = {
+    "transpose": ("efficient", "x4.trans.shared=>x4.shared", "wrong", ""),
+    "wgmma transpose": ("flash", "add, 1, 1, 1;=>add, 1, 1, 0;", "wrong|crashed", ""),
+    "barrier": ("efficient", "bar.sync=>// ", "wrong", ""),
+    "copy wait": ("efficient", "cp.async.wait_group=>// ", "wrong", ""),
+    "mbarrier wait": (
+        "flash",
+        "AGAIN: mbarrier.try_wait=>mov.pred ended, 1; AGAIN: @!ended mbarrier.try_wait",
+        "wrong|crashed",
+        "",
+    ),
+    "expected bytes": ("flash", "mbarrier.arrive.expect_tx=>// ", "crashed", "deadlock"),
+    "proxy fence": ("flash", "fence.proxy.async=>// ", "crashed", "no fence.proxy.async"),
+    "store wait": ("flash", "cp.async.bulk.wait_group=>// ", "crashed", "before its bulk store"),
+    "wgmma fence": ("flash", "wgmma.fence=>// ", "crashed", "no wgmma.fence"),
+    "wgmma wait": (
+        "flash",
+        "wgmma.wait_group.sync.aligned 0=>wgmma.wait_group.sync.aligned 7",
+        "crashed",
+        "an operand changed",
+    ),
+    "registers": ("flash", "setmaxnreg.dec=>// ", "crashed", "waits at setmaxnreg.inc"),
+}
+
+
+@pytest.mark.parametrize(("backend", "edit", "statuses", "reason"), PLANTED.values(), ids=PLANTED)
+def test_a_planted_fault_is_caught(bench, backend, edit, statuses, reason):
+    mock = {"multiprocessors": 1, "edit": edit}
+    outcome = supported(bench, "mock", backend, [CASE], mock=mock)
+    (result,) = outcome.results
+    assert result["status"] in statuses.split("|")
+    assert reason in result["reason"]
+    assert "does not know" not in result["reason"]
+
+
+@pytest.mark.parametrize("backend", ["flash", "efficient"])
+def test_the_same_case_is_right_without_one(bench, backend):
+    verified(bench, "mock", backend, [CASE], mock={"multiprocessors": 1})
+
+
+# Each process has its stack elsewhere, which is what a tensor map's alignment once depended on.
+def test_twenty_fresh_processes(bench):
+    for seed in range(20):
+        case = {"shape": [1, 1, 70, 64], "pass": "train"}
+        outcome = verified(bench, "mock", "flash", [case], mock={"seed": seed}, forward="wgmma")
+        assert outcome.results[0]["notes"]["backward"] != "mma"
