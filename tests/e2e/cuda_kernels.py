@@ -3,9 +3,8 @@
 import json
 
 import pytest
-from conftest import TEST_PLUGINS
+from mock_host import MOCK, host
 
-MOCK = TEST_PLUGINS / "mock_gpu"
 NO_TOOLKIT = pytest.mark.skipif(
     not (MOCK / "libcudart.so").exists(), reason="built without a CUDA toolkit"
 )
@@ -14,11 +13,8 @@ on_both = pytest.mark.parametrize("place", PLACES)
 
 
 def environment(place="mock", **settings):
-    """Each setting is a variable SDPA_MOCK_*, such as chip="sm_86". A GPU takes none."""
-    if place == "gpu":
-        return {}
-    named = {f"SDPA_MOCK_{key.upper()}": str(value) for key, value in settings.items()}
-    return {"LD_LIBRARY_PATH": str(MOCK), **named}
+    """A GPU takes none of the mock's settings."""
+    return {} if place == "gpu" else host(**settings)
 
 
 def supported(bench, place, backend, sweeps, *, mock=None, **options):

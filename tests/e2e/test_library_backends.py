@@ -4,7 +4,8 @@ import json
 
 import pytest
 from conftest import execute
-from cuda_kernels import MOCK, NO_TOOLKIT, never_run, supported
+from cuda_kernels import NO_TOOLKIT, never_run, supported
+from mock_host import MOCK
 
 CUDNN = MOCK / "cudnn_on_math.so"
 

@@ -5,20 +5,16 @@ import re
 import subprocess
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import pytest
 from conftest import BUILD
 from cuda_kernels import NO_TOOLKIT
 from machine_code import hazards, kernels_in
+from mock_host import cached, installed
 
 pytestmark = NO_TOOLKIT
 
 BACKENDS = BUILD / "lib/sdpa-bench/backends/cuda"
-
-
-def setting(name):
-    return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
 
 
 def output_of(*command, env=None):
@@ -26,14 +22,14 @@ def output_of(*command, env=None):
 
 
 def cuobjdump(*arguments):
-    folder = Path(setting("SDPA_DEPS")) / "cuobjdump/nvidia/cu13/bin"
+    folder = installed("cuobjdump") / "nvidia/cu13/bin"
     env = {**os.environ, "NVDISASM_PATH": str(folder)}
     return output_of(folder / "cuobjdump", *arguments, env=env)
 
 
 @pytest.mark.parametrize(("backend", "least"), [("efficient", 80), ("math", 75)])
 def test_each_chip_that_the_toolkit_knows_has_machine_code(backend, least):
-    known = output_of(setting("CMAKE_CUDA_COMPILER"), "--list-gpu-code").split()
+    known = output_of(cached("CMAKE_CUDA_COMPILER"), "--list-gpu-code").split()
     wanted = {f"sm_{chip}" for chip in (75, 80, 86, 89, 90, 100, 120) if chip >= least}
     usage = cuobjdump("--dump-resource-usage", BACKENDS / f"{backend}.so")
     kernels = {}

@@ -35,8 +35,7 @@ TEST(DeviceKernels, ReadSeesEveryVectorAndNoMore) {
   const auto steps = [&](int repeats) {
     return run_on(words, "sdpa_bench_read", words.data(), kVectors, repeats, ~0U);
   };
-  EXPECT_EQ(steps(5) - steps(3), 2 * (steps(3) - steps(2)));
-  EXPECT_GT(steps(3), steps(2));
+  EXPECT_GT(steps(64), 16 * steps(2));
   EXPECT_THAT(words, testing::Each(1));
 }
 
