@@ -31,7 +31,8 @@ def verified(*arguments, **options):
     """The same, where every result is right."""
     outcome = supported(*arguments, **options)
     assert outcome.results
-    assert [(r["id"], r["reason"]) for r in outcome.results if r["status"] != "ok"] == []
+    faults = [(r["id"], r["reason"]) for r in outcome.results if r["status"] != "ok"]
+    assert not faults, faults
     return outcome
 
 

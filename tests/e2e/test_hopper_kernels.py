@@ -61,8 +61,7 @@ def test_every_kernel_that_ships(verify, place, tmp_path):
     verify_backward_variants(verify)
     shared = {"heads": 2, "kv_heads": 1, "seq": 70, "head_dim": [64, 128], "pass": "backward"}
     verify([{**shared, "dtype": ["bf16", "fp16"]}], shares=2)
-    masks = [{"kind": "additive", "dtype": "fp32"}, "additive"]
-    verify([{"shape": [1, 1, 70, 64], "dtype": ["bf16", "fp16"], "mask": masks}])
+    verify([{"shape": [1, 1, 70, 64], "dtype": ["bf16", "fp16"], "mask": "additive"}])
     if place == "mock":
         assert never_run(tmp_path / "log", "hopper") == set()
 

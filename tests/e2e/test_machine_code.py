@@ -5,6 +5,8 @@ import re
 import subprocess
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from conftest import BUILD
@@ -17,14 +19,14 @@ pytestmark = NO_TOOLKIT
 BACKENDS = BUILD / "lib/sdpa-bench/backends/cuda"
 
 
-def output_of(*command, env=None):
-    return subprocess.run(command, capture_output=True, text=True, check=True, env=env).stdout
+def output_of(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout
 
 
-def cuobjdump(*arguments):
+def cuobjdump(*arguments, cwd=None):
     folder = installed("cuobjdump") / "nvidia/cu13/bin"
     env = {**os.environ, "NVDISASM_PATH": str(folder)}
-    return output_of(folder / "cuobjdump", *arguments, env=env)
+    return output_of(folder / "cuobjdump", *arguments, env=env, cwd=cwd)
 
 
 @pytest.mark.parametrize(("backend", "least"), [("efficient", 80), ("math", 75)])
@@ -41,9 +43,9 @@ def test_each_chip_that_the_toolkit_knows_has_machine_code(backend, least):
 
 @cache
 def hopper_kernels():
-    listing = cuobjdump(
-        "-sass", *(BUILD / "kernels/cuda/flash/CMakeFiles/cuda_flash.dir").glob("*.cu.o")
-    )
+    with TemporaryDirectory() as folder:
+        cuobjdump("--extract-elf", "sm_90a", BACKENDS / "flash.so", cwd=folder)
+        listing = "".join(cuobjdump("-sass", cubin) for cubin in Path(folder).iterdir())
     kernels = kernels_in(listing).items()
     return {name: code for name, code in kernels if any("HGMMA" in one.opcode for one in code)}
 
