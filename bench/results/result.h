@@ -83,7 +83,8 @@ std::optional<std::uint64_t> executed_flops(const Counters& counters);
 
 // A reason to trust a time less.
 struct Caution {
-  std::string kind;  // "throttled", "noisy", "timer_fallback", "voided_rounds", "shared_device"
+  // "throttled", "low_clock", "noisy", "timer_fallback", "voided_rounds" or "shared_device"
+  std::string kind;
   std::string detail;
   bool operator==(const Caution&) const = default;
 };

@@ -112,7 +112,10 @@ const SdpaHost& host() { return *current_host; }
 
 const SdpaBackend* publish(const SdpaHost* host, Definition (*define)()) {
   current_host = host;
-  if (guarded([&] { definition = define(); }) != SDPA_OK) return nullptr;
+  const SdpaStatus status = guarded([&] { definition = define(); });
+  // Only a refusal leaves its cases unsupported. With this note they count as crashed.
+  if (status != SDPA_OK && status != SDPA_UNSUPPORTED) host->note("start_fault", "true");
+  if (status != SDPA_OK) return nullptr;
   static SdpaBackend backend{};
   backend.size = sizeof backend;
   backend.abi_version = SDPA_ABI_VERSION;

@@ -2,7 +2,7 @@
 
 import pytest
 from cuda_kernels import NO_TOOLKIT
-from mock_host import cached, cupti_in, host
+from mock_host import MOCK, cached, cupti_in, host
 
 pytestmark = NO_TOOLKIT
 
@@ -40,3 +40,11 @@ def test_hopper_on_the_symbols_of_driver_535_with_cupti_12(bench):
     claimed = {"cuda": 13000} if toolkit_release() >= (13, 0) else {}
     outcome = smoke(bench, host(535, cupti=cupti_in("cupti"), **claimed), OURS)
     assert outcome.run["environment"]["cupti"].startswith("12.")
+
+
+def test_a_backend_that_a_fault_keeps_from_starting_fails_the_run(bench):
+    flags = ["--backend", ",".join(OURS), "--backend", f"sound={MOCK}/backend.so", "--quick"]
+    outcome = bench("--shape", "1,1,8,8", *flags, device="cuda", env=host(faults="broken_runtime"))
+    assert outcome.status == 1
+    assert [result["status"] for result in outcome.results] == ["crashed"] * 3 + ["ok"]
+    assert "runtime is broken" in outcome.results[0]["reason"]

@@ -93,7 +93,7 @@ double Coordinator::weight_of(const PlannedCase& planned) const {
   const double call_s = estimator_.call_s(rough);
   const double budget_s = rules_.setup.measure.budget_s;
   if (kFewestRounds * call_s > budget_s) return 0.001;
-  return 0.2 + rough.bytes / 2e8 + 4 * call_s + std::min(20 * call_s, budget_s);
+  return 0.2 + estimator_.verifying_s(rough) + 2 * call_s + std::min(20 * call_s, budget_s);
 }
 
 // Sessions are the outer loop, so that each case's rounds are spread over the whole run.

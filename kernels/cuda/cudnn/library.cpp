@@ -15,12 +15,6 @@ namespace {
 // One for the life of the process: cudnnCreate takes longer than most cases.
 cudnnHandle_t handle = nullptr;
 
-cudnnHandle_t create_handle() {
-  cudnnHandle_t created = nullptr;
-  check_cudnn(cudnnCreate(&created), "cudnnCreate");
-  return created;
-}
-
 DeviceBuffer lengths_of(const Problem& p, int Band::* side) {
   std::vector<std::int32_t> lengths(backward_needs_lengths(p) ? p.batch : 0);
   for (std::size_t b = 0; b < lengths.size(); ++b)
@@ -78,8 +72,7 @@ void open_library() {
   refuse_old_library(CUDNN_VERSION, "was built with");
   refuse_old_chip(device_properties().capability);
   host().note("cudnn", version_text(cudnnGetVersion()).c_str());
-  // A failure here would only make the backend unavailable. Each case tries again, and reports it.
-  if (cudnnCreate(&handle) != CUDNN_STATUS_SUCCESS) handle = nullptr;
+  check_cudnn(cudnnCreate(&handle), "cudnnCreate");
 }
 
 std::unique_ptr<Plan> library_plan(const Problem& problem) {
@@ -87,7 +80,6 @@ std::unique_ptr<Plan> library_plan(const Problem& problem) {
     refuse_if(problem.host_band(b).seq_kv == 0,
               "cuDNN takes an entry without keys only from 9.25 on");
   }
-  if (handle == nullptr) handle = create_handle();
   return std::make_unique<LibraryPlan>(problem);
 }
 

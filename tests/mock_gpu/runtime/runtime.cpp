@@ -67,6 +67,7 @@ cudaError_t cudaGetDevice(int* to) {
   if (driver / 1000 < CUDART_VERSION / 1000) {
     return fail(cudaErrorInsufficientDriver, "the driver is too old for this runtime");
   }
+  if (has_fault("broken_runtime")) return fail(cudaErrorUnknown, "the mock's runtime is broken");
   *to = 0;
   return cudaSuccess;
 }
