@@ -48,15 +48,15 @@ Step decode_product(Decoder& d, const Fragment& a_layout, const Fragment& b_layo
   return in_all_lanes([&a_layout, &b_layout, read, to = d.list<float>(0, 4),
                        a_words = d.list<U32>(1, 4), b_words = d.list<U32>(2, 2),
                        addend = d.list<float>(3, 4)](Warp& warp) {
-    double a[Terms * kRows];
-    double b[Terms * kColumns];
+    float a[Terms * kRows];
+    float b[Terms * kColumns];
     read(warp, a_words, a_layout, a);
     read(warp, b_words, b_layout, b);
     double sums[kColumns * kRows] = {};
     for (int column = 0; column < kColumns; ++column) {
       for (int k = 0; k < Terms; ++k) {
         for (int row = 0; row < kRows; ++row) {
-          sums[column * kRows + row] += a[k * kRows + row] * b[k * kColumns + column];
+          sums[column * kRows + row] += double{a[k * kRows + row]} * b[k * kColumns + column];
         }
       }
     }
@@ -73,7 +73,7 @@ Step decode_product(Decoder& d, const Fragment& a_layout, const Fragment& b_layo
 
 template <Format Of>
 Step decode_half_product(Decoder& d) {
-  const auto read = [](const Warp& warp, const auto& words, const Fragment& layout, double* to) {
+  const auto read = [](const Warp& warp, const auto& words, const Fragment& layout, float* to) {
     each_half(warp, words, layout, [&](int index, U16 bits) { to[index] = widen(Of, bits); });
   };
   return decode_product<16>(d, layouts().mma_a16, layouts().mma_b16, read);
@@ -81,7 +81,7 @@ Step decode_half_product(Decoder& d) {
 
 // TF32 is a float whose last 13 bits are ignored.
 Step decode_tf32_product(Decoder& d) {
-  const auto read = [](const Warp& warp, const auto& words, const Fragment& layout, double* to) {
+  const auto read = [](const Warp& warp, const auto& words, const Fragment& layout, float* to) {
     for (std::size_t i = 0; i < words.size(); ++i) {
       const Lanes<U32> word = warp.registers.read<U32>(words[i]);
       for (int l = 0; l < kLanes; ++l) to[layout[i][l]] = std::bit_cast<float>(word[l] >> 13 << 13);
