@@ -145,7 +145,25 @@ Tensors make_inputs(const Case& c, std::uint64_t seed) {
     }
   }
   if (c.values != Values::normal) make_values_hard(c, inputs);
+  if (has_latent_values(c) && c.inputs.empty()) share_latent_values(inputs, c.head_dim_v);
   return inputs;
+}
+
+bool has_latent_values(const Case& c) {
+  return c.kv_heads == 1 && c.head_dim == 576 && c.head_dim_v == 512 && c.pass == Pass::forward &&
+         c.dropout == 0;
+}
+
+void share_latent_values(Tensors& inputs, std::int64_t from_v) {
+  Tensor& k = inputs.at(Role::k);
+  Tensor& v = inputs.at(Role::v);
+  const std::size_t first = from_v * size_of(v.shape().dtype);
+  for (std::int64_t row = 0; row < v.shape().rows(); ++row) {
+    std::byte* key = k.bytes().data() + k.shape().offset(row);
+    std::byte* value = v.bytes().data() + v.shape().offset(row);
+    std::memcpy(value, key, first);
+    std::memcpy(key + first, value + first, v.shape().row_bytes() - first);
+  }
 }
 
 std::int64_t key_offset(const Case& c, const Tensors& inputs, Role role, std::int64_t b,

@@ -40,6 +40,11 @@ Shapes shapes_of(const Case& c);
 
 Tensors make_inputs(const Case& c, std::uint64_t seed);
 
+// Whether V is the first dims of K, as in absorbed latent attention, whose kernels read only K.
+bool has_latent_values(const Case& c);
+// Makes them so. The dims before `from_v` take K's values, and the others V's.
+void share_latent_values(Tensors& inputs, std::int64_t from_v);
+
 // Draws normal values into Q, K, V and the output's gradient, and leaves the other inputs.
 void draw_values(Tensors& inputs, std::uint64_t seed);
 

@@ -14,6 +14,10 @@ namespace {
 
 constexpr std::int64_t kMostTargets = 8;
 
+// Where V is part of K, the dims before this are planted as K's, and the others as V's. Q is zero
+// in those, so that they add nothing to a score.
+constexpr std::int64_t kLatentSplit = 256;
+
 std::int64_t target_count(const Case& c) {
   return c.causal == Causal::none ? 0 : std::min(c.head_dim / 4, kMostTargets);
 }
@@ -92,6 +96,7 @@ void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, RowEditor&
       editor.query(b, h, row, [&](Values& q) {
         for (double& value : q) value *= target < targets.size() ? 0 : strengths.noise;
         std::fill_n(q.begin(), reserved, 0);
+        if (has_latent_values(c)) std::fill_n(q.begin() + kLatentSplit, kLatentSplit, 0);
         q[target < targets.size() ? 1 + target : 0] = strengths.tie;
       });
     }
@@ -150,6 +155,7 @@ void plant(const Case& c, Tensors& inputs, std::uint64_t seed) {
       plant_group(c, group / c.kv_heads, group % c.kv_heads, editor);
     }
   });
+  if (has_latent_values(c)) share_latent_values(inputs, kLatentSplit);
 }
 
 }  // namespace sdpa

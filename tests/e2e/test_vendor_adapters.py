@@ -141,6 +141,17 @@ def test_latent_attention_runs_where_v_is_the_start_of_k(adapter, name):
         plan.upload()
 
 
+def test_a_models_latent_attention_reaches_the_latent_kernels(bench, tmp_path):
+    sweeps = """
+defaults: {model: deepseek-v3, tensor_parallel: 32, page_size: [none, 64]}
+sweeps: [{batch: 2, seq_q: 1, seq_kv: 200}, {lengths: "2x130,1x70", mla: absorbed}]
+"""
+    config = config_of(GPU_LIBRARIES[1:], sweeps)
+    outcome = bench("support", "--threads", 1, config=config, env=installed(tmp_path))
+    assert [result["status"] for result in outcome.results] == ["ok"] * 12, outcome.results
+    assert all("qv" in r["notes"]["form"] or "MLA" in r["notes"]["form"] for r in outcome.results)
+
+
 def test_on_sm_75_only_flashinfer_runs_and_only_in_fp16(adapter):
     unsupported = module("backend").Unsupported
     for name in GPU_LIBRARIES[:3]:
