@@ -24,4 +24,4 @@ sdpa_module(cuda_cudnn_on_math tests/mock_gpu/cudnn_on_math
   SOURCES cudnn.cpp ${cudnn}/bias.cu ${cudnn}/cudnn.cpp ${cudnn}/form.cpp LIBRARIES sdpa_cuda_math)
 sdpa_kernels_from(cuda_cudnn_on_math 80)
 set_target_properties(cuda_cudnn_on_math PROPERTIES EXCLUDE_FROM_ALL ON)
-add_dependencies(tests cuda_cudnn_on_math)
+add_dependencies(mock_gpu cuda_cudnn_on_math)
