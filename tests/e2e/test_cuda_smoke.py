@@ -11,7 +11,7 @@ OURS = ["math", "efficient", "flash"]
 
 def smoke(bench, env, backends):
     """Of our backends, these take the cases and the rest say why not."""
-    env = {**env, "CUDA_DISABLE_PTX_JIT": "1"}
+    env = {**env, "SDPA_MOCK_NO_JIT": "1"}
     outcome = bench("smoke", "--backend", ",".join(OURS), "--quick", device="cuda", env=env)
     assert outcome.status == 0, outcome.stderr
     for backend in OURS:
@@ -48,3 +48,10 @@ def test_a_backend_that_a_fault_keeps_from_starting_fails_the_run(bench):
     assert outcome.status == 1
     assert [result["status"] for result in outcome.results] == ["crashed"] * 3 + ["ok"]
     assert "runtime is broken" in outcome.results[0]["reason"]
+
+
+def test_a_chip_with_no_machine_code_is_noticed(bench):
+    flags = ["support", "--shape", "1,1,8,8", "--backend", "efficient"]
+    assert bench(*flags, device="cuda", env=host(chip="sm_110")).status == 0
+    (result,) = bench(*flags, device="cuda", env=host(chip="sm_110", no_jit=1)).results
+    assert result["status"] == "crashed" and "no code for this chip" in result["reason"]

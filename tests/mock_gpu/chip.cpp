@@ -16,6 +16,7 @@ Chip chip() {
       {"sm_89", {89, "AD102", 128, 99 * kKiB, 100 * kKiB}},
       {"sm_90", {90, "GH100", 132, 227 * kKiB, 228 * kKiB}},
       {"sm_100", {100, "GB100", 148, 227 * kKiB, 228 * kKiB}},
+      {"sm_110", {110, "GB10B", 20, 227 * kKiB, 228 * kKiB}},
       {"sm_120", {120, "GB202", 170, 99 * kKiB, 100 * kKiB}}};
   const char* name = std::getenv("SDPA_MOCK_CHIP");
   Chip chosen = chips.at(name != nullptr ? name : "sm_90");

@@ -52,7 +52,7 @@ void log_kernel(const char* event, const char* name) {
 const std::string& ptx_for_chip(Module& module) {
   if (module.ptx) return *module.ptx;
   const int capability = chip().capability;
-  const bool may_compile = std::getenv("CUDA_DISABLE_PTX_JIT") == nullptr;
+  const bool may_compile = std::getenv("SDPA_MOCK_NO_JIT") == nullptr;
   if (may_compile || has_machine_code(module.fat_binary, capability)) {
     module.ptx = ptx_of(module.fat_binary, capability);
   }

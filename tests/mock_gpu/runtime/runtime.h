@@ -4,7 +4,7 @@
 //   SDPA_MOCK_SEED        the order of warps and blocks
 //   SDPA_MOCK_EDIT        OLD=>NEW, to replace in the PTX: a planted fault
 //   SDPA_MOCK_KERNELS     a file, to which "has NAME" and "ran NAME" are added for each kernel
-//   CUDA_DISABLE_PTX_JIT  as for a real driver: a kernel with no machine code for the chip fails
+//   SDPA_MOCK_NO_JIT      if set, a kernel with no machine code for the chip fails
 #pragma once
 
 #include <cuda_runtime_api.h>
