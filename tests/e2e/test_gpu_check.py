@@ -119,6 +119,17 @@ def test_no_failure_stops_the_later_steps_and_nothing_else_is_called_passed(host
     assert "flash fp32/1x1x16x8: wrong: planted [31m" in host.summary
 
 
+def test_a_t4_passes_without_the_backends_that_need_more(host):
+    absent = dict.fromkeys(["small_efficient", "small_flash", "small_cudnn", "grid"], "absent")
+    assert host.check(capability="7.5", **absent) == 0, host.printed
+    assert set(host.unpassed().values()) == {"unavailable"}
+
+
+def test_a_fault_outranks_running_out_of_time(host):
+    host.check(small_math="wrong")
+    assert of_run(host.folder / "small-math", None).verdict is Verdict.FAILED
+
+
 def test_without_a_gpu_every_step_fails_and_says_why(host):
     assert host.check(capability="") == 1
     assert host.unpassed() == dict.fromkeys(STEPS, "FAILED")

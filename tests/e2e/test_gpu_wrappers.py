@@ -60,6 +60,15 @@ def test_a_fault_names_its_wrapper_and_spares_the_rest(edit, name, verdict):
     assert faulty[name].startswith(verdict)
 
 
+@NO_TOOLKIT
+def test_a_t4_runs_the_wrappers_that_math_uses():
+    ran = {
+        name: text for name, text in verdicts("mock", chip="sm_75").items() if "skipped" not in text
+    }
+    assert set(ran.values()) == {"ok"}
+    assert {"ex2.approx", "ld.shared"} <= set(ran)
+
+
 def test_every_wrapper_has_a_probe():
     headers = "".join(path.read_text() for path in ROOT.glob("kernels/cuda/*/ptx/*.cuh"))
     probes = "".join(path.read_text() for path in ROOT.glob("tests/probes/*.cu"))

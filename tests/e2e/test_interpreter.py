@@ -1,7 +1,7 @@
 """The interpreter finds faults that are planted in the PTX of the built kernels."""
 
 import pytest
-from cuda_kernels import NO_TOOLKIT, supported, verified
+from cuda_kernels import NO_TOOLKIT, environment, supported, verified
 
 pytestmark = NO_TOOLKIT
 
@@ -26,8 +26,10 @@ PLANTED = {
         "flash",
         "wgmma.wait_group.sync.aligned 0=>wgmma.wait_group.sync.aligned 7",
         "crashed",
-        "an operand changed",
+        "a wgmma",
     ),
+    "no wgmma wait": ("flash", "wgmma.wait_group=>// ", "crashed", "never waited for"),
+    "no wgmma commit": ("flash", "wgmma.commit_group=>// ", "crashed", "never waited for"),
     "registers": ("flash", "setmaxnreg.dec=>// ", "crashed", "waits at setmaxnreg.inc"),
 }
 
@@ -53,3 +55,24 @@ def test_twenty_fresh_processes(bench):
         case = {"shape": [1, 1, 70, 64], "pass": "train"}
         outcome = verified(bench, "mock", "flash", [case], mock={"seed": seed}, forward="wgmma")
         assert outcome.results[0]["notes"]["backward"] != "mma"
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [
+        ("edit", "bar.snyc=>// "),
+        ("edit", "bar.sync"),
+        ("edit", "=>x"),
+        ("faults", "droped_records"),
+        ("chip", "h100"),
+        ("multiprocessors", 0),
+        ("seed", "x"),
+        ("cuda", 12.8),
+        ("kernels", "/no/such/folder"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused_by_name(bench, setting, value):
+    flags = ["support", "--shape", "1,1,16,64", "--backend", "efficient"]
+    outcome = bench(*flags, device="cuda", env=environment(**{setting: value}))
+    assert outcome.status != 0
+    assert f"SDPA_MOCK_{setting.upper()}" in outcome.stdout + outcome.stderr

@@ -13,6 +13,8 @@ FAULTS = [
     "cuDNN error: CUDNN_STATUS_EXECUTION_FAILED",
     "No valid engine configs: CUDNN_STATUS_INTERNAL_ERROR",
     "INTERNAL: Failed to launch a kernel",
+    "CUDA error: an illegal memory access was encountered; maybe out of memory",
+    "no kernel image is available for execution on the device",
 ]
 OUT_OF_MEMORY = [
     "CUDA error: out of memory",
@@ -54,6 +56,15 @@ def status_through_refusals(error, words=""):
 def test_a_fault_is_one_even_in_the_type_of_a_refusal(message):
     assert status_through_refusals(RuntimeError(message)) == "ERROR"
     assert status_through_refusals(NotImplementedError(message)) == "ERROR"
+
+
+def test_a_fault_does_not_pass_for_a_lack_of_memory():
+    diagnose = module("errors").diagnose
+    for message in ("my kernel wrote out of memory bounds", "Out of memory access at index 4"):
+        assert diagnose(RuntimeError(message))[0].name == "ERROR"
+    fallback = MemoryError()
+    fallback.__context__ = RuntimeError(FAULTS[0])
+    assert diagnose(fallback)[0].name == "ERROR"
 
 
 @pytest.mark.parametrize("message", OUT_OF_MEMORY)

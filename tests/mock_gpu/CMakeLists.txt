@@ -16,7 +16,8 @@ function(mock_library target name version)
 endfunction()
 
 # What every driver has. As the device is, it is compiled against the oldest one's headers.
-add_library(mock_driver OBJECT EXCLUDE_FROM_ALL chip.cpp cupti.cpp driver.cpp memory.cpp tensor_map.cpp)
+add_library(mock_driver OBJECT EXCLUDE_FROM_ALL
+  chip.cpp cupti.cpp driver.cpp memory.cpp settings.cpp tensor_map.cpp)
 target_link_libraries(mock_driver PUBLIC sdpa_abi sdpa_driver_headers ${CMAKE_DL_LIBS})
 target_compile_options(mock_driver PRIVATE -O0)
 set_target_properties(mock_driver PROPERTIES CXX_VISIBILITY_PRESET default)

@@ -2,7 +2,10 @@
 
 #include <cstdlib>
 #include <map>
+#include <stdexcept>
 #include <string>
+
+#include "tests/mock_gpu/settings.h"
 
 namespace mock {
 
@@ -19,10 +22,14 @@ Chip chip() {
       {"sm_110", {110, "GB10B", 20, 227 * kKiB, 228 * kKiB}},
       {"sm_120", {120, "GB202", 170, 99 * kKiB, 100 * kKiB}}};
   const char* name = std::getenv("SDPA_MOCK_CHIP");
-  Chip chosen = chips.at(name != nullptr ? name : "sm_90");
-  if (const char* count = std::getenv("SDPA_MOCK_MULTIPROCESSORS")) {
-    chosen.multiprocessors = std::stoi(count);
+  const auto found = chips.find(name != nullptr ? name : "sm_90");
+  if (found == chips.end()) {
+    std::string message = "SDPA_MOCK_CHIP is one of";
+    for (const auto& [known, unused] : chips) message += " " + known;
+    throw std::runtime_error(message);
   }
+  Chip chosen = found->second;
+  chosen.multiprocessors = number_setting("SDPA_MOCK_MULTIPROCESSORS", 1, chosen.multiprocessors);
   return chosen;
 }
 

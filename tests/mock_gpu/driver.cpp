@@ -4,6 +4,7 @@
 #include <sys/file.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -15,6 +16,7 @@
 #include <vector>
 
 #include "tests/mock_gpu/chip.h"
+#include "tests/mock_gpu/settings.h"
 #include "tests/mock_gpu/state.h"
 
 struct CUctx_st {};
@@ -37,6 +39,8 @@ namespace {
 std::uint64_t loaded_ns = 0;  // of work since the fault idle_clock began
 std::uint64_t evicting_until = 0;
 std::string device_fault;
+// The mock's clock stands still while the host computes what a kernel would.
+std::atomic<std::uint64_t> stopped_ns = 0;
 bool cold = false;
 bool profiling = false;
 std::string log;
@@ -50,11 +54,13 @@ void write_log(const std::string& line) {
 }
 
 void run(CUstream stream, Activity work) {
+  const std::uint64_t before_ns = now_ns();
   try {
     if (work.kernel.compute && device_fault.empty()) work.kernel.time_us += work.kernel.compute();
   } catch (const std::runtime_error& error) {
     device_fault = error.what();
   }
+  stopped_ns += now_ns() - before_ns;
   work.stream = stream->id;
   work.start_ns = std::max({now_ns(), stream->busy_until, all_wait_until});
   const bool reads = work.kernel.cold_us > 0;
@@ -110,17 +116,15 @@ CUresult set_profiling(bool on) {
 }  // namespace
 
 std::uint64_t now_ns() {
-  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count() -
+         stopped_ns;
 }
 
 bool is_idle() { return now_ns() >= all_busy_until; }
 
 void launch(CUstream stream, const Kernel& kernel) { queue(stream, {.kernel = kernel}); }
 
-int driver_cuda() {
-  const char* given = std::getenv("SDPA_MOCK_CUDA");
-  return given != nullptr ? std::stoi(given) : kServedCuda;
-}
+int driver_cuda() { return number_setting("SDPA_MOCK_CUDA", 1000, kServedCuda); }
 
 // An idle clock rises after more work than a round has.
 double clock_share() {
@@ -146,6 +150,7 @@ const char* take_log() {
 using namespace mock;
 
 CUresult cuInit(unsigned) {
+  require_known_faults();
   const char* cupti = std::getenv("SDPA_MOCK_CUPTI");
   if (cupti != nullptr && dlopen(cupti, RTLD_NOW) == nullptr) throw std::runtime_error(dlerror());
   for (const auto& [fault, status] :

@@ -1,7 +1,7 @@
 // A make-believe H100 behind the driver's API, CUPTI, NVML and cuBLAS. Its memory is the host's,
 // and its kernels take a given time on their stream.
 //
-// The variable SDPA_MOCK_FAULTS lists what goes wrong: see the uses of has_fault().
+// The variable SDPA_MOCK_FAULTS lists what goes wrong: settings.cpp has the names.
 // SDPA_MOCK_CUPTI names a real CUPTI to load as the driver starts, as PyTorch loads its own first.
 #pragma once
 

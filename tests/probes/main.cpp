@@ -5,6 +5,7 @@
 #include <iostream>
 #include <map>
 #include <sstream>
+#include <tuple>
 
 #include "kernels/cuda/common/runtime.h"
 #include "tests/probes/probe.h"
@@ -15,13 +16,13 @@ using namespace sdpa::probes;
 
 struct Listed {
   Probe probe;
-  bool needs_hopper;
+  int least_chip, last_chip;
 };
 
 std::string verdict_of(const Listed& listed) {
   const int capability = sdpa::kernels::cuda::device_properties().capability;
-  if (listed.needs_hopper ? capability != 90 : capability < 80) {
-    return "skipped: sm_" + std::to_string(capability) + " lacks the instruction";
+  if (capability < listed.least_chip || capability > listed.last_chip) {
+    return "skipped: no kernel for sm_" + std::to_string(capability) + " uses it";
   }
   const std::vector<float> got = listed.probe.run();
   constexpr int kShown = 8;
@@ -40,9 +41,14 @@ std::string verdict_of(const Listed& listed) {
 
 int main(int count, char** arguments) try {
   std::map<std::string, Listed> all;
-  for (const auto family : {ampere_probes, barrier_probes, tma_probes, wgmma_probes}) {
+  constexpr int kAny = 1000;
+  for (const auto& [family, least, last] : {std::tuple{&scalar_probes, 75, kAny},
+                                            {&ampere_probes, 80, kAny},
+                                            {&barrier_probes, 90, 90},
+                                            {&tma_probes, 90, 90},
+                                            {&wgmma_probes, 90, 90}}) {
     for (const Probe& probe : family()) {
-      all[probe.name] = {probe, family != ampere_probes};
+      all[probe.name] = {probe, least, last};
       if (count == 1) std::cout << probe.name << '\n';
     }
   }

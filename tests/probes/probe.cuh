@@ -11,6 +11,8 @@ namespace sdpa::probes {
 using namespace kernels;
 using namespace kernels::cuda;
 
+inline constexpr Grid kOneWarp{.shared_bytes = 4096};
+
 SDPA_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 
 // Small whole numbers, so that every type holds them and their sums of products are exact.

@@ -16,6 +16,7 @@ struct Probe {
 };
 using Probes = std::vector<Probe>;
 
+Probes scalar_probes();
 Probes ampere_probes();
 // These need sm_90.
 Probes barrier_probes();

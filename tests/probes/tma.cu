@@ -13,7 +13,6 @@ using namespace hopper;
 constexpr int kRows = 20, kColumns = 40, kElements = 2 * 3 * kRows * kColumns;
 constexpr int kBoxRows = 16, kBoxElements = kBoxRows * kBoxColumns, kBoxBytes = 2 * kBoxElements;
 constexpr int kFirstRow = 9, kFirstElement = ((1 * 3 + 2) * kRows + kFirstRow) * kColumns;
-constexpr Grid kOneWarp{.shared_bytes = 4096};
 
 SDPA_DEVICE Corner corner() { return {0, kFirstRow, 2, 1}; }
 

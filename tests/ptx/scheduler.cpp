@@ -127,7 +127,9 @@ class Scheduler {
       require(warp.stores[lane].idle(), "a thread exits before its bulk store has read its source");
     });
     warp.alive &= ~lanes;
-    if (warp.alive == 0) --warp.block->live_warps;
+    if (warp.alive != 0) return;
+    require(warp.product_operands.idle(), "a warp exits with a wgmma that it never waited for");
+    --warp.block->live_warps;
   }
 
   static void merge_paths(Warp& warp) {

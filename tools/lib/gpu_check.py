@@ -74,7 +74,7 @@ def parse() -> argparse.Namespace:
     )
     arguments = parser.parse_args()
     if not 0 < arguments.seconds < 1e6:
-        parser.error("--seconds is between 0 and 1000000")
+        parser.error("--seconds is above 0 and below 1000000")
     return arguments
 
 

@@ -43,8 +43,10 @@ def _tally(words: Iterable[str]) -> str:
 
 
 def _conclude(status: int | None, faults: list[str], any_passed: bool, detail: str) -> Outcome:
+    if status is None and faults:
+        return Outcome(Verdict.FAILED, f"{detail}; cut short", faults)
     if status is None:
-        return Outcome(Verdict.CUT, detail or "nothing was finished", faults)
+        return Outcome(Verdict.CUT, detail or "nothing was finished")
     if faults or status != 0:
         return Outcome(Verdict.FAILED, detail if faults else _exited(status, detail), faults)
     return Outcome(Verdict.PASSED if any_passed else Verdict.SKIPPED, detail or "nothing ran")
@@ -61,13 +63,14 @@ def of_listing(status: int | None) -> Outcome:
 def of_tests(record: Path, status: int | None) -> Outcome:
     """`record` is that of gpu_pytest.py."""
     tests = {line["test"]: line for line in _lines_of(record)}
-    faults = [
-        f"{test}: {line['reason'] if line['outcome'] == 'failed' else 'did not finish'}"
-        for test, line in tests.items()
-        if line["outcome"] in ("failed", "running")
+    faults = [f"{t}: {line['reason']}" for t, line in tests.items() if line["outcome"] == "failed"]
+    unfinished = [
+        f"{t}: did not finish" for t, line in tests.items() if line["outcome"] == "running"
     ]
     outcomes = [line["outcome"].replace("running", "unfinished") for line in tests.values()]
-    return _conclude(status, faults, "passed" in outcomes, _tally(outcomes))
+    if status is None and not faults:
+        return Outcome(Verdict.CUT, _tally(outcomes) or "nothing was finished", unfinished)
+    return _conclude(status, faults + unfinished, "passed" in outcomes, _tally(outcomes))
 
 
 def _speeds(results: list[Json], baseline: str) -> str:

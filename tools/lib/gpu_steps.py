@@ -49,9 +49,10 @@ def steps_of(program: Path, folder: Path) -> list[Step]:
         command += ["--backend", backend, "--out", folder / name, *STEP_OF_A_BACKEND]
         return Step(name, share, command, partial(of_run, folder / name, is_needed=is_needed))
 
-    def figures(name: str, share: float, baseline: str | None = None) -> Step:
+    def figures(name: str, share: float, least: float = 0, baseline: str | None = None) -> Step:
         command: list[str | Path] = [TOOLS / "gpu-figures", folder, name, "--", *STEP_OF_A_BACKEND]
-        return Step(name, share, command, partial(of_run, folder / name, baseline=baseline))
+        judge = partial(of_run, folder / name, baseline=baseline, is_needed=lambda c: c >= least)
+        return Step(name, share, command, judge)
 
     return [
         # To list every backend, it would start PyTorch many times over.
@@ -66,7 +67,7 @@ def steps_of(program: Path, folder: Path) -> list[Step]:
         small("cudnn", 40, lambda _: False),
         small("torch.auto", 30, lambda _: False),
         figures("llm", 195),
-        figures("grid", 130, baseline="cudnn"),
+        figures("grid", 130, least=8, baseline="cudnn"),
     ]
 
 

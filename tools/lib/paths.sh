@@ -30,3 +30,9 @@ choose_python() {
     export SDPA_PYTHON=$test_python
   fi
 }
+
+# Into a folder, for whichever Python a GPU host has.
+install_pytest() {
+  say "Installing into $1: $(xargs <"$root/tools/packages/pack.pip")"
+  "$deps/pip/bin/pip" install --quiet --no-compile --target "$1" --requirement "$root/tools/packages/pack.pip"
+}

@@ -9,7 +9,9 @@ namespace sdpa::cuda {
 int toolkit_version() { return SDPA_TOOLKIT_VERSION; }
 
 std::string why_no_native_backends(int driver_version) {
-  constexpr const char* kCure = "tools/build on this host installs a toolkit that fits";
+  constexpr const char* kCure =
+      "tools/build on this host installs a toolkit that fits; to build elsewhere, name one in "
+      "SDPA_CUDA";
   if (toolkit_version() == 0) {
     return fmt::format("built without a CUDA toolkit ({}); {}", SDPA_NO_TOOLKIT, kCure);
   }

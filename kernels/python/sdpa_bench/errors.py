@@ -11,15 +11,21 @@ from sdpa_bench.backend import Unsupported
 _LONGEST_REASON = 400
 # Most libraries tell these two kinds only in their messages.
 _OUT_OF_MEMORY = re.compile(
-    r"out.of.memory|can't allocate memory|not enough memory|failed to allocate memory"
-    r"|resource_exhausted|bad_alloc|_STATUS_ALLOC_FAILED|(?:cuda|hip)Error(?:MemoryAlloc|OutOfMem)",
+    r"out.of.memory(?! (?:bounds?|access|range|limits?|region))|can't allocate memory"
+    r"|not enough memory|failed to allocate memory|resource_exhausted|bad_alloc"
+    r"|_STATUS_ALLOC_FAILED|(?:cuda|hip)Error(?:MemoryAlloc|OutOfMem)",
+    re.IGNORECASE,
+)
+# No lack of memory explains these.
+_BAD_KERNEL = re.compile(
+    r"illegal (?:memory access|instruction|address)|misaligned address|device-side assert"
+    r"|launch fail|no kernel image",
     re.IGNORECASE,
 )
 _DEVICE_FAULT = re.compile(
     r"(?:CUDA|HIP)(?: driver| runtime)? (?:[Ee]rror|failure)|CUDA_ERROR_|(?:cuda|hip)Error[A-Z]"
     r"|HSA_STATUS_ERROR|Triton Error|AcceleratorError|INTERNAL(?::| ASSERT)"
     r"|_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR|MAPPING_ERROR|NOT_INITIALIZED)"
-    r"|illegal (?:memory access|instruction)|misaligned address|device-side assert"
 )
 
 
@@ -44,26 +50,30 @@ def _with_causes(error: BaseException) -> list[BaseException]:
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+    says_so = isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))
+    return bool(says_so) and not _BAD_KERNEL.search(str(error))
 
 
 def _is_device_fault(error: BaseException) -> bool:
-    return bool(_DEVICE_FAULT.search(f"{type(error).__name__}: {error}"))
+    text = f"{type(error).__name__}: {error}"
+    return bool(_DEVICE_FAULT.search(text) or _BAD_KERNEL.search(text))
 
 
 def diagnose(error: BaseException) -> tuple[Status, BaseException]:
     """The status, and the exception that decides it.
 
-    A refusal that tells of a fault, or was raised while handling one, is that fault.
+    A refusal or a lack of memory that tells of a fault, or was raised while handling one, is that
+    fault.
     """
     refuses = isinstance(error, Unsupported | NotImplementedError)
-    for link in _with_causes(error):
-        is_fault = _is_device_fault(link)
-        # A refusal may give as its reason that the case would run out of memory.
-        if _is_out_of_memory(link) and (is_fault or link is not error or not refuses):
-            return Status.OUT_OF_MEMORY, link
-        if is_fault:
+    chain = _with_causes(error)
+    for link in chain:
+        if _is_device_fault(link) and not _is_out_of_memory(link):
             return Status.ERROR, link
+    for link in chain:
+        # A refusal may give as its reason that the case would run out of memory.
+        if _is_out_of_memory(link) and (_is_device_fault(link) or link is not error or not refuses):
+            return Status.OUT_OF_MEMORY, link
     return Status.UNSUPPORTED if refuses else Status.ERROR, error
 
 

@@ -1,6 +1,7 @@
 // The runtime's kernels: those that nvcc's start-up code registers, and their launches.
 #include <fatbinary_section.h>
 
+#include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 #include <cstdlib>
 #include <fstream>
@@ -9,6 +10,7 @@
 #include "tests/mock_gpu/chip.h"
 #include "tests/mock_gpu/runtime/fat_binary.h"
 #include "tests/mock_gpu/runtime/runtime.h"
+#include "tests/mock_gpu/settings.h"
 #include "tests/ptx/kernel.h"
 
 namespace mock {
@@ -43,10 +45,26 @@ std::map<const void*, Function>& functions() {
   return all;
 }
 
-void log_kernel(const char* event, const char* name) {
-  if (const char* path = std::getenv("SDPA_MOCK_KERNELS")) {
-    std::ofstream(path, std::ios::app) << std::string(event) + " " + name + "\n";
+bool log_kernel(const char* event, const char* name) {
+  const char* path = std::getenv("SDPA_MOCK_KERNELS");
+  return path == nullptr || std::ofstream(path, std::ios::app)
+                                << std::string(event) + " " + name + "\n";
+}
+
+void plant(const std::string& edit, std::string& ptx) {
+  const std::size_t arrow = edit.find("=>");
+  const std::string old = edit.substr(0, arrow);
+  if (arrow == std::string::npos || old.empty()) {
+    throw std::runtime_error("SDPA_MOCK_EDIT is OLD=>NEW");
   }
+  const auto has_old = [&](const auto& registered) {
+    const auto text = ptx_of(registered.second.module->fat_binary, chip().capability);
+    return text && text->find(old) != std::string::npos;
+  };
+  if (ptx.find(old) == std::string::npos && std::ranges::none_of(functions(), has_old)) {
+    throw std::runtime_error("SDPA_MOCK_EDIT plants nothing: no kernel here has '" + old + "'");
+  }
+  boost::replace_all(ptx, old, edit.substr(arrow + 2));
 }
 
 const std::string& ptx_for_chip(Module& module) {
@@ -57,18 +75,14 @@ const std::string& ptx_for_chip(Module& module) {
     module.ptx = ptx_of(module.fat_binary, capability);
   }
   if (!module.ptx) throw Failure(cudaErrorNoKernelImageForDevice, "no code for this chip");
-  if (const char* given = std::getenv("SDPA_MOCK_EDIT")) {
-    const std::string edit = given;
-    const std::size_t arrow = edit.find("=>");
-    boost::replace_all(*module.ptx, edit.substr(0, arrow), edit.substr(arrow + 2));
-  }
+  if (const char* edit = std::getenv("SDPA_MOCK_EDIT")) plant(edit, *module.ptx);
   return *module.ptx;
 }
 
 const ptx::Kernel& kernel_of(Function& function) {
   if (!function.kernel) {
     function.kernel = ptx::load_kernel(ptx_for_chip(*function.module), function.name);
-    log_kernel("ran", function.name);
+    ptx::require(log_kernel("ran", function.name), "SDPA_MOCK_KERNELS cannot be written");
   }
   return *function.kernel;
 }
@@ -96,8 +110,7 @@ ptx::Launch checked_launch(const cudaLaunchConfig_t& config, Function& function)
 }
 
 std::mt19937& order() {
-  static const char* seed = std::getenv("SDPA_MOCK_SEED");
-  static std::mt19937 random(seed != nullptr ? std::stoul(seed) : 1);
+  static std::mt19937 random(number_setting("SDPA_MOCK_SEED", 0, 1));
   return random;
 }
 
@@ -127,8 +140,8 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* st
   return cudaSuccess;
 } catch (const Failure& failure) {
   return fail(failure.status, failure.what());
-} catch (const ptx::Fault& fault) {
-  return fail(cudaErrorInvalidPtx, fault.what());
+} catch (const std::runtime_error& error) {
+  return fail(cudaErrorInvalidPtx, error.what());
 }
 
 extern "C" {

@@ -5,7 +5,7 @@ import warnings
 
 import torch
 
-from sdpa_bench.backend import Host, Unsupported, install_command
+from sdpa_bench.backend import Host, Unsupported
 from sdpa_bench.errors import Refusal, refusals
 from sdpa_bench.memory import ResidentWatch, Watch
 
@@ -37,7 +37,7 @@ def _has_code_for(found: int) -> bool:
 
 
 def _start_gpu(device: torch.device, host: Host) -> None:
-    cure = "A build that fits is installed with: " + install_command("--force-reinstall torch")
+    cure = "Install a build for this GPU and its driver's CUDA version, from pytorch.org"
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         available = torch.cuda.is_available()
@@ -45,10 +45,12 @@ def _start_gpu(device: torch.device, host: Host) -> None:
         said = "".join(f" {str(warning.message).partition('. ')[0]}." for warning in caught)
         raise Unsupported(
             f"PyTorch {torch.__version__} is built for CUDA {torch.version.cuda}, and cannot use "
-            f"this GPU.{said} Install a build for the driver's CUDA version, from pytorch.org"
+            f"this GPU.{said} {cure}"
         )
+    if not available and not (torch.version.cuda or torch.version.hip):
+        raise Unsupported(f"PyTorch {torch.__version__} is built for the CPU only. {cure}")
     if not available:
-        raise Unsupported(f"PyTorch {torch.__version__} finds no GPU. {cure}")
+        raise Unsupported(f"PyTorch {torch.__version__} finds no GPU")
     torch.cuda.set_device(device)
     found = capability(device)
     if found is None:
