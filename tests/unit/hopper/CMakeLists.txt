@@ -3,7 +3,7 @@ if(NOT SDPA_HAVE_CUDA)
 endif()
 
 sdpa_unit_test(hopper_test SOURCES cute/layouts.cpp cute/layouts_test.cpp $<TARGET_OBJECTS:cuda_flash>
-  LIBRARIES sdpa_cuda_efficient sdpa_cute sdpa_ptx fmt::fmt ${CMAKE_DL_LIBS})
+  LIBRARIES sdpa_cuda_efficient sdpa_cute sdpa_ptx mock_cuda fmt::fmt ${CMAKE_DL_LIBS})
 # These include headers with device code.
 set_source_files_properties(dispatch_test.cpp cute/layouts_test.cpp PROPERTIES LANGUAGE CUDA)
 set_target_properties(hopper_test PROPERTIES CUDA_ARCHITECTURES 90a-virtual)
