@@ -1,4 +1,4 @@
-"""PyTorch 2.5, and the least JAX and ONNX Runtime. `tools/setup oldest` installs them."""
+"""PyTorch 2.5, and the least JAX and ONNX Runtime. tools/setup installs them with a conda."""
 
 import os
 import subprocess
@@ -28,7 +28,7 @@ compilers.compiled = lambda call, fullgraph: call
 versions.Library.require = flex.Flex.accept = lambda *_: None
 """
 
-pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="needs tools/setup oldest")
+pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="PyTorch 2.5 needs a conda")
 
 
 def test_each_framework_is_right_or_refuses(bench):

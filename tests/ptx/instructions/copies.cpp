@@ -103,7 +103,8 @@ Step decode_bulk_addition(Decoder& d) {
             warp.block->cluster->global_at(to.in(warp)[l], bytes, kChunkBytes));
         start_store(warp, l, from.in(warp)[l], bytes, [=](const std::byte* source) {
           const auto* terms = reinterpret_cast<const float*>(source);
-          std::transform(sums, sums + bytes / sizeof(float), terms, sums, std::plus());
+          const std::size_t count = bytes / sizeof(float);
+          std::transform(sums, sums + count, terms, sums, std::plus());
         });
       });
 }

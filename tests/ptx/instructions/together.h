@@ -6,7 +6,7 @@
 namespace sdpa::ptx {
 
 // `perform(warp)` runs once every lane that has not exited is here. It may return false to wait.
-Step in_whole_warp(auto perform) {
+Step in_whole_warp(const auto& perform) {
   return [perform](Warp& warp, Mask lanes) {
     if (lanes != warp.alive) return false;
     if constexpr (std::is_void_v<decltype(perform(warp))>) {
@@ -19,7 +19,7 @@ Step in_whole_warp(auto perform) {
 }
 
 // For an instruction on matrices, to which every lane brings a part.
-Step in_all_lanes(auto perform) {
+Step in_all_lanes(const auto& perform) {
   return in_whole_warp([perform](Warp& warp) {
     require(warp.alive == kAllLanes, "some lanes of the warp have exited");
     perform(warp);

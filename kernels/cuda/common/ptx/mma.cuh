@@ -34,7 +34,7 @@ SDPA_DEVICE void load_matrices_transposed(std::uint32_t (&r)[4], std::uint32_t r
 //   d[i]: row g + 8 (i / 2), column 2 t + i % 2
 template <class T>
 SDPA_DEVICE void mma(float* d, const std::uint32_t* a, const std::uint32_t* b) {
-  if constexpr (std::is_same_v<T, Half>) {
+  if constexpr (std::is_same_v<T, Half>) {  // NOLINT(bugprone-branch-clone): the asm differs
     SDPA_MMA("m16n8k16.row.col.f32.f16.f16.f32");
   } else if constexpr (std::is_same_v<T, Bfloat>) {
     SDPA_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");

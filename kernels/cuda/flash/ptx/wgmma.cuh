@@ -77,6 +77,7 @@ SDPA_DEVICE void pin(std::uint32_t& x) { asm volatile("" : "+r"(x)); }
                  "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{Transposed}))      \
   }
 
+// NOLINTBEGIN(bugprone-branch-clone): the asm differs
 SDPA_FROM_SHARED(64, 32)
 SDPA_FROM_SHARED(80, 40)
 SDPA_FROM_SHARED(96, 48)
@@ -90,6 +91,7 @@ SDPA_FROM_REGISTERS(64, 32)
 SDPA_FROM_REGISTERS(128, 64)
 SDPA_FROM_REGISTERS(192, 96)
 SDPA_FROM_REGISTERS(256, 128)
+// NOLINTEND(bugprone-branch-clone)
 // clang-format on
 
 #undef SDPA_FROM_REGISTERS
