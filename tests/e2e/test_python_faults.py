@@ -96,6 +96,21 @@ def test_a_backend_that_fails_to_start_fails_the_run(bench, tmp_path):
     assert "RuntimeError: CUDA error: unknown" in outcome.results[1]["reason"]
 
 
+def test_a_backend_that_fails_to_start_again_has_not_refused(bench, tmp_path):
+    (tmp_path / "mine.py").write_text(f"""
+import os, pathlib
+mark = pathlib.Path("{tmp_path}/has-crashed")
+if mark.exists(): raise RuntimeError("CUDA error: unknown error")
+def attention(q, k, v):
+    mark.touch()
+    os.abort()
+""")
+    cases = ("--heads", 1, "--head-dim", 8, "--seq", "2,3")
+    outcome = bench("support", *cases, "--backend", "mine=./mine.py:attention")
+    assert [result["status"] for result in outcome.results] == ["crashed"] * 2
+    assert "CUDA error: unknown" in outcome.results[1]["reason"]
+
+
 def test_a_function_cannot_refuse_a_fault_away(bench, tmp_path):
     (tmp_path / "mine.py").write_text("""
 def attention(q, k, v):

@@ -68,6 +68,7 @@ Reply Client::open() {
   setup_.libraries = library_folder();
   const double limit_s = std::max(5 * setup_.measure.timeout_s, kLeastOpeningS);
   Reply reply = exchange({.operation = Operation::open, .setup = setup_}, {"loading", limit_s});
+  if (reply.facts.erase("start_fault") > 0) reply.status = Status::crashed;
   if (reply.status != Status::ok) process_.reset();
   return reply;
 }

@@ -45,7 +45,6 @@ void open_member(Member& member, const std::string& device) {
     throw InputError(fmt::format("backend {}: {}", member.info.name, reply.reason));
   }
   reply.facts.erase("load_error");
-  if (reply.facts.erase("start_fault") > 0) reply.status = Status::crashed;
   member.info.description = reply.description;
   member.info.notes = reply.facts;
   if (reply.status == Status::ok) return;

@@ -1,11 +1,10 @@
 """Fills in the plugin ABI from a Backend. No exception gets past it."""
 
 import ctypes
-import os
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from sdpa_bench import abi
 from sdpa_bench.abi import Status
@@ -21,13 +20,6 @@ def _describe(error: BaseException) -> str:
     """The error on one line, which tables show, and then its traceback."""
     summary = f"{type(error).__name__}: {gist(error)}"
     return f"{summary}\n{''.join(traceback.format_exception(error)).rstrip()}"
-
-
-def _die(error: BaseException) -> NoReturn:
-    """A backend that `entry` does not return is only unavailable, which would pass."""
-    traceback.print_exception(error)
-    sys.stderr.flush()
-    os._exit(1)
 
 
 class Bridge:
@@ -49,10 +41,8 @@ class Bridge:
             self._host.explain(str(error))
             return None
         except BaseException as error:
-            status, cause = diagnose(error)
-            if status != Status.UNSUPPORTED:
-                _die(cause)
-            self._host.explain(str(error))
+            if self._status_of(error) != Status.UNSUPPORTED:
+                self._host.note("start_fault", "true")  # or its cases would pass as unsupported
             return None
         self._table = self._make_table(self._backend)
         self._host.note("python", sys.version.split()[0])
