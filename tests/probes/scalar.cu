@@ -1,4 +1,6 @@
 // The wrappers of kernels/cuda/common/ptx that every chip has.
+#include <bit>
+
 #include "kernels/cuda/common/ptx/atomic.cuh"
 #include "kernels/cuda/common/scores.cuh"
 #include "tests/probes/probe.cuh"
@@ -43,6 +45,21 @@ Probe function_probe(const char* name, double (*exact)(double), double tolerance
           [exact](int i) { return exact(argument(i)); }, tolerance};
 }
 
+// From 2^-20 to 64, evenly in the exponent.
+SDPA_HOST_DEVICE std::uint32_t wide_argument_bits(int index) {
+  return 0x35800000 + index * 0x34000;
+}
+
+// It gives 0 where tanh(-x) is not exactly -tanh(x).
+__global__ void evaluate_odd_tanh(float* data) {
+  const auto x = bits_as<float>(wide_argument_bits(thread_index()));
+  data[thread_index()] = precise_tanh(-x) == -precise_tanh(x) ? precise_tanh(x) : 0;
+}
+
+double wide_tanh(int index) {
+  return std::tanh(double{std::bit_cast<float>(wide_argument_bits(index))});
+}
+
 }  // namespace
 
 Probes scalar_probes() {
@@ -54,7 +71,9 @@ Probes scalar_probes() {
       function_probe<Function::exp2>("ex2.approx", std::exp2, 2 * kUlp),
       function_probe<Function::reciprocal>(
           "rcp.approx", [](double x) { return 1 / x; }, kUlp),
-      function_probe<Function::tanh>("precise_tanh", std::tanh, 6e-7)};
+      function_probe<Function::tanh>("precise_tanh", std::tanh, 6e-7),
+      {"precise_tanh.odd", running(evaluate_odd_tanh, {.threads = kArguments}, kArguments),
+       wide_tanh, 6e-7}};
 }
 
 }  // namespace sdpa::probes
