@@ -1,7 +1,7 @@
 # Sets SDPA_HAVE_CUDA where tools/lib/toolkit.py finds a toolkit that fits, and else SDPA_NO_TOOLKIT
 # to the reason. That script's other findings become TOOLKIT_<key>.
 set(SDPA_HAVE_CUDA OFF)
-if(SDPA_CUDA MATCHES "^(OFF|off|NO|FALSE|0)$")
+if(SDPA_CUDA_IS_OFF)
   return()
 endif()
 

@@ -4,7 +4,7 @@
 #   sdpa_driver_headers   those headers, with NVML's and NVTX's
 #   sdpa_driver_stub      a libcuda.so.1 to link against, with that driver's names and no others
 set(SDPA_HAVE_CUDA_DEVICE OFF)
-if(SDPA_CUDA MATCHES "^(OFF|off|NO|FALSE|0)$")
+if(SDPA_CUDA_IS_OFF)
   return()
 endif()
 file(GLOB folders CONFIGURE_DEPENDS "${SDPA_DEPS}/device/nvidia/*/include")

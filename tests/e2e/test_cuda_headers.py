@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from conftest import BUILD, ROOT
-from mock_host import MOCK, installed, needs_mock
+from mock_host import MOCK, cupti_in, installed, needs_mock
 
 MODULE = BUILD / "lib/sdpa-bench/devices/cuda.so"
 SOURCES = ROOT / "bench/device/cuda"
@@ -96,8 +96,7 @@ def test_the_oldest_cupti_lacks_only_the_range_profiler():
 
 @pytest.mark.parametrize("cupti", ["device", "cupti", "cupti-newest"])
 def test_later_cuptis_export_every_function(cupti):
-    (library,) = installed(cupti).glob("nvidia/*/lib/libcupti.so.*")
-    assert looked_up("cupti") - symbols(library, "--defined-only") == set()
+    assert looked_up("cupti") - symbols(cupti_in(cupti), "--defined-only") == set()
 
 
 def layout(tmp_path, cupti, records):

@@ -2,15 +2,14 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
+from mock_host import installed
 from python_side import PACKAGE, patched
 from test_frameworks import FEATURES, REFUSED
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-PYTHON = Path(os.environ.get("SDPA_DEPS", CACHE / "sdpa-bench")) / "oldest/bin/python"
+PYTHON = installed("oldest/bin/python")
 CAPTURE = """
 import torch
 from sdpa_bench.capture import capture

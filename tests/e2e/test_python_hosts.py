@@ -6,12 +6,12 @@ import sys
 
 import pytest
 import torch
-from conftest import ROOT, TEST_PLUGINS
+from conftest import ROOT
+from mock_host import host, needs_mock
 from python_side import PACKAGE, Host, module, problem_of
 
 # After PyTorch, whose build from conda-forge needs to load its own C++ library.
 onnxruntime = pytest.importorskip("onnxruntime")
-MOCK = TEST_PLUGINS / "mock_gpu"
 Unsupported = module("backend").Unsupported
 
 
@@ -110,9 +110,9 @@ def test_a_cudnn_that_does_not_fit_costs_only_its_own_backend(gpu):
         gpu("torch.cudnn", (9, 0), lambda: None)
 
 
-@pytest.mark.skipif(not MOCK.exists(), reason="built without the mock GPU")
+@needs_mock
 def test_the_driver_tells_the_capability():
-    env = {"LD_LIBRARY_PATH": str(MOCK), "PYTHONPATH": str(PACKAGE), "SDPA_MOCK_CHIP": "sm_75"}
+    env = host(chip="sm_75") | {"PYTHONPATH": str(PACKAGE)}
     command = [sys.executable, "-c", "from sdpa_bench import driver; print(driver.capability(0))"]
     assert subprocess.check_output(command, env=os.environ | env, text=True) == "75\n"
 

@@ -7,6 +7,7 @@ from sdpa_bench.backend import Host, Unsupported
 from sdpa_bench.bridge import Factory
 from sdpa_bench.errors import Refusal
 from sdpa_bench.peers.kernel_library import (
+    AUTOMATIC_SPLITS,
     KernelLibrary,
     flash_cache,
     flash_offsets,
@@ -15,8 +16,6 @@ from sdpa_bench.peers.kernel_library import (
 from sdpa_bench.problem import QKV
 from sdpa_bench.pytorch.operands import Operands
 from sdpa_bench.pytorch.plan import Call
-
-_AUTOMATIC = 0  # of num_splits; by default, long rows are not split among blocks
 
 
 class FlashAttention3(KernelLibrary):
@@ -46,7 +45,7 @@ class FlashAttention3(KernelLibrary):
             call = Call(library.flash_attn_func, *map(operands.seq_major, QKV))
         extras = [key for key in ("scheduler_metadata", "qv") if key in call.keywords]
         self.host.note("form", ", ".join([call.func.__name__, *extras]))
-        return Call(call, num_splits=_AUTOMATIC, **flash_settings(problem))
+        return Call(call, num_splits=AUTOMATIC_SPLITS, **flash_settings(problem))
 
     @staticmethod
     def _cached(operands: Operands) -> Call:
@@ -70,7 +69,7 @@ class FlashAttention3(KernelLibrary):
             causal=settings["causal"],
             window_size=settings["window_size"],
             has_softcap=problem.softcap > 0,
-            num_splits=_AUTOMATIC,
+            num_splits=AUTOMATIC_SPLITS,
         )
         keywords |= {"cache_seqlens": lengths, "scheduler_metadata": schedule}
         return Call(library.flash_attn_with_kvcache, q, k, v, **keywords)

@@ -7,6 +7,7 @@ from sdpa_bench.backend import Host, Unsupported
 from sdpa_bench.bridge import Factory
 from sdpa_bench.errors import Refusal
 from sdpa_bench.peers.kernel_library import (
+    AUTOMATIC_SPLITS,
     KernelLibrary,
     flash_cache,
     flash_offsets,
@@ -17,7 +18,6 @@ from sdpa_bench.pytorch.operands import Operands
 from sdpa_bench.pytorch.plan import Call
 from sdpa_bench.versions import FLASH_ATTN4
 
-_AUTOMATIC = 0  # of num_splits; by default, long rows are not split among blocks
 _LACKS = r"not (?:yet )?support|[Uu]nsupported|only support|is supported on|requires head dim"
 
 
@@ -49,7 +49,9 @@ class FlashAttention4(KernelLibrary):
             call = Call(flash_attn_func, *map(operands.seq_major, QKV))
         self.host.note("form", call.func.__name__ + (", qv" if problem.is_latent else ""))
         sinks = operands.optional(Role.SINKS)
-        return Call(call, learnable_sink=sinks, num_splits=_AUTOMATIC, **flash_settings(problem))
+        return Call(
+            call, learnable_sink=sinks, num_splits=AUTOMATIC_SPLITS, **flash_settings(problem)
+        )
 
 
 def load(use: str) -> Factory:

@@ -11,7 +11,15 @@ import numpy as np
 
 from sdpa_bench import driver
 from sdpa_bench.abi import Causal, Feature, Pass, Role, SdpaCall
-from sdpa_bench.backend import Backend, Host, Plan, Unsupported, install_command, require_capability
+from sdpa_bench.backend import (
+    Backend,
+    Host,
+    Plan,
+    Unsupported,
+    install_command,
+    require_capability,
+    require_dtype,
+)
 from sdpa_bench.bridge import Factory
 from sdpa_bench.errors import NO_CUDNN_ENGINE, Refusal, refusals
 from sdpa_bench.problem import GRADIENTS, QKV, Problem
@@ -168,8 +176,7 @@ class Jax(Backend):
 
     def accept(self, problem: Problem) -> None:
         problem.compact_views(*QKV)
-        if problem.dtype == "bf16":
-            require_capability(self._capability, 80, "bf16")
+        require_dtype(self._capability, problem.dtype)
         if problem.causal == Causal.BOTTOM_RIGHT and any(q > kv for q, kv in problem.all_lengths):
             raise Unsupported("JAX has no bottom-right form that leaves a row without keys")
 

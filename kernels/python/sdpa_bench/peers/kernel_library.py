@@ -3,11 +3,13 @@
 from typing import Any
 
 from sdpa_bench.abi import Causal, Role
-from sdpa_bench.backend import Host, Plan, Unsupported, require_capability
+from sdpa_bench.backend import Host, Plan, Unsupported, require_capability, require_dtype
 from sdpa_bench.errors import Refusal, refusals
 from sdpa_bench.problem import QKV, Problem
 from sdpa_bench.pytorch.operands import Operands
 from sdpa_bench.pytorch.plan import TorchBackend
+
+AUTOMATIC_SPLITS = 0  # of num_splits; by default, long rows are not split among blocks
 
 
 class KernelLibrary(TorchBackend):
@@ -22,8 +24,7 @@ class KernelLibrary(TorchBackend):
     def accept(self, problem: Problem) -> None:
         if problem.dtype == "fp32":
             raise Unsupported("it takes fp16 and bf16 only")
-        if problem.dtype == "bf16":
-            require_capability(self.capability, 80, "bf16")
+        require_dtype(self.capability, problem.dtype)
         if not problem.fits_bottom_right:
             raise Unsupported("it aligns the causal diagonal at the bottom right only")
         if problem.page_size and (problem.needs_gradients or problem.dropout):

@@ -15,7 +15,7 @@ from sdpa_bench.backend import (
     Plan,
     Unsupported,
     install_command,
-    require_capability,
+    require_dtype,
 )
 from sdpa_bench.bridge import Factory
 from sdpa_bench.dlpack import View
@@ -195,8 +195,7 @@ class OnnxRuntime(Backend):
         problem.compact_views(*QKV, Role.OUT)
         if problem.scale <= 0 and not self._exports:
             raise Unsupported("its Attention operator needs a scale above 0")
-        if problem.dtype == "bf16":
-            require_capability(self._capability, 80, "bf16")
+        require_dtype(self._capability, problem.dtype)
         mask = problem.tensors.get(Role.MASK)
         if mask and (mask.dtype not in ("bool", problem.dtype) or not mask.is_compact):
             raise Unsupported("ONNX takes a compact mask, of bool or the query's dtype")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from sdpa_bench.backend import BadOption, Host, Unsupported, require_capability
+from sdpa_bench.backend import BadOption, Host, Unsupported, require_dtype
 from sdpa_bench.errors import Refusal
 from sdpa_bench.problem import Problem
 from sdpa_bench.pytorch.plan import Call
@@ -29,8 +29,7 @@ def known_refusals() -> tuple[Refusal, ...]:
 
 def check_dtype(problem: Problem, capability: int | None) -> None:
     """Inductor would skip the function, which would be timed as compiled though it is not."""
-    if problem.dtype == "bf16":
-        require_capability(capability, 80, "compiling bf16")
+    require_dtype(capability, problem.dtype, "compiling bf16")
 
 
 class CallModule(torch.nn.Module):
