@@ -56,6 +56,14 @@ bool choose_backends(const BackendFlags& flags, bool cuda, Plan& plan) {
     plan.backends.push_back({kOptionalBackend, kOptionalBackend});
   }
   apply_option_flags(flags.options, plan.backends);
+  for (const BackendInfo& backend : plan.backends) {
+    try {
+      declared_accuracy(backend.options, DType::fp32);
+    } catch (const InputError& error) {
+      throw InputError(
+          fmt::format("backend {}: option {}: {}", backend.name, kAccuracyOption, error.what()));
+    }
+  }
   return by_default;
 }
 
@@ -141,7 +149,9 @@ Run start_or_resume(Run head, const RunFlags& flags, Team& team, OutputFolder& f
 Run work(Coordinator& coordinator, OutputFolder& folder, std::string& failure) {
   try {
     coordinator.carry_out(folder.journal());
+    coordinator.follow_up(folder.journal());
     Run run = coordinator.run();
+    coordinator.shrink_failures(run);
     if (run.threshold)
       recheck_suspects(run, [&](const auto& ids) { return coordinator.measure_again(ids); });
     return run;
@@ -176,6 +186,7 @@ ExitStatus execute_run(RunFlags flags, std::string (*table)(const Run&)) {
   const Setup setup{device, head.measure, flags.timed, flags.quick, flags.profile, flags.trace};
   head.plan = digest_of(plan, setup);
   if (head.shard) plan.cases = shard_of(std::move(plan.cases), *head.shard);
+  if (head.shard && head.shard->count > 1) plan.add_cases = nullptr;
   for (const std::string& warning : plan.warnings) say("warning: " + plain(warning));
 
   OutputFolder folder(flags.folder, plan.name);
@@ -186,7 +197,8 @@ ExitStatus execute_run(RunFlags flags, std::string (*table)(const Run&)) {
   head.backends = team.backends();
   std::vector<JournalEntry> finished;
   head = start_or_resume(std::move(head), flags, team, folder, finished);
-  Coordinator coordinator(plan, {setup, folder.path(), flags.save_tensors}, team, head);
+  Coordinator coordinator(plan, {setup, folder.path(), flags.save_tensors, flags.fail_fast}, team,
+                          head);
   coordinator.restore(finished);
 
   std::string failure;

@@ -15,6 +15,7 @@ struct RunFlags {
   std::string against;
   bool allow_code = false;
   bool save_tensors = false;
+  bool fail_fast = false;
   bool timed = true;
   bool quick = false;
   bool counters = false;

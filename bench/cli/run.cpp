@@ -25,7 +25,9 @@ Command add_command(CLI::App* parser, const std::shared_ptr<RunFlags>& flags,
       ->excludes(resume);
   parser->add_option("--shard", flags->shard, "Do one part of the cases, from 0")->type_name("I/N");
   parser->add_flag("--quick", flags->quick, "Verified, but with few rounds");
-  parser->add_flag("--save-tensors", flags->save_tensors, "Keep inputs and outputs as safetensors");
+  parser->add_flag("--fail-fast", flags->fail_fast, "Skip a backend's cases after its first fault");
+  parser->add_flag("--save-tensors", flags->save_tensors,
+                   "Keep inputs, outputs and references as safetensors");
   parser->add_flag("--trace", flags->trace, "Write trace.json, for Perfetto");
   parser->add_flag("--allow-code", flags->allow_code, "Let a config name libraries and scripts");
   return {parser, [flags, table] {

@@ -1,4 +1,5 @@
 # The suite that `sdpa-bench check` runs: the kinds of case that have broken real attention kernels.
+# traits.cpp has the values that it also crosses.
 name: check
 defaults: {dtype: [bf16, fp16, fp32]}
 sweeps:
@@ -34,10 +35,28 @@ sweeps:
     cases: [{batch: 65537, heads: 1}, {heads: 65537}]
   - name: past-32-bits
     dtype: bf16
-    shape: [1, 1, 46400, 8]
-    causal: true
-    window: 64
-    mask: document
+    head_dim: 64
+    cases:
+      - {batch: [1, 3], heads: 2, seq: 130, layout: far, mask: [none, bool]}
+      - {batch: 2, heads: 2, seq_q: 1, seq_kv: 300, page_size: 16, page_table: sparse}
+  - name: long-rows
+    heads: 2
+    kv_heads: 1
+    head_dim: 64
+    seq_q: 1
+    seq_kv: 20000
+    values: [normal, offset]
+  - name: long-sums
+    dtype: [bf16, fp16]
+    heads: 1
+    head_dim: 64
+    pass: backward
+    cases: [{seq_q: 4100, seq_kv: 70}, {seq_q: 70, seq_kv: 4100}]
+  - name: many-tiles
+    dtype: bf16
+    cases:
+      - {shape: [2, 16, 2100, 32], causal: true, window: 256}
+      - {shape: [1, 1, 1100, 64], causal: [false, true], pass: train}
   - name: layouts
     shape: [2, 4, 130, 64]
     kv_heads: [4, 2]
@@ -59,7 +78,7 @@ sweeps:
   - name: odd-groups
     batch: 2
     kv_heads: 2
-    heads: [6, 14]
+    heads: [6, 14, 40]
     head_dim: 64
     seq_q: [1, 35]
     seq_kv: 515
@@ -101,6 +120,7 @@ sweeps:
     cases:
       - {lengths: [[1, 300], [70, 70], [5, 133], [1, 1]], page_size: [none, 16]}
       - {lengths: [[33, 20], [0, 9], [64, 129]], causal: false}
+      - {lengths: [[1, 300], [1, 47], [1, 130]], page_size: [none, 16], unused_slots: nan}
       - {batch: 3, seq_q: 1, seq_kv: 777, page_size: [1, 16, 256]}
       - {heads: 16, kv_heads: 1, head_dim: 576, head_dim_v: 512, seq_q: 1, seq_kv: 300}
   - name: gradients

@@ -163,7 +163,9 @@ void add_expectations(const Node& root, std::span<const NamedSweep> sweeps, Plan
 class CaseList {
  public:
   CaseList(std::vector<PlannedCase>& cases, IdFilter filter)
-      : cases_(cases), filter_(std::move(filter)) {}
+      : cases_(cases), filter_(std::move(filter)) {
+    for (std::size_t i = 0; i < cases.size(); ++i) seen_[cases[i].id] = {i};
+  }
 
   void add(Case c, const std::string& sweep, const SweepSpec::Origin& origin) {
     Case unmasked = c;
@@ -176,7 +178,7 @@ class CaseList {
     if (is_new) cases_.push_back({std::move(id), std::move(c)});
     Seen& seen = found->second;
     auto& sweeps = cases_[seen.index].sweeps;
-    if (sweeps.empty() || sweeps.back().sweep != sweep) {
+    if (std::ranges::count(sweeps, sweep, &Membership::sweep) == 0) {
       sweeps.push_back({sweep, origin.calls});
     } else if (origin.calls && (origin.entry != seen.origin.entry ||
                                 origin.combination == seen.origin.combination)) {
@@ -200,7 +202,15 @@ class CaseList {
   std::size_t offered_ = 0;
 };
 
-void expand(const std::vector<NamedSweep>& sweeps, const std::string& pattern, Plan& plan) {
+void add_made_sweep(const MadeSweep& sweep, const Settings& flags, CaseList& list) {
+  for (const Case& made : sweep.cases) {
+    for (Case& c : overridden(made, flags)) list.add(std::move(c), sweep.name, {});
+  }
+}
+
+void expand(const std::vector<NamedSweep>& sweeps, const Request& request, const Settings& flags,
+            Plan& plan) {
+  const std::string& pattern = request.filter;
   double total = 0;
   for (const NamedSweep& named : sweeps) {
     total += named.sweep.combinations();
@@ -220,6 +230,15 @@ void expand(const std::vector<NamedSweep>& sweeps, const std::string& pattern, P
     });
   }
   plan.steps = std::move(steps).finish();
+  if (request.hard_cases) {
+    for (const MadeSweep& sweep : first_sweeps()) add_made_sweep(sweep, flags, list);
+  }
+  if (request.hard_cases && pattern.empty()) {
+    plan.add_cases = [flags](const MadeSweep& sweep, std::vector<PlannedCase>& cases) {
+      CaseList more(cases, {});
+      add_made_sweep(sweep, flags, more);
+    };
+  }
   if (list.offered() == 0) sweeps.front().node->fail("every case is excluded");
   if (!has_mask && std::ranges::any_of(sweeps, &SweepSpec::shapes_a_mask, &NamedSweep::sweep)) {
     plan.warnings.emplace_back(
@@ -287,7 +306,7 @@ Plan plan_of(std::vector<Config> configs, const Request& request) {
   if (const Node* name = overrides.top.find("name")) plan.name = name->text;
   read_measure(overrides.measure, plan.measure);
   plan.measure.counters = plan.measure.counters || !plan.measure.metrics.empty();
-  expand(sweeps, request.filter, plan);
+  expand(sweeps, request, flags, plan);
   if (!request.hard_cases) warn_of_top_left(plan);
   warn_of_long_checks(plan);
   return plan;

@@ -1,11 +1,13 @@
 // Configs and flags, checked and expanded into all that a run is to do.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "bench/config/backends.h"
+#include "bench/config/coverage.h"
 #include "bench/config/expectation.h"
 #include "bench/results/run.h"
 
@@ -41,6 +43,8 @@ struct Plan {
   std::vector<PlannedCase> cases;
   std::vector<WholeStep> steps;
   std::vector<std::string> warnings;
+  // Only of a whole `check`: adds those of a sweep's cases that are new, as the flags change them.
+  std::function<void(const MadeSweep&, std::vector<PlannedCase>&)> add_cases;
 };
 
 // Throws InputError, with file, line and key.

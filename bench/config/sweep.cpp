@@ -87,6 +87,24 @@ Settings read_settings(const Node& map, KeyReader& reader,
   return settings;
 }
 
+std::vector<Case> overridden(Case c, const Settings& settings) {
+  if (settings.empty()) return {c};
+  if (c.kv_heads == c.heads) c.kv_heads = 0;
+  if (c.head_dim_v == c.head_dim) c.head_dim_v = 0;
+  std::vector<Case> cases;
+  std::vector<std::size_t> digits(settings.size());
+  do {
+    Draft draft{c};
+    for (std::size_t i = 0; i < digits.size(); ++i) settings[i].choices[digits[i]](draft);
+    try {
+      cases.push_back(finish(draft));
+    } catch (const InputError&) {
+      continue;
+    }
+  } while (advance(digits, settings));
+  return cases;
+}
+
 SweepSpec::SweepSpec(const Node& node, KeyReader& reader, const Settings& defaults,
                      const Settings& flags) {
   const Settings own =

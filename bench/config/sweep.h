@@ -19,6 +19,9 @@ using Settings = std::vector<Dimension>;
 Settings read_settings(const Node& map, KeyReader& reader,
                        const std::vector<std::string_view>& other_keys = {});
 
+// The cases that the settings make of a finished one, but for those that contradict themselves.
+std::vector<Case> overridden(Case c, const Settings& settings);
+
 class SweepSpec {
  public:
   // `flags` win over the sweep's own keys, which win over `defaults`, which win over a model.

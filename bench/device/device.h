@@ -20,6 +20,10 @@ namespace sdpa {
 // Queues or makes one call of a backend. It throws where the backend fails.
 using Call = std::function<void()>;
 
+// Runs untimed between the calls of a round, and after the last. It is told whether a call has just
+// been made, and whether another is to come. It may give the device work, and waits for that.
+using Between = std::function<void(bool after_call, bool before_call)>;
+
 struct Round {
   std::string voided;  // why the round must not be used, or empty
   std::string timer;
@@ -47,6 +51,11 @@ inline constexpr const char* kNoNativeBackends = "no_native_backends";
 
 class Device {
  public:
+  struct Copy {
+    std::byte* to = nullptr;
+    std::span<const std::byte> from;
+  };
+
   Device() = default;
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
@@ -68,9 +77,11 @@ class Device {
 
   // Aligned to 256 bytes. Throws OutOfMemory.
   virtual std::byte* allocate(std::size_t bytes) = 0;
+  // The same for memory of which only a little will ever be touched.
+  virtual std::byte* reserve(std::size_t bytes) { return allocate(bytes); }
   virtual void release(std::byte* memory) noexcept = 0;
   // These three have finished when they return.
-  virtual void write(std::byte* to, std::span<const std::byte> from) = 0;
+  virtual void write(std::span<const Copy> copies) = 0;
   virtual void read(std::span<std::byte> to, const std::byte* from) = 0;
   virtual void fill(std::byte* to, std::byte value, std::size_t bytes) = 0;
   // Waits for all work, on any stream. Throws if some of it failed.
@@ -82,7 +93,7 @@ class Device {
 
   // Times calls for some milliseconds, or one call where that is longer. `call_s` is the wall time
   // of one warm call. Throws where the call gives the device nothing to do.
-  virtual Round time_round(const Call& call, double call_s) = 0;
+  virtual Round time_round(const Call& call, double call_s, const Between& between) = 0;
   // The call as it is timed. A graph is captured, and launched once, unless the case has one.
   virtual Call as_launched(const Call& call) { return call; }
   // Drops what was kept for this case's call, such as a captured graph.

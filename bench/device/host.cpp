@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -9,6 +10,7 @@
 #include <fstream>
 #include <limits>
 #include <set>
+#include <sstream>
 #include <system_error>
 
 namespace sdpa {
@@ -135,6 +137,21 @@ std::int64_t cache_bytes(const std::vector<int>& cpus, const std::string& root) 
     }
   }
   return total;
+}
+
+double busy_seconds(const std::vector<int>& cpus, const std::string& root) {
+  std::ifstream file(root + "proc/stat");
+  double ticks = 0;
+  for (std::string line; std::getline(file, line) && line.starts_with("cpu");) {
+    const auto cpu =
+        line[3] == ' ' ? std::nullopt : leading_integer(std::string_view(line).substr(3));
+    if (!cpu || std::ranges::count(cpus, *cpu) == 0) continue;
+    std::istringstream fields(line.substr(line.find(' ')));
+    double user = 0, nice = 0, system = 0, idle = 0, waiting = 0, hard = 0, soft = 0, stolen = 0;
+    fields >> user >> nice >> system >> idle >> waiting >> hard >> soft >> stolen;
+    ticks += user + nice + system + stolen;
+  }
+  return ticks / sysconf(_SC_CLK_TCK);
 }
 
 std::int64_t available_memory(const std::string& root) {

@@ -27,6 +27,9 @@ int usable_cores(const std::vector<int>& cpus, const std::string& root = "/");
 // The size of all data caches that serve `cpus`, each counted once.
 std::int64_t cache_bytes(const std::vector<int>& cpus, const std::string& root = "/");
 
+// Since the machine started: the time that `cpus` spent on any process, or lost to another guest.
+double busy_seconds(const std::vector<int>& cpus, const std::string& root = "/");
+
 std::int64_t available_memory(const std::string& root);
 
 }  // namespace sdpa

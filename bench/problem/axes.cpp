@@ -54,6 +54,11 @@ Axis word_axis(std::string_view name, Enum Case::* field, const Words& words, st
           [=](const Case& c) { return std::string(words.at(static_cast<std::size_t>(c.*field))); }};
 }
 
+Axis only_where_set(Axis axis) {
+  axis.only_where_set = true;
+  return axis;
+}
+
 Axis text_axis(std::string_view name, std::string Case::* field, std::string_view help) {
   return {name,
           help,
@@ -202,7 +207,8 @@ std::vector<Axis> declare_axes() {
       word_axis("mask_pattern", &Case::mask_pattern,
                 {"none", "empty_rows", "lowest_row", "hidden_prefix"},
                 "A hard pattern laid over the mask"),
-      word_axis("layout", &Case::layout, {"bhsd", "bshd", "strided"}, "Order in memory"),
+      word_axis("layout", &Case::layout, {"bhsd", "bshd", "strided", "mixed", "broadcast", "far"},
+                "Order in memory"),
       word_axis("pass", &Case::pass, {"forward", "backward", "train"}, "What is timed"),
       {"softcap",
        "c in c·tanh(score/c)",
@@ -223,8 +229,13 @@ std::vector<Axis> declare_axes() {
        parse_lengths,
        lengths_text},
       optional_size_axis("page_size", &Case::page_size, "Keys per page of a paged cache"),
-      word_axis("values", &Case::values, {"normal", "far_below", "outlier", "nan_row"},
-                "How Q and K are drawn"),
+      only_where_set(word_axis("page_table", &Case::page_table, {"shuffled", "shared", "sparse"},
+                               "Which pages of the pool are used")),
+      only_where_set(word_axis("unused_slots", &Case::unused_slots, {"finite", "nan"},
+                               "What lies past a length and in unused pages")),
+      word_axis("values", &Case::values,
+                {"normal", "far_below", "outlier", "nan_row", "very_low", "offset"},
+                "How Q, K and V are drawn"),
       text_axis("inputs", &Case::inputs, "A safetensors file with q, k, v and optionally mask"),
       text_axis("model", &Case::model, "A preset's name, or a Hugging Face config.json"),
   };

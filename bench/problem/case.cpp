@@ -65,6 +65,10 @@ Lengths lengths_of(const Case& c, std::int64_t batch_entry) {
   return c.lengths.empty() ? Lengths{c.seq_q, c.seq_kv} : c.lengths[batch_entry];
 }
 
+bool has_aliased_rows(const Case& c) {
+  return c.layout == Layout::broadcast || c.page_table == PageTable::shared;
+}
+
 DType mask_dtype_of(const Case& c) {
   return c.mask_dtype.value_or(c.mask == MaskKind::additive ? c.dtype : DType::boolean);
 }
@@ -102,6 +106,12 @@ void complete(Case& c) {
   require(c.page_size == 0 || c.inputs.empty(), "page_size cannot be combined with inputs");
   require(c.values != Values::nan_row || (c.pass == Pass::forward && c.dropout == 0),
           "values: nan_row needs pass: forward, without dropout");
+  if (c.page_size == 0) c.page_table = PageTable::shuffled;
+  if (c.page_size == 0 && c.lengths.empty()) c.unused_slots = UnusedSlots::finite;
+  require(c.page_table != PageTable::shared || c.dropout == 0,
+          "page_table: shared cannot be combined with dropout");
+  require(c.layout != Layout::broadcast || c.inputs.empty(),
+          "layout: broadcast cannot be combined with inputs");
   if (c.scale && std::abs(*c.scale * std::sqrt(c.head_dim) - 1) < 1e-12) c.scale.reset();
   complete_mask(c);
 }

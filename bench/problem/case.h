@@ -14,16 +14,25 @@ namespace sdpa {
 enum class Causal : std::uint8_t { none, top_left, bottom_right };
 enum class Pass : std::uint8_t { forward, backward, train };
 
-// `strided` is bshd with a gap after every row, as in a view of a larger tensor.
-enum class Layout : std::uint8_t { bhsd, bshd, strided };
+// `strided` is bshd with a gap after every row, as in a view of a larger tensor. In `mixed` each
+// tensor has strides of its own, in `broadcast` each input has a stride of 0, and in `far` each
+// tensor's last slice starts past 2³¹ elements.
+enum class Layout : std::uint8_t { bhsd, bshd, strided, mixed, broadcast, far };
+
+// `shared` names pages twice, within entries and between them. In `sparse` the pages in use lie
+// past 2³¹ elements of a pool that is otherwise never touched.
+enum class PageTable : std::uint8_t { shuffled, shared, sparse };
+
+// What the slots past a length and the pages that no entry uses hold.
+enum class UnusedSlots : std::uint8_t { finite, nan };
 
 enum class MaskKind : std::uint8_t { none, boolean, additive, padding, document, file };
 
 // Laid over a generated mask, to make a hard case.
 enum class MaskPattern : std::uint8_t { none, empty_rows, lowest_row, hidden_prefix };
 
-// How Q and K are drawn. All but `normal` make hard cases.
-enum class Values : std::uint8_t { normal, far_below, outlier, nan_row };
+// How Q, K and V are drawn. All but `normal` make hard cases.
+enum class Values : std::uint8_t { normal, far_below, outlier, nan_row, very_low, offset };
 
 struct Lengths {
   std::int64_t seq_q = 0;
@@ -55,6 +64,8 @@ struct Case {
   Pass pass = Pass::forward;
   std::vector<Lengths> lengths;  // empty, or one per batch entry
   std::int64_t page_size = 0;    // 0: not paged
+  PageTable page_table = PageTable::shuffled;
+  UnusedSlots unused_slots = UnusedSlots::finite;
   Values values = Values::normal;
   std::string inputs;         // a safetensors file, as an absolute path
   std::string inputs_digest;  // the start of its SHA-256
@@ -68,6 +79,9 @@ inline constexpr std::int64_t kMaxSize = std::int64_t{1} << 30;
 
 double scale_of(const Case& c);
 Lengths lengths_of(const Case& c, std::int64_t batch_entry);
+
+// Whether rows of an input that have different indices can be the same memory.
+bool has_aliased_rows(const Case& c);
 
 // The type and the four sizes of the case's mask, if it has one.
 DType mask_dtype_of(const Case& c);

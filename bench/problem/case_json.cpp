@@ -53,7 +53,10 @@ std::string field_text(const Json& field) {
 
 Json case_to_json(const Case& c) {
   Json json = Json::object();
-  for (const Axis& axis : axes()) json[std::string(axis.name)] = field_of(axis, c);
+  for (const Axis& axis : axes()) {
+    if (axis.only_where_set && is_default(axis, c)) continue;
+    json[std::string(axis.name)] = field_of(axis, c);
+  }
   if (!c.inputs.empty()) json["inputs_digest"] = c.inputs_digest;
   return json;
 }

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "bench/problem/layout.h"
 #include "bench/problem/mask.h"
 #include "bench/problem/values.h"
 #include "bench/tensor/random.h"
@@ -12,22 +13,9 @@
 namespace sdpa {
 namespace {
 
-// Eight elements keep rows aligned to 16 bytes.
-constexpr std::int64_t kRowGap = 8;
-
-Shape laid_out(const Case& c, const Extents& size) {
-  if (c.layout == Layout::bhsd) return contiguous(c.dtype, size);
-  const std::int64_t pitch = size[3] + (c.layout == Layout::strided ? kRowGap : 0);
-  return {c.dtype, 4, size, {size[2] * size[1] * pitch, pitch, size[1] * pitch, 1}};
-}
-
-Shape mask_shape(const Case& c) {
-  Shape shape = contiguous(mask_dtype_of(c), mask_shape_of(c));
-  for (int axis = 0; axis < 4; ++axis) {
-    if (shape.size[axis] == 1) shape.stride[axis] = 0;
-  }
-  return shape;
-}
+constexpr double kFarBelow = 200;  // exp(-200) is far outside fp32
+constexpr double kVeryLow = 1e5;   // below the finite stand-ins for −∞ that kernels use
+constexpr double kOffset = 16;     // an fp16 sum of some thousand such values overflows
 
 void store_integers(const std::vector<std::int32_t>& values, Tensor& tensor) {
   std::memcpy(tensor.bytes().data(), values.data(), tensor.bytes().size());
@@ -41,10 +29,25 @@ void fill_lengths(const Case& c, Tensor& tensor) {
   store_integers(values, tensor);
 }
 
-void fill_page_table(std::uint64_t seed, Tensor& tensor) {
-  std::vector<std::int32_t> pages(tensor.shape().rows());
+// Entries start with the first one's pages, name their first page again halfway, and fill the end
+// of their row with a page that is in use.
+void share_pages(const Case& c, std::vector<std::int32_t>& pages) {
+  const std::int64_t width = std::ssize(pages) / c.batch;
+  for (std::int64_t b = 0; b < c.batch; ++b) {
+    const auto row = pages.begin() + b * width;
+    const std::int64_t used = (lengths_of(c, b).seq_kv + c.page_size - 1) / c.page_size;
+    if (b > 0) std::copy_n(pages.begin(), (used + 1) / 2, row);
+    if (used > 1) row[(used + 1) / 2] = row[0];
+    std::fill(row + used, row + width, pages[0]);
+  }
+}
+
+void fill_page_table(const Case& c, std::uint64_t seed, std::int64_t pool, Tensor& tensor) {
+  std::vector<std::int32_t> pages(pool);
   std::iota(pages.begin(), pages.end(), 0);
   Draws({seed, Stream::pages}).shuffle(pages);
+  pages.resize(tensor.shape().rows());
+  if (c.page_table == PageTable::shared) share_pages(c, pages);
   store_integers(pages, tensor);
 }
 
@@ -63,18 +66,36 @@ void set_first_elements(Tensor& tensor, double value) {
   }
 }
 
+void change_elements(Tensor& tensor, double factor, double term) {
+  const Shape shape = without_repeats(tensor.shape());
+  std::vector<double> values(shape.size[3]);
+  for (std::int64_t row = 0; row < shape.rows(); ++row) {
+    std::byte* bytes = tensor.bytes().data() + shape.offset(row);
+    load(shape.dtype, bytes, shape.size[3], values.data());
+    for (double& value : values) value = value * factor + term;
+    store(shape.dtype, values.data(), shape.size[3], bytes);
+  }
+}
+
 void make_values_hard(const Case& c, Tensors& inputs) {
   Tensor& q = inputs.at(Role::q);
   Tensor& k = inputs.at(Role::k);
   if (c.values == Values::nan_row) {
-    return store(c.dtype, std::nan(""), q.row(0, 0, lengths_of(c, 0).seq_q / 2));
+    std::int64_t b = 0;
+    while (lengths_of(c, b).seq_q == 0) ++b;
+    return store(c.dtype, std::nan(""), q.row(b, 0, lengths_of(c, b).seq_q / 2));
   }
-  // exp(200) is far outside fp32.
+  if (c.values == Values::offset) {
+    change_elements(q, 0.125, 0);  // so that every key adds to the sum
+    return change_elements(inputs.at(Role::v), 1, kOffset);
+  }
   const double scale = scale_of(c);
-  const double large = std::min(std::sqrt(200 / std::abs(scale)), 128.0);
+  const double large = c.values == Values::very_low
+                           ? std::min(std::sqrt(kVeryLow / std::abs(scale)), 2048.0)
+                           : std::min(std::sqrt(kFarBelow / std::abs(scale)), 128.0);
   set_first_elements(q, std::copysign(large, scale));
-  set_first_elements(k, c.values == Values::far_below ? -large : 0);
-  if (c.values == Values::far_below) return;
+  set_first_elements(k, c.values == Values::outlier ? 0 : -large);
+  if (c.values != Values::outlier) return;
   for (std::int64_t b = 0; b < c.batch; ++b) {
     for (std::int64_t h = 0; h < c.kv_heads; ++h) {
       const std::int64_t key = lengths_of(c, b).seq_kv * 2 / 3;
@@ -93,32 +114,14 @@ std::string_view name_of(Role role) {
 
 bool is_output(Role role) { return role == Role::out || role == Role::lse || role >= Role::grad_q; }
 
-Shapes shapes_of(const Case& c) {
-  const std::int64_t pages = c.page_size > 0 ? (c.seq_kv + c.page_size - 1) / c.page_size : 1;
-  const std::int64_t keys = c.page_size > 0 ? c.page_size : c.seq_kv;
-  Shapes shapes{
-      {Role::q, laid_out(c, {c.batch, c.heads, c.seq_q, c.head_dim})},
-      {Role::k, laid_out(c, {c.batch * pages, c.kv_heads, keys, c.head_dim})},
-      {Role::v, laid_out(c, {c.batch * pages, c.kv_heads, keys, c.head_dim_v})},
-      {Role::out, laid_out(c, {c.batch, c.heads, c.seq_q, c.head_dim_v})},
-      {Role::lse, contiguous(DType::fp32, {c.batch, c.heads, c.seq_q, 1}, 3)},
-  };
-  if (c.mask != MaskKind::none) shapes[Role::mask] = mask_shape(c);
-  if (c.sinks) shapes[Role::sinks] = contiguous(DType::fp32, {c.heads, 1, 1, 1}, 1);
-  if (!c.lengths.empty()) shapes[Role::lengths] = contiguous(DType::int32, {c.batch, 2, 1, 1}, 2);
-  if (c.page_size > 0) {
-    shapes[Role::page_table] = contiguous(DType::int32, {c.batch, pages, 1, 1}, 2);
+void draw_inputs(const Case& c, Tensors& inputs, std::uint64_t seed) {
+  for (auto& [role, tensor] : inputs) {
+    if (role == Role::mask) MaskSource(c, seed).fill(tensor);
+    if (role == Role::sinks) fill_sinks(seed, tensor);
+    if (role == Role::lengths) fill_lengths(c, tensor);
+    if (role == Role::page_table)
+      fill_page_table(c, seed, inputs.at(Role::k).shape().size[0], tensor);
   }
-  if (c.pass != Pass::forward) {
-    shapes[Role::grad_out] = shapes[Role::out];
-    shapes[Role::grad_q] = shapes[Role::q];
-    shapes[Role::grad_k] = shapes[Role::k];
-    shapes[Role::grad_v] = shapes[Role::v];
-  }
-  return shapes;
-}
-
-void draw_values(Tensors& inputs, std::uint64_t seed) {
   fill_normal(inputs.at(Role::q), {seed, Stream::q});
   fill_normal(inputs.at(Role::k), {seed, Stream::k});
   fill_normal(inputs.at(Role::v), {seed, Stream::v});
@@ -130,14 +133,9 @@ void draw_values(Tensors& inputs, std::uint64_t seed) {
 Tensors make_inputs(const Case& c, std::uint64_t seed) {
   Tensors inputs;
   for (const auto& [role, shape] : shapes_of(c)) {
-    if (is_output(role)) continue;
-    Tensor& tensor = inputs.emplace(role, shape).first->second;
-    if (role == Role::mask) MaskSource(c, seed).fill(tensor);
-    if (role == Role::sinks) fill_sinks(seed, tensor);
-    if (role == Role::lengths) fill_lengths(c, tensor);
-    if (role == Role::page_table) fill_page_table(seed, tensor);
+    if (!is_output(role)) inputs.emplace(role, shape);
   }
-  draw_values(inputs, seed);
+  draw_inputs(c, inputs, seed);
   if (!c.inputs.empty()) {
     for (const Role role : {Role::q, Role::k, Role::v}) {
       const Tensor stored = read_stored(c, role);
@@ -151,7 +149,7 @@ Tensors make_inputs(const Case& c, std::uint64_t seed) {
 
 bool has_latent_values(const Case& c) {
   return c.kv_heads == 1 && c.head_dim == 576 && c.head_dim_v == 512 && c.pass == Pass::forward &&
-         c.dropout == 0;
+         c.dropout == 0 && c.layout != Layout::broadcast;
 }
 
 void share_latent_values(Tensors& inputs, std::int64_t from_v) {

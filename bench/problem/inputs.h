@@ -32,11 +32,12 @@ enum class Role : std::uint8_t {
 std::string_view name_of(Role role);
 bool is_output(Role role);
 
+inline constexpr std::array kGradients{Role::grad_q, Role::grad_k, Role::grad_v};
+inline bool is_key_gradient(Role role) { return role == Role::grad_k || role == Role::grad_v; }
+inline bool is_gradient(Role role) { return role == Role::grad_q || is_key_gradient(role); }
+
 using Shapes = std::map<Role, Shape>;
 using Tensors = std::map<Role, Tensor>;
-
-// Inputs and outputs alike.
-Shapes shapes_of(const Case& c);
 
 Tensors make_inputs(const Case& c, std::uint64_t seed);
 
@@ -45,8 +46,8 @@ bool has_latent_values(const Case& c);
 // Makes them so. The dims before `from_v` take K's values, and the others V's.
 void share_latent_values(Tensors& inputs, std::int64_t from_v);
 
-// Draws normal values into Q, K, V and the output's gradient, and leaves the other inputs.
-void draw_values(Tensors& inputs, std::uint64_t seed);
+// Draws every input afresh: normal values, the mask, the sinks and the page table.
+void draw_inputs(const Case& c, Tensors& inputs, std::uint64_t seed);
 
 // The offset in bytes of a key's row in K or V, paged or not.
 std::int64_t key_offset(const Case& c, const Tensors& inputs, Role role, std::int64_t b,

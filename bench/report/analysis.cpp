@@ -27,7 +27,8 @@ Entry entry_of(const Result& result, Analysis& analysis, Index& backends, Index&
               .backend = place_of(result.backend, backends, analysis.backends),
               .efficiency = efficiency_of(result, analysis.run)};
   analysis.backends[entry.backend].name = result.backend;
-  if (entry.efficiency.tflops) {
+  entry.false_time = why_time_is_false(result, *entry.origin);
+  if (entry.efficiency.tflops && entry.false_time.empty()) {
     const std::string text = conditions_of(*entry.origin, clock_of(result));
     entry.conditions = place_of(text, conditions, analysis.conditions);
     analysis.conditions[entry.conditions] = text;
@@ -88,6 +89,32 @@ Metric metric_of(const Analysis& analysis, const Sweep& sweep) {
   return static_cast<Metric>(std::ranges::max_element(votes) - votes.begin());
 }
 
+// A virtual machine does not see its neighbours, but its times show them.
+std::string busy_host_of(const Run& run) {
+  constexpr double kBusyShare = 0.25;
+  constexpr std::size_t kFewestNoisy = 6;
+  std::size_t timed = 0;
+  std::size_t noisy = 0;
+  double load = 0;
+  for (const Result& result : run.results) {
+    if (!has_time(result)) continue;
+    ++timed;
+    noisy += std::ranges::count(result.cautions, "noisy", &Caution::kind);
+    load += result.time->other_load.value_or(0);
+  }
+  const std::string effect = noisy == 0 ? "Times may be too long."
+                                        : fmt::format(
+                                              "{} of {} times are less precise than was asked, and "
+                                              "more cases than usual end in a tie.",
+                                              noisy, timed);
+  if (load > kBusyShare * timed) {
+    return fmt::format("The host was busy: others took {:.0f}% of its processors. {}",
+                       100 * load / timed, effect);
+  }
+  return noisy >= kFewestNoisy && 4 * noisy >= timed ? "The host was busy or unsteady: " + effect
+                                                     : "";
+}
+
 }  // namespace
 
 std::string conditions_of(const Run& run, const std::string& timer) {
@@ -112,9 +139,10 @@ Words Analysis::names_of(const std::vector<std::size_t>& some_backends) const {
   return names;
 }
 
-Analysis::Analysis(const Run& run) : run(run) {
+Analysis::Analysis(const Run& run) : run(run), busy_host(busy_host_of(run)) {
   gather_contests(*this);
-  timed = !conditions.empty() || std::ranges::count(run.results, Status::ok, &Result::status) == 0;
+  timed = std::ranges::any_of(run.results, has_time) ||
+          std::ranges::count(run.results, Status::ok, &Result::status) == 0;
   gather_sweeps(*this);
   for (Sweep& sweep : sweeps) {
     label_cases(*this, sweep);

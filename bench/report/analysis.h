@@ -23,8 +23,9 @@ struct Ratio {
 // Whether the difference is neither within the noise nor too small to matter.
 bool is_slower(const Ratio& ratio);
 
-// `alone` had no rival, and `unranked` no time.
-enum class Place : std::uint8_t { unranked, alone, winner, tie, behind };
+// `alone` had no rival, and `unranked` no time. `lossy` rounds more coarsely than a rival, and so
+// does not compete with it.
+enum class Place : std::uint8_t { unranked, alone, winner, tie, behind, lossy };
 
 const char* name_of(Place place);
 
@@ -35,13 +36,19 @@ struct Entry {
   std::size_t conditions = 0;  // in Analysis::conditions; only entries alike in this are compared
   Efficiency efficiency;
   Place place = Place::unranked;
+  std::string false_time;         // why a stored time that is ok cannot be true, or empty
   std::optional<double> speedup;  // over the baseline
   bool is_baseline = false;
 
   bool ranked() const { return place != Place::unranked; }
-  bool leads() const { return ranked() && place != Place::behind; }
+  bool leads() const { return ranked() && place != Place::behind && place != Place::lossy; }
+  bool is_exact() const { return result->accuracy == Accuracy::exact; }
   double median_us() const { return result->time->median_us; }
 };
+
+// With what two processes that run the same code can differ by, which no rounds show. That shrinks
+// as it is averaged over so many of them.
+Ratio with_process_noise(const Ratio& ratio, const Run& run, double processes);
 
 // The time of `a` over that of `b`. Rounds of one run pair up, so that drift cancels.
 Ratio ratio_of(const Entry& a, const Entry& b);
@@ -104,7 +111,8 @@ struct StepTime {
   std::size_t conditions = 0;
   double us = 0;
   std::array<double, 2> ci_us{};  // the sums of the parts' bounds
-  std::string largest_part;       // empty for a step of one part
+  bool is_exact = true;
+  std::string largest_part;  // empty for a step of one part
   double largest_share = 0;
 };
 
@@ -134,11 +142,17 @@ struct Finding {
     std::string text;
     const Entry* entry = nullptr;
   };
+  // Failures that have something in common.
+  struct Group {
+    std::string title;
+    const Entry* example = nullptr;
+  };
 
   Kind kind = Kind::note;
   std::string title;
   std::vector<Item> items;
-  std::string python;  // a line to paste
+  std::vector<Group> groups;  // of a fault's items
+  std::string python;         // a line to paste
 
   bool is_fault() const { return kind == Kind::fault || kind == Kind::expected; }
 };
@@ -151,7 +165,8 @@ struct Analysis {
   Analysis& operator=(const Analysis&) = delete;
 
   const Run& run;
-  bool timed = true;  // false for `support` and `check`
+  bool timed = true;      // false for `support` and `check`
+  std::string busy_host;  // a sentence on why all times are unsteady, or empty
   std::vector<BackendInfo> backends;
   Words conditions;
   std::vector<Contest> contests;
@@ -160,6 +175,8 @@ struct Analysis {
   std::vector<FeatureCost> costs;
   std::vector<Finding> findings;  // the gravest first
 
+  // Whether a caution is worth a word of its own: on a busy host, being noisy is not.
+  bool shows(const Caution& caution) const { return busy_host.empty() || caution.kind != "noisy"; }
   Words names_of(const std::vector<std::size_t>& some_backends) const;
 };
 
@@ -171,6 +188,8 @@ std::vector<Refusal> refusals_of(const Analysis& analysis, const Sweep& sweep);
 std::vector<Total> totals_of(const Analysis& analysis);
 std::vector<FeatureCost> feature_costs(const Analysis& analysis);
 std::vector<Finding> findings_of(const Analysis& analysis);
+std::vector<Finding::Group> groups_of(const Analysis& analysis, const Finding& fault);
+std::vector<Finding> coverage_findings(const Run& run);
 
 // Who is fastest over a whole program. None for a model, whose sweep has a standing already.
 std::optional<Standing> standing_of(const Analysis& analysis, const Total& total);

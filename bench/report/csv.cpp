@@ -98,6 +98,7 @@ void add_errors(Line& line, const Result& result) {
   line.number("error_relative", member(result.error, &ErrorSummary::relative));
   line.number("error_worst_row", member(result.error, &ErrorSummary::worst_row));
   line.number("error_max_abs", member(result.error, &ErrorSummary::max_abs));
+  line.text("accuracy", result.accuracy == Accuracy::exact ? "" : name_of(result.accuracy));
   line.number("pcc", member(result.error, &ErrorSummary::pcc));
   for (const std::string name : {"dq", "dk", "dv"}) {
     const auto found = result.gradient_errors.find(name);
@@ -138,7 +139,8 @@ std::string line_of(const Entry& entry, const Json& problem, bool is_head) {
   line.text("status", name_of(result.status));
   line.text("reason", result.reason);
   line.flag("expected", result.expected);
-  for (const auto& axis : problem.items()) line.axis(axis.key(), axis.value());
+  for (const Axis& axis : axes())
+    line.axis(axis.name, problem.value(std::string(axis.name), Json()));
   line.count("calls", result.sweeps[0].calls);
   add_time(line, entry);
   add_work(line, entry);

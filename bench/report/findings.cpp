@@ -60,16 +60,28 @@ void add_fault(const Entry& entry, Findings& findings) {
                result.expected ? ", as expected" : "", {result.id, result.reason, &entry});
 }
 
-void add_remarks(const Entry& entry, Findings& findings) {
+void add_remarks(const Analysis& analysis, const Entry& entry, Findings& findings) {
   const Result& result = *entry.result;
   for (const Caution& caution : result.cautions) {
+    if (!analysis.shows(caution)) continue;
     std::string kind = caution.kind;
     std::ranges::replace(kind, '_', ' ');
     findings.add(Kind::caution, "", "result", " flagged as " + kind,
                  item_of(entry, caution.detail));
   }
   if (result.status != Status::ok) return;
-  if (const auto& roof = entry.efficiency.roof; roof && roof->share > kRoofNoise) {
+  if (!entry.is_exact()) {
+    findings.add(
+        Kind::note, result.backend + " is lossy in ", "case",
+        fmt::format(": verified only to the accuracy of {}, it never wins over an exact backend",
+                    name_of(result.accuracy)),
+        {result.id, "", &entry});
+  }
+  if (!entry.false_time.empty()) {
+    findings.add(Kind::fault, result.backend + " has a false time in ", "case", "",
+                 {result.id, entry.false_time, &entry});
+  } else if (const auto& roof = entry.efficiency.roof;
+             roof && roof->share > kRoofNoise && entry.is_exact()) {
     findings.add(Kind::caution, "The measured peaks are exceeded by ", "result", "",
                  item_of(entry, percent_text(roof->share) + " of the limit"));
   }
@@ -110,7 +122,9 @@ bool add_overturn(const Contest& contest, const Entry& winner, const std::string
   const Entry* rival = nullptr;
   const auto us = [&](const Entry* entry) { return read(*entry->result->time); };
   for (const Entry& entry : contest.entries) {
-    if (!entry.ranked() || entry.conditions != winner.conditions || !(us(&entry) > 0)) continue;
+    if (!entry.ranked() || entry.conditions != winner.conditions || !(us(&entry) > 0) ||
+        entry.place == Place::lossy)
+      continue;
     const Entry*& best = entry.leads() ? leader : rival;
     if (!best || us(&entry) < us(best)) best = &entry;
   }
@@ -245,13 +259,16 @@ std::vector<Finding> findings_of(const Analysis& analysis) {
     add_overturns(contest, findings);
     for (const Entry& entry : contest.entries) {
       if (is_fault(entry.result->status)) add_fault(entry, findings);
-      add_remarks(entry, findings);
+      add_remarks(analysis, entry, findings);
       if (entry.ranked() && analysis.backends[entry.backend].use == "torch.auto") {
         add_advice(analysis, contest, entry, findings);
       }
     }
   }
-  return std::move(findings).sorted();
+  for (Finding& finding : coverage_findings(analysis.run)) findings.add(std::move(finding));
+  std::vector<Finding> sorted = std::move(findings).sorted();
+  for (Finding& finding : sorted) finding.groups = groups_of(analysis, finding);
+  return sorted;
 }
 
 }  // namespace sdpa

@@ -105,11 +105,17 @@ Json sweep_json(const Analysis& analysis, const Sweep& sweep) {
   return json;
 }
 
-Json finding_json(const Finding& finding, const Positions& positions) {
+Json finding_json(const Analysis& analysis, const Finding& finding, const Positions& positions) {
   Json json{{"kind", name_of(finding.kind)},
             {"title", finding.title},
             {"python", finding.python},
+            {"groups", Json::array()},
             {"items", Json::array()}};
+  for (const Finding::Group& group : finding.groups) {
+    const Example example = example_of(analysis, group);
+    json["groups"].push_back(
+        {{"title", group.title}, {"text", example.text}, {"command", join(example.command, " ")}});
+  }
   for (const Finding::Item& item : finding.items) {
     Json& added = json["items"].emplace_back();
     added["subject"] = item.subject;
@@ -123,8 +129,9 @@ Json analysis_json(const Analysis& analysis, const Positions& positions) {
   const Run& run = analysis.run;
   Json json;
   json["title"] = title_of(run);
-  json["settings"] = settings_of(run);
+  json["settings"] = preamble_of(analysis);
   json["tally"] = tally_of(analysis);
+  json["busy_host"] = !analysis.busy_host.empty();
   json["timed"] = analysis.timed;
   json["comparable"] = analysis.conditions.size() < 2;
   json["program"] = join(repeat_program(analysis.timed), " ");
@@ -140,7 +147,7 @@ Json analysis_json(const Analysis& analysis, const Positions& positions) {
   for (const Run& part : run.parts) json["runs"].push_back(run_json(part));
   for (const Sweep& sweep : analysis.sweeps) json["sweeps"].push_back(sweep_json(analysis, sweep));
   for (const Finding& finding : analysis.findings) {
-    json["findings"].push_back(finding_json(finding, positions));
+    json["findings"].push_back(finding_json(analysis, finding, positions));
   }
   for (const FeatureCost& c : analysis.costs) {
     json["costs"].push_back({{"feature", c.feature},

@@ -20,7 +20,7 @@ std::string section(const char* title, const Table& table) {
 
 Words verdict_of(const Analysis& analysis) {
   Words lines{fmt::format("## {}\n\n", inline_text(title_of(analysis.run)))};
-  for (const std::string& line : settings_of(analysis.run)) {
+  for (const std::string& line : preamble_of(analysis)) {
     lines.push_back(inline_text(line) + "\n\n");
   }
   lines.push_back(inline_text(tally_of(analysis)) + "\n\n");
@@ -44,6 +44,11 @@ std::string finding_item(const Analysis& analysis, const Finding& finding) {
       fmt::format("\n**{}**: {}\n", name_of(finding.kind), inline_text(finding.title));
   if (!finding.python.empty()) text += "\n" + markdown_code(finding.python, "python");
   if (finding.items.empty()) return text;
+  for (const Finding::Group& group : finding.groups) {
+    const Example example = example_of(analysis, group);
+    text += "\n" + inline_text(group.title + (group.title.empty() ? "" : " ") + example.text) +
+            "\n\n" + markdown_code(join(example.command, " "), "sh");
+  }
   std::string list;
   for (std::size_t i = 0; i < std::min(finding.items.size(), kMostItems); ++i) {
     list += "- " + inline_text(item_text(finding.items[i])) + "\n";
@@ -51,7 +56,8 @@ std::string finding_item(const Analysis& analysis, const Finding& finding) {
   if (finding.items.size() > kMostItems) {
     list += fmt::format("- and {} more in report.html\n", finding.items.size() - kMostItems);
   }
-  if (finding.kind != Finding::Kind::fault) return text + markdown_fold("Which", list, false);
+  if (finding.kind != Finding::Kind::fault || !finding.items[0].entry)
+    return text + markdown_fold("Which", list, false);
   const Words command = repeat_command(analysis, *finding.items[0].entry);
   return text + "\n" + list + "\n" + markdown_code(join(command, " "), "sh");
 }

@@ -3,11 +3,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <span>
 #include <tuple>
 
 #include "bench/report/analysis.h"
 #include "bench/report/figures.h"
+#include "bench/results/circumstances.h"
 #include "bench/results/noise.h"
 #include "bench/results/statistics.h"
 
@@ -17,13 +19,39 @@ namespace {
 // Two runs of one kernel differ by this much, however steady the rounds of each.
 constexpr double kLeastDifference = 1.01;
 
-// `rivals` are alike in their conditions, and the fastest is first.
+// What two processes that run one kernel on one case differ by, in all but 1 of 200 pairs.
+constexpr double kCpuProcessNoise = 0.09;
+constexpr double kGpuProcessNoise = 0.03;
+// A disturbance only ever adds time. So a backend whose best round is this far behind another's
+// median is slower, however wild some of that one's rounds were.
+constexpr double kBeyondDisturbance = 1.5;
+
+Ratio ratio_of_rounds(const Entry& a, const Entry& b) {
+  const Timing& x = *a.result->time;
+  const Timing& y = *b.result->time;
+  const double value = x.median_us / y.median_us;
+  const std::vector<double> logs = pooled(log_ratios(x, y));
+  if (a.origin != b.origin || !were_interleaved(*a.result, *b.result) ||
+      logs.size() < kFewestRounds) {
+    return {value, {x.ci_us[0] / y.ci_us[1], x.ci_us[1] / y.ci_us[0]}};
+  }
+  const auto [low, high] = median_interval(logs);
+  // Under drift the ratio of the medians can lie outside what the pairs give.
+  return {value, {std::min(value, std::exp(low)), std::max(value, std::exp(high))}};
+}
+
+// `rivals` are alike in their conditions. The exact ones are first, and of those the fastest.
 void rank_rivals(std::span<Entry> rivals) {
   Entry& best = rivals.front();
-  best.place = rivals.size() > 1 ? Place::winner : Place::alone;
+  best.place = Place::alone;
   for (Entry& entry : rivals.subspan(1)) {
+    if (best.is_exact() && !entry.is_exact()) {
+      entry.place = Place::lossy;
+      continue;
+    }
     entry.place = is_slower(ratio_of(entry, best)) ? Place::behind : Place::tie;
-    if (entry.place == Place::tie) best.place = Place::tie;
+    if (best.place != Place::tie)
+      best.place = entry.place == Place::tie ? Place::tie : Place::winner;
   }
   auto baseline = std::ranges::min_element(rivals, {}, &Entry::backend);
   if (const std::string& name = baseline->origin->baseline; !name.empty()) {
@@ -99,7 +127,10 @@ Margin margin_of(const Field& field, std::size_t rival, std::size_t winner) {
   }
   if (count == 0) return {};
   const auto mean = [&](double shift) { return std::exp((sum + shift) / count); };
-  const Ratio ratio{mean(0), {mean(-std::sqrt(squares[0])), mean(std::sqrt(squares[1]))}};
+  Ratio ratio{mean(0), {mean(-std::sqrt(squares[0])), mean(std::sqrt(squares[1]))}};
+  // Part of a process's luck stays with it from case to case.
+  constexpr double kMostAveraged = 4;
+  if (count > 1) ratio = with_process_noise(ratio, *field[0][0]->origin, kMostAveraged);
   return {ratio, count, is_slower(ratio) || (never_behind && 2 * won > count)};
 }
 
@@ -116,7 +147,7 @@ std::size_t faults_of(const Analysis& analysis, const Sweep& sweep, std::size_t 
 
 // What a reader who takes the winner for every case should know.
 Words reservations(const Analysis& analysis, const Sweep& sweep, const std::vector<Tally>& tallies,
-                   const std::vector<std::size_t>& winners, std::size_t timed) {
+                   const std::vector<std::size_t>& winners, std::size_t timed, bool has_lossy) {
   Words sentences;
   Words leaders;
   for (const Tally& tally : tallies) {
@@ -137,12 +168,14 @@ Words reservations(const Analysis& analysis, const Sweep& sweep, const std::vect
                                                                timed, join(leaders, ", ")));
   }
   if (const std::size_t rest = sweep.cases.size() - timed; rest > 0) {
-    sentences.push_back(fmt::format("No backend has a time for {}.", counted(rest, "other case")));
+    sentences.push_back(fmt::format("No {}backend has a time for {}.", has_lossy ? "exact " : "",
+                                    counted(rest, "other case")));
   }
   return sentences;
 }
 
-Standing standing_in(const Analysis& analysis, const Sweep& sweep, const Field& field) {
+Standing standing_in(const Analysis& analysis, const Sweep& sweep, const Field& field,
+                     bool has_lossy) {
   const std::vector<Tally> tallies = tallies_of(field, analysis.backends.size());
   const Tally& best = tallies.front();
   Standing standing{.winners = {best.backend}};
@@ -166,9 +199,12 @@ Standing standing_in(const Analysis& analysis, const Sweep& sweep, const Field& 
     }
   }
   standing.headline = headline_of(analysis, standing);
-  if (tallies.size() == 1) standing.margin = "the only backend with a time";
+  if (tallies.size() == 1)
+    standing.margin =
+        has_lossy ? "the only exact backend with a time" : "the only backend with a time";
 
-  Words sentences = reservations(analysis, sweep, tallies, standing.winners, field.size());
+  Words sentences =
+      reservations(analysis, sweep, tallies, standing.winners, field.size(), has_lossy);
   sentences.insert(sentences.end(), exceptions.begin(), exceptions.end());
   if (analysis.conditions.size() > 1) {
     sentences.push_back("With " + analysis.conditions[field[0][0]->conditions] + ".");
@@ -180,7 +216,7 @@ Standing standing_in(const Analysis& analysis, const Sweep& sweep, const Field& 
 }  // namespace
 
 const char* name_of(Place place) {
-  constexpr std::array kNames{"", "alone", "winner", "tie", "behind"};
+  constexpr std::array kNames{"", "alone", "winner", "tie", "behind", "lossy"};
   return kNames.at(static_cast<std::size_t>(place));
 }
 
@@ -193,23 +229,31 @@ bool is_slower(const Ratio& ratio) {
   return ratio.value > kLeastDifference && ratio.interval[0] > 1;
 }
 
+Ratio with_process_noise(const Ratio& ratio, const Run& run, double processes) {
+  const double noise = (is_cuda(run) ? kGpuProcessNoise : kCpuProcessNoise) / std::sqrt(processes);
+  const auto beyond = [&](double end) {
+    return std::exp(std::hypot(std::log(end / ratio.value), noise));
+  };
+  return {ratio.value,
+          {ratio.value / beyond(ratio.interval[0]), ratio.value * beyond(ratio.interval[1])}};
+}
+
 Ratio ratio_of(const Entry& a, const Entry& b) {
   const Timing& x = *a.result->time;
   const Timing& y = *b.result->time;
-  const double value = x.median_us / y.median_us;
-  const std::vector<double> logs = pooled(log_ratios(x, y));
-  if (a.origin != b.origin || !were_interleaved(*a.result, *b.result) ||
-      logs.size() < kFewestRounds) {
-    return {value, {x.ci_us[0] / y.ci_us[1], x.ci_us[1] / y.ci_us[0]}};
-  }
-  const auto [low, high] = median_interval(logs);
-  // Under drift the ratio of the medians can lie outside what the pairs give.
-  return {value, {std::min(value, std::exp(low)), std::max(value, std::exp(high))}};
+  Ratio ratio = with_process_noise(ratio_of_rounds(a, b), *a.origin,
+                                   std::max<double>(log_ratios(x, y).size(), 1));
+  if (x.rounds_us.empty() || y.rounds_us.empty()) return ratio;
+  auto& [low, high] = ratio.interval;
+  low = std::max(low, std::ranges::min(x.rounds_us) / y.median_us / kBeyondDisturbance);
+  high = std::min(high, x.median_us / std::ranges::min(y.rounds_us) * kBeyondDisturbance);
+  return ratio;
 }
 
 void rank(Contest& contest) {
   std::ranges::sort(contest.entries, {}, [](const Entry& e) {
-    return std::tuple(!e.ranked(), e.conditions, e.ranked() ? e.median_us() : 0, e.backend);
+    return std::tuple(!e.ranked(), e.conditions, e.ranked() && !e.is_exact(),
+                      e.ranked() ? e.median_us() : 0, e.backend);
   });
   const auto end = contest.entries.end();
   for (auto first = contest.entries.begin(); first != end && first->ranked();) {
@@ -225,14 +269,28 @@ std::vector<Standing> standings_of(const Analysis& analysis, const Sweep& sweep)
   std::vector<Standing> standings;
   for (std::size_t conditions = 0; conditions < analysis.conditions.size(); ++conditions) {
     Field field;
+    std::set<std::size_t> lossy;
     for (const SweepCase& c : sweep.cases) {
       std::vector<const Entry*> entries;
       for (const Entry& entry : analysis.contests[c.contest].entries) {
-        if (entry.ranked() && entry.conditions == conditions) entries.push_back(&entry);
+        if (!entry.ranked() || entry.conditions != conditions) continue;
+        entries.push_back(&entry);
+        if (!entry.is_exact()) lossy.insert(entry.backend);
       }
       if (!entries.empty()) field.push_back(std::move(entries));
     }
-    if (!field.empty()) standings.push_back(standing_in(analysis, sweep, field));
+    if (field.empty()) continue;
+    const bool has_exact =
+        std::ranges::any_of(field, [](const auto& entries) { return entries[0]->is_exact(); });
+    for (auto& entries : field)
+      std::erase_if(entries, [&](const Entry* entry) { return has_exact && !entry->is_exact(); });
+    std::erase_if(field, [](const auto& entries) { return entries.empty(); });
+    Standing& standing =
+        standings.emplace_back(standing_in(analysis, sweep, field, has_exact && !lossy.empty()));
+    if (lossy.empty()) continue;
+    standing.detail += fmt::format("{}{} {}.", standing.detail.empty() ? "" : " ",
+                                   has_exact ? "Lossy, and so not competing:" : "All are lossy:",
+                                   listing(analysis.names_of({lossy.begin(), lossy.end()})));
   }
   return standings;
 }

@@ -16,7 +16,7 @@ void write_reports(const Run& run, const std::filesystem::path& folder);
 // has one; and the support matrix of an untimed run.
 std::string terminal_report(const Run& run);
 std::string terminal_support(const Run& run);
-// For `check`: totals per backend, then each fault with the command that repeats it.
+// For `check`: totals per backend, what was covered, and the faults in groups.
 std::string terminal_check(const Run& run);
 
 }  // namespace sdpa

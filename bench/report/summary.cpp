@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include "bench/problem/axes.h"
 #include "bench/report/figures.h"
 #include "bench/report/repeat.h"
 
@@ -48,27 +49,34 @@ std::string pcc_text(double pcc) { return fmt::format("{:.5f}", std::floor(pcc *
 
 std::string outcome_text(const Entry& entry) {
   const Result& result = *entry.result;
+  if (!entry.false_time.empty()) return "false time";
   if (!entry.ranked()) return status_text(result);
   Words marks;
   if (entry.place == Place::winner || entry.place == Place::tie) marks = {name_of(entry.place)};
+  if (!entry.is_exact()) marks.push_back(fmt::format("lossy ({})", name_of(result.accuracy)));
   if (result.notes.contains("padded")) marks.emplace_back("padded");
   return join(marks, " ");
 }
 
-Row ranking_row(const Analysis& analysis, const Entry& entry) {
+bool has_caution(const Analysis& analysis, const Result& result) {
+  return std::ranges::any_of(result.cautions,
+                             [&](const Caution& caution) { return analysis.shows(caution); });
+}
+
+Row ranking_row(const Analysis& analysis, const Entry& entry, std::ptrdiff_t rivals) {
   const Result& result = *entry.result;
   Words time(5);
   if (entry.ranked()) {
     const Efficiency& efficiency = entry.efficiency;
     const auto [low, high] = result.time->ci_us;
     const double median = entry.median_us();
-    const char* mark = result.cautions.empty() ? "" : "*";
+    const char* mark = has_caution(analysis, result) ? "*" : "";
     time = {time_text(median), mark + percent_text(std::max(high - median, median - low) / median),
             figure(*efficiency.tflops), figure(*efficiency.gb_per_s),
             efficiency.roof ? fmt::format("{:.0f}%", 100 * efficiency.roof->share) : ""};
   }
   const auto error = worst_error(result);
-  const bool has_rival = entry.place != Place::alone && entry.speedup;
+  const bool has_rival = entry.speedup && rivals > 1;
   const bool apart = entry.ranked() && analysis.conditions.size() > 1;
   return {.cells = {"", result.backend, apart ? std::to_string(entry.conditions + 1) : "", time[0],
                     time[1], time[2], time[3], time[4], error ? error_text(error->relative) : "",
@@ -94,6 +102,12 @@ Words settings_of(const Run& run) {
   return lines;
 }
 
+Words preamble_of(const Analysis& analysis) {
+  Words lines = settings_of(analysis.run);
+  if (!analysis.busy_host.empty()) lines.push_back(analysis.busy_host);
+  return lines;
+}
+
 std::string tally_of(const Analysis& analysis) {
   const std::vector<Result>& results = analysis.run.results;
   Words parts;
@@ -110,9 +124,9 @@ std::string tally_of(const Analysis& analysis) {
 
 std::string legend_of(const Analysis& analysis) {
   if (analysis.conditions.empty()) return "";
-  const auto has_caution = [](const Result& result) { return !result.cautions.empty(); };
+  const auto is_marked = [&](const Result& result) { return has_caution(analysis, result); };
   return std::string("±: the median's interval") +
-         (std::ranges::any_of(analysis.run.results, has_caution) ? " (*: see the cautions)" : "") +
+         (std::ranges::any_of(analysis.run.results, is_marked) ? " (*: see the cautions)" : "") +
          (analysis.run.peaks ? "; roof: the share of the attainable limit" : "");
 }
 
@@ -134,6 +148,16 @@ Words repeat_command(const Analysis& analysis, const Entry& entry) {
                         analysis.timed);
 }
 
+Example example_of(const Analysis& analysis, const Finding::Group& group) {
+  const Result& result = *group.example->result;
+  if (!result.smallest)
+    return {"Such as " + result.id + ": " + result.reason,
+            repeat_command(analysis, *group.example)};
+  const auto& [problem, reason] = *result.smallest;
+  return {"The smallest case that still fails is " + id_of(problem) + ": " + reason,
+          repeat_command(analysis.run, analysis.backends[group.example->backend], problem, false)};
+}
+
 Table ranking_table(const Analysis& analysis, const Sweep& sweep, bool verdicts) {
   Table table{{{"case"}, {"backend"}, {"set"}}};
   for (const char* title : {"time", "±", "TFLOP/s", "GB/s", "roof", "error", "PCC", "speed-up"}) {
@@ -144,7 +168,11 @@ Table ranking_table(const Analysis& analysis, const Sweep& sweep, bool verdicts)
     std::string label = c.label;
     for (const Entry& entry : analysis.contests[c.contest].entries) {
       if (entry.result->status != Status::ok && !is_fault(entry.result->status)) continue;
-      Row& row = table.rows.emplace_back(ranking_row(analysis, entry));
+      const auto is_rival = [&](const Entry& other) {
+        return other.ranked() && other.conditions == entry.conditions;
+      };
+      Row& row = table.rows.emplace_back(ranking_row(
+          analysis, entry, std::ranges::count_if(analysis.contests[c.contest].entries, is_rival)));
       row.cells[0].swap(label);
       if (verdicts) row.remark = entry.efficiency.verdict;
     }
@@ -172,10 +200,12 @@ Table totals_table(const Analysis& analysis) {
     Words head{total.label, std::to_string(total.calls)};
     for (const StepTime& time : total.times) {
       const std::string& part = time.largest_part;
-      table.rows.push_back({{head[0], head[1], analysis.backends[time.backend].name,
-                             apart ? std::to_string(time.conditions + 1) : "", time_text(time.us),
-                             total.tokens ? time_text(time.us / *total.tokens) : "",
-                             part.empty() ? "" : percent_text(time.largest_share) + " " + part}});
+      table.rows.push_back(
+          {{head[0], head[1],
+            analysis.backends[time.backend].name + (time.is_exact ? "" : " (lossy)"),
+            apart ? std::to_string(time.conditions + 1) : "", time_text(time.us),
+            total.tokens ? time_text(time.us / *total.tokens) : "",
+            part.empty() ? "" : percent_text(time.largest_share) + " " + part}});
       head = Words(2);
     }
   }

@@ -11,6 +11,8 @@ namespace sdpa {
 std::string title_of(const Run& run);
 // The device and conditions: a line for the run, or one for each that is set side by side.
 Words settings_of(const Run& run);
+// Those, and whether the host was busy.
+Words preamble_of(const Analysis& analysis);
 // Such as "120 results: 96 ok, 24 unsupported".
 std::string tally_of(const Analysis& analysis);
 // What a ranking table's shorter titles and marks mean.
@@ -23,6 +25,13 @@ std::string standing_text(const Standing& standing);
 std::string item_text(const Finding::Item& item);
 std::string refusal_text(const Analysis& analysis, const Sweep& sweep, const Refusal& refusal);
 Words repeat_command(const Analysis& analysis, const Entry& entry);
+
+// What shows a group of failures best, and the command that repeats it.
+struct Example {
+  std::string text;
+  Words command;
+};
+Example example_of(const Analysis& analysis, const Finding::Group& group);
 
 // The ranked results and the faults, case by case. Rows with `verdicts` have them as remarks.
 Table ranking_table(const Analysis& analysis, const Sweep& sweep, bool verdicts);

@@ -18,9 +18,10 @@ constexpr std::size_t kMostFaults = 10;
 constexpr std::size_t kMostCommands = 3;  // for the faults of one finding
 constexpr std::size_t kMostReasons = 5;
 
-std::string heading(const Run& run) {
-  std::string text = terminal_paragraph(one_line(title_of(run)), 0, 2);
-  for (const std::string& line : settings_of(run)) text += terminal_paragraph(one_line(line), 0, 2);
+std::string heading(const Analysis& analysis) {
+  std::string text = terminal_paragraph(one_line(title_of(analysis.run)), 0, 2);
+  for (const std::string& line : preamble_of(analysis))
+    text += terminal_paragraph(one_line(line), 0, 2);
   return text;
 }
 
@@ -37,8 +38,28 @@ std::string finding_title(const Finding& finding) {
   return "\n" + terminal_paragraph(fmt::format("{}: {}", kind, one_line(finding.title)), 0, 2);
 }
 
-std::string finding_text(const Analysis& analysis, const Finding& finding) {
+// `check` keeps a command on one line, however long, so that scripts can pick it out.
+std::string command_text(const Words& command, bool wraps) {
+  return wraps ? wrap_command(command, 4, kTerminalWidth) : "    " + join(command, " ") + "\n";
+}
+
+std::string groups_text(const Analysis& analysis, const Finding& finding, bool wraps) {
+  std::string text;
+  for (const Finding::Group& group : finding.groups) {
+    const Example example = example_of(analysis, group);
+    text +=
+        terminal_paragraph(group.title, 2, 2) +
+        terminal_paragraph(example.text, group.title.empty() ? 2 : 4, group.title.empty() ? 2 : 0) +
+        command_text(example.command, wraps);
+  }
+  return text;
+}
+
+std::string finding_text(const Analysis& analysis, const Finding& finding, bool wraps = true) {
   std::string text = finding_title(finding) + terminal_paragraph(finding.python, 4);
+  if (!finding.groups.empty() && finding.items.size() > kMostCommands) {
+    return text + groups_text(analysis, finding, wraps) + "  report.html has each of them.\n";
+  }
   const auto is_brief = [](const Finding::Item& item) { return item.text.empty(); };
   if (!finding.is_fault() && std::ranges::all_of(finding.items, is_brief)) return text;
   for (std::size_t i = 0; i < finding.items.size(); ++i) {
@@ -47,11 +68,11 @@ std::string finding_text(const Analysis& analysis, const Finding& finding) {
       return text + fmt::format("  and {} more in report.html\n", finding.items.size() - i);
     }
     text += terminal_paragraph(item_text(item), 2, 2);
-    if (finding.kind == Finding::Kind::fault && i < kMostCommands) {
-      text += wrap_command(repeat_command(analysis, *item.entry), 4, kTerminalWidth);
+    if (finding.kind == Finding::Kind::fault && item.entry && i < kMostCommands) {
+      text += command_text(repeat_command(analysis, *item.entry), wraps);
     }
   }
-  return text;
+  return text + groups_text(analysis, finding, wraps);
 }
 
 std::string findings_text(const Analysis& analysis) {
@@ -108,7 +129,7 @@ std::string matrix_text(const Table& whole) {
 }
 
 std::string support_text(const Analysis& analysis) {
-  std::string text = heading(analysis.run);
+  std::string text = heading(analysis);
   for (const Sweep& sweep : analysis.sweeps) {
     text += sweep_heading(sweep) + matrix_text(support_table(analysis, sweep));
     for (std::size_t i = 0; i < sweep.refusals.size(); ++i) {
@@ -128,7 +149,7 @@ std::string terminal_report(const Run& run) {
   const bool verdicts =
       analysis.contests.size() == 1 || std::ranges::any_of(run.results, was_counted);
 
-  std::string text = heading(run) + terminal_paragraph(legend_of(analysis), 0, 2);
+  std::string text = heading(analysis) + terminal_paragraph(legend_of(analysis), 0, 2);
   std::string verdict;
   for (const Sweep& sweep : analysis.sweeps) {
     text += sweep_heading(sweep) + terminal_table(ranking_table(analysis, sweep, verdicts));
@@ -164,19 +185,11 @@ std::string terminal_support(const Run& run) {
 std::string terminal_check(const Run& run) {
   Analysis analysis(run);
   analysis.timed = false;
-  std::string text = heading(run) + "\n" + terminal_table(backends_table(analysis));
+  std::string text = heading(analysis) + "\n" + terminal_table(backends_table(analysis));
   text += refusals_text(analysis);
-  for (const Finding& finding : analysis.findings) {
-    if (!finding.is_fault()) {
-      text += finding_text(analysis, finding);
-      continue;
-    }
-    text += finding_title(finding);
-    for (const Finding::Item& item : finding.items) {
-      // A command stays on one line, however long, so that scripts can pick it out.
-      text += terminal_paragraph(item.subject, 2, 2) + terminal_paragraph(item.text, 4) + "    " +
-              join(repeat_command(analysis, *item.entry), " ") + "\n";
-    }
+  for (const Finding& finding : analysis.findings) text += finding_text(analysis, finding, false);
+  if (run.coverage.empty() && !has_failed(run)) {
+    text += "\nThis was a part of the suite, so its coverage is not judged.\n";
   }
   return text + tally_line(analysis);
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 #include <unordered_map>
 
 #include "bench/report/analysis.h"
@@ -51,6 +52,7 @@ std::optional<StepTime> time_of(const Analysis& analysis, const Calls& calls, st
     for (const int side : {0, 1})
       time.ci_us.at(side) += count * entry->result->time->ci_us.at(side);
     time.conditions = entry->conditions;
+    time.is_exact = time.is_exact && entry->is_exact();
     if (us <= largest_us || calls.size() == 1) continue;
     largest_us = us;
     time.largest_part = name_in_step(*entry->result);
@@ -73,8 +75,9 @@ Total total_of(const Analysis& analysis, const Calls& calls) {
   for (std::size_t backend = 0; backend < analysis.backends.size(); ++backend) {
     if (auto time = time_of(analysis, calls, backend)) total.times.push_back(std::move(*time));
   }
-  std::ranges::stable_sort(
-      total.times, {}, [](const StepTime& time) { return std::pair(time.conditions, time.us); });
+  std::ranges::stable_sort(total.times, {}, [](const StepTime& time) {
+    return std::tuple(time.conditions, !time.is_exact, time.us);
+  });
   return total;
 }
 
@@ -121,8 +124,10 @@ std::optional<Standing> standing_of(const Analysis& analysis, const Total& total
   const StepTime& best = total.times.front();
   Standing standing;
   for (const StepTime& time : total.times) {
-    const Ratio ratio{time.us / best.us,
-                      {time.ci_us[0] / best.ci_us[1], time.ci_us[1] / best.ci_us[0]}};
+    if (best.is_exact && !time.is_exact) continue;
+    const Ratio ratio = with_process_noise(
+        {time.us / best.us, {time.ci_us[0] / best.ci_us[1], time.ci_us[1] / best.ci_us[0]}},
+        analysis.run, std::max(analysis.run.measure.sessions, 1));
     if (!is_slower(ratio)) {
       standing.winners.push_back(time.backend);
     } else if (standing.margin.empty()) {
@@ -131,7 +136,10 @@ std::optional<Standing> standing_of(const Analysis& analysis, const Total& total
     }
   }
   standing.headline = headline_of(analysis, standing);
-  if (total.times.size() == 1) standing.margin = "the only backend that ran every call";
+  if (standing.winners.size() == 1 && standing.margin.empty()) {
+    standing.margin = fmt::format("the only {}backend that ran every call",
+                                  total.times.size() > 1 ? "exact " : "");
+  }
   standing.detail = fmt::format("{} for {}.", time_text(best.us), counted(total.calls, "call"));
   return standing;
 }

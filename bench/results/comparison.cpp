@@ -277,6 +277,8 @@ bool has_failed(const Run& run) {
   if (has_gaps(run) || ran_nothing(run)) return true;
   if (std::ranges::any_of(run.results, [&](const Result& r) { return is_failure(run, r); }))
     return true;
+  if (std::ranges::any_of(run.coverage, [](const Coverage& c) { return !c.thin.empty(); }))
+    return true;
   // A shard may hold nothing to compare, where the whole run does.
   const bool is_idle_shard =
       is_lone_shard(run) && std::ranges::count(run.results, Status::ok, &Result::status) == 0;

@@ -73,8 +73,8 @@ bool is_of_twin(const Run& run, const Result& result);
 // Never true of one shard: it is a question for the whole plan.
 bool ran_nothing(const Run& run);
 
-// Whether a single run has an unexpected fault, is unfinished, ran nothing, or fails its paired
-// gate. The old code's faults do not count, since the new code may be their fix.
+// Whether a single run has an unexpected fault, is unfinished, ran nothing, covered too little, or
+// fails its paired gate. The old code's faults do not count, since the new code may be their fix.
 bool has_failed(const Run& run);
 
 // Returns the results of all backends on the cases with these ids, from fresh workers.

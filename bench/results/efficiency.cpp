@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <ranges>
 
 #include "bench/problem/flops.h"
 
@@ -132,6 +133,29 @@ const Run& origin_of(const Run& run, const std::string& backend) {
     return std::ranges::count(each.backends, backend, &BackendInfo::name) > 0;
   });
   return *(part != run.parts.end() ? &*part : &run);
+}
+
+std::string why_time_is_false(const Result& result, const Run& run) {
+  // Peaks vary by a factor of two between runs, and a kernel may read K for V.
+  constexpr double kMostOfRoof = 4;
+  const std::optional<Roof> roof = has_time(result) ? roof_of(result, run) : std::nullopt;
+  if (!roof || roof->bound == Bound::launch) return "";
+  // The count of bytes does not know that rows are shared.
+  if (roof->bound != Bound::compute && has_aliased_rows(result.problem)) return "";
+  double most = kMostOfRoof;
+  if (result.accuracy != Accuracy::exact) {
+    // It may use the fastest unit, or one for 8 bits that is twice as fast, and read a packed copy.
+    const auto& peaks = run.peaks.value().flops_per_s;
+    const double fastest = std::ranges::max(peaks | std::views::values);
+    most *= 2 * fastest / peaks.at(std::string(name_of(result.problem.dtype)));
+  }
+  if (!(roof->share > most)) return "";
+  return fmt::format(
+      "its time of {:.3g} µs cannot be true: at the measured peaks, the case's {} take {:.3g} "
+      "times as "
+      "long. Work is done outside the timed call{}",
+      result.time->median_us, roof->bound == Bound::compute ? "FLOPs" : "bytes", roof->share,
+      run.measure.timer == Timer::steady ? ", or on more threads than it was given" : "");
 }
 
 Efficiency efficiency_of(const Result& result, const Run& run) {

@@ -32,6 +32,9 @@ struct Efficiency {
 // The run that measured this backend: one of `run.parts`, or `run` itself.
 const Run& origin_of(const Run& run, const std::string& backend);
 
+// Empty unless the time is far shorter than the device, at the run's peaks, needs for the work.
+std::string why_time_is_false(const Result& result, const Run& run);
+
 Efficiency efficiency_of(const Result& result, const Run& run);
 
 }  // namespace sdpa

@@ -24,6 +24,7 @@ void fields(auto io, Is<Timing> auto& time) {
   io("calls", time.calls);
   io("clock_mhz", time.clock_mhz);
   io("energy_j", time.energy_j);
+  io("other_load", time.other_load);
 }
 
 void fields(auto io, Is<ErrorSummary> auto& error) {
@@ -32,6 +33,7 @@ void fields(auto io, Is<ErrorSummary> auto& error) {
   io("max_abs", error.max_abs);
   io("pcc", error.pcc);
   io("of_limit", error.of_limit);
+  io("over_honest", error.over_honest);
   io("rows", error.rows);
 }
 
@@ -71,6 +73,7 @@ void fields(auto io, Is<Membership> auto& membership) {
 void fields(auto io, Is<Result> auto& result) {
   io("status", result.status, kStatusNames);
   io("reason", result.reason);
+  io("likely_cause", result.likely_cause);
   io("expected", result.expected);
   io["flops"]("dense", result.dense_flops);
   io["flops"]("useful", result.useful_flops);
@@ -98,6 +101,7 @@ void fields(auto io, Is<Measure> auto& measure) {
   io("precision", measure.precision);
   io("budget_s", measure.budget_s);
   io("timeout_s", measure.timeout_s);
+  io("warmup_s", measure.warmup_s);
   io("min_rounds", measure.min_rounds);
   io("max_rounds", measure.max_rounds);
   io("sessions", measure.sessions);
@@ -148,6 +152,15 @@ void fields(auto io, Is<WholeStep> auto& step) {
   io("parts", step.parts);
 }
 
+void fields(auto io, Is<Coverage> auto& coverage) {
+  io("backend", coverage.backend);
+  io("covered", coverage.covered);
+  io("not_covered", coverage.not_covered);
+  io("pairs", coverage.pairs);
+  io("pairs_met", coverage.pairs_met);
+  io("thin", coverage.thin);
+}
+
 void fields(auto io, Is<Run> auto& run) {
   io("name", run.name);
   io("label", run.label);
@@ -163,6 +176,7 @@ void fields(auto io, Is<Run> auto& run) {
   io("peaks", run.peaks);
   io("backends", run.backends);
   io("steps", run.steps);
+  io("coverage", run.coverage);
   io("parts", run.parts);
   io("results", run.results);
 }
@@ -182,6 +196,7 @@ SDPA_JSON_FROM_FIELDS(Span)
 SDPA_JSON_FROM_FIELDS(Shard)
 SDPA_JSON_FROM_FIELDS(WholeStep::Part)
 SDPA_JSON_FROM_FIELDS(WholeStep)
+SDPA_JSON_FROM_FIELDS(Coverage)
 
 void to_json(Json& json, const Result& result) {
   json["id"] = result.id;
@@ -195,6 +210,12 @@ void to_json(Json& json, const Result& result) {
   flops("executed_tensor", counters.tensor_flops);
   flops("executed_scalar", counters.scalar_flops);
   if (!result.tensors.empty()) json["tensors"] = result.tensors;
+  if (result.accuracy != Accuracy::exact) json["accuracy"] = name_of(result.accuracy);
+  if (const auto& smallest = result.smallest) {
+    json["smallest"] = {{"id", id_of(smallest->problem)},
+                        {"case", case_to_json(smallest->problem)},
+                        {"reason", smallest->reason}};
+  }
 }
 
 void from_json(const Json& json, Result& result) {
@@ -203,6 +224,11 @@ void from_json(const Json& json, Result& result) {
   result.problem = case_from_json(json.at("case"));
   fields(Reader{json}, result);
   Reader{json}("tensors", result.tensors);
+  if (json.contains("accuracy"))
+    result.accuracy = parse_accuracy(json["accuracy"].get<std::string>());
+  if (json.contains("smallest")) {
+    result.smallest = {case_from_json(json["smallest"].at("case")), json["smallest"].at("reason")};
+  }
   if (result.sweeps.empty()) result.sweeps = {{json.at("sweep")}};
 }
 

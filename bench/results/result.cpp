@@ -17,6 +17,10 @@ bool is_fault(Status status) {
 
 bool has_time(const Result& result) { return result.status == Status::ok && result.time; }
 
+bool reads_padding(const Result& result) {
+  return result.notes.contains("padded") || result.notes.contains("reads_padding");
+}
+
 std::string clock_of(const Result& result) {
   return result.time->timer == "host" ? "steady" : result.time->timer;
 }

@@ -9,10 +9,9 @@
 #include <vector>
 
 #include "bench/problem/case.h"
+#include "bench/results/accuracy.h"
 
 namespace sdpa {
-
-using Facts = std::map<std::string, std::string>;
 
 enum class Status : std::uint8_t {
   ok,
@@ -41,7 +40,8 @@ struct Timing {
   double host_us = 0;      // the host's time inside a call
   std::int64_t calls = 0;  // timed, over all rounds
   std::optional<double> clock_mhz;
-  std::optional<double> energy_j;  // per call
+  std::optional<double> energy_j;    // per call
+  std::optional<double> other_load;  // the share of the processors' time that went to others
 };
 
 // Over the checked rows. A figure that is NaN or infinite is null in JSON, and reads back as NaN.
@@ -50,7 +50,8 @@ struct ErrorSummary {
   double worst_row = 0;  // the same for the worst row
   double max_abs = 0;
   double pcc = 0;
-  double of_limit = 0;  // the largest share of its limit that a row used
+  double of_limit = 0;                // the largest share of its limit that a row used
+  std::optional<double> over_honest;  // the error over that of a kernel that rounds as is usual
   std::int64_t rows = 0;
 };
 
@@ -97,6 +98,12 @@ struct Membership {
   bool operator==(const Membership&) const = default;
 };
 
+// A smaller case on which a backend is wrong as it is on a result's own.
+struct SmallestFailure {
+  Case problem;
+  std::string reason;
+};
+
 struct Result {
   std::string id;
   // A case is measured once, however many sweeps list it. Never empty.
@@ -105,7 +112,10 @@ struct Result {
   Case problem;
   Status status = Status::ok;
   std::string reason;
-  bool expected = false;  // a fault that the config's `expect` lists
+  std::string likely_cause;             // the end of `reason`, where a known mistake explains it
+  bool expected = false;                // a fault that the config's `expect` lists
+  Accuracy accuracy = Accuracy::exact;  // what it was verified against
+  std::optional<SmallestFailure> smallest;
 
   std::uint64_t dense_flops = 0;
   std::uint64_t useful_flops = 0;
@@ -121,12 +131,15 @@ struct Result {
   std::optional<std::int64_t> extra_memory_bytes;  // the peak, beyond inputs and outputs
   std::vector<Kernel> kernels;
   std::vector<Caution> cautions;
-  // From the verifier: "lse", "guards", "dropout". From backends, among others: "isa",
+  // From the verifier: "lse", "guards", "dropout", "screen". From backends, among others: "isa",
   // "torch_choice" (the torch.* backend that torch.auto chose), "flop_counter" (FlopCounterMode's
   // total) and "padded" (a ragged or paged case that ran as a dense one).
   Facts notes;
   std::string tensors;  // with --save-tensors, relative to the output folder
 };
+
+// Whether the backend hides the slots past a length under a mask, and so needs them finite.
+bool reads_padding(const Result& result);
 
 bool has_time(const Result& result);  // and is ok
 

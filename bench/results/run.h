@@ -58,6 +58,18 @@ struct WholeStep {
   bool operator==(const WholeStep&) const = default;
 };
 
+// What `check` tried on one backend. Values are grouped by the property of a case that they belong
+// to.
+struct Coverage {
+  using Values = std::map<std::string, std::vector<std::string>>;
+  std::string backend;
+  Values covered;
+  Values not_covered;
+  std::int64_t pairs = 0;      // of covered values that can meet in a case
+  std::int64_t pairs_met = 0;  // in a case that the backend ran
+  std::string thin;            // why that is too little to pass, or empty
+};
+
 struct Run {
   std::string name;
   std::string label;
@@ -74,9 +86,10 @@ struct Run {
   Measure measure;
   std::optional<Peaks> peaks;
   std::vector<BackendInfo> backends;
-  std::vector<WholeStep> steps;  // of the whole plan, before any filter or shard
-  std::vector<Result> results;   // by case, then in the order of `backends`
-  std::vector<Span> trace;       // only with --trace
+  std::vector<WholeStep> steps;    // of the whole plan, before any filter or shard
+  std::vector<Coverage> coverage;  // of a whole `check`
+  std::vector<Result> results;     // by case, then in the order of `backends`
+  std::vector<Span> trace;         // only with --trace
   // Runs set side by side, without their results. Their backends are named "name@label".
   std::vector<Run> parts;
 };

@@ -47,6 +47,21 @@ bool is_precise(std::span<const double> rounds, double precision) {
   return std::max(high - middle, middle - low) <= precision * middle;
 }
 
+bool is_falling(std::span<const double> rounds) {
+  constexpr double kLeastFall = 1.05;
+  const std::size_t third = rounds.size() / 3;
+  return third >= 2 &&
+         std::ranges::min(rounds.first(third)) > kLeastFall * std::ranges::max(rounds.last(third));
+}
+
+bool has_fallen(std::span<const double> rounds) {
+  constexpr double kLeastFall = 1.1;
+  const std::size_t half = rounds.size() / 2;
+  return half > 0 &&
+         std::ranges::min(rounds.first(std::min<std::size_t>(half, 5))) >
+             kLeastFall * median(rounds.last(std::min<std::size_t>(half, kFewestRounds)));
+}
+
 bool should_stop(std::span<const double> rounds, double spent_s, const Measure& measure) {
   const auto count = std::ssize(rounds);
   if (count < kFewestRounds) return false;

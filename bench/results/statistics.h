@@ -18,6 +18,12 @@ bool is_precise(std::span<const double> rounds, double precision);
 // The stopping rule: enough rounds and precise, out of budget, or at the most rounds.
 bool should_stop(std::span<const double> rounds, double spent_s, const Measure& measure);
 
+// Whether six or more rounds are still getting faster: each of the last third beats all of the
+// first.
+bool is_falling(std::span<const double> rounds);
+// Whether the last rounds are clearly faster than the first were.
+bool has_fallen(std::span<const double> rounds);
+
 // Fewer rounds than this give no result.
 inline constexpr int kFewestRounds = 3;
 

@@ -60,7 +60,10 @@ void fields(auto io, Is<Order> auto& order) {
   io("operation", order.operation, kOperationNames);
   io("setup", order.setup);
   io("repeated", order.repeated);
+  io("untimed", order.untimed);
   io("tensors", order.tensors);
+  io("screen", order.screen);
+  io("leaves_screen", order.leaves_screen);
   io("cpu", order.cpu);
 }
 
@@ -68,6 +71,7 @@ void fields(auto io, Is<Reply> auto& reply) {
   io("step", reply.step);
   io("status", reply.status, kStatusNames);
   io("reason", reply.reason);
+  io("likely_cause", reply.likely_cause);
   io("bad_input", reply.bad_input);
   io("spoilt", reply.spoilt);
   io("no_device", reply.no_device);

@@ -41,8 +41,11 @@ struct Order {
   Operation operation = Operation::open;
   std::optional<Setup> setup;   // open
   std::optional<Case> problem;  // accept
-  bool repeated = false;        // accept: an earlier session has made the second check and counted
+  bool repeated = false;        // accept: only the sample is checked, as in a later session
+  bool untimed = false;         // accept: it is only verified, even in a timed run
   std::string tensors;          // accept: the file in which to save them
+  std::string screen;           // begin: the backend whose outputs are in the cache, if any
+  bool leaves_screen = false;   // begin: this one's take their place, once they are verified
   std::optional<int> cpu;       // calibrate
 };
 
@@ -56,6 +59,7 @@ struct Reply {
   std::optional<Step> step;
   Status status = Status::ok;
   std::string reason;
+  std::string likely_cause;
   bool bad_input = false;  // the user is at fault, not the backend
   bool spoilt = false;     // the worker must not be used again
   bool no_device = false;  // open: the device did not open

@@ -38,7 +38,7 @@ void fill_from_table(Tensor& tensor, RandomKey key) {
     store(kDType, normal_values().data(), kDrawValues, reinterpret_cast<std::byte*>(bits.data()));
     return bits;
   }();
-  const Shape& shape = tensor.shape();
+  const Shape shape = without_repeats(tensor.shape());
   parallel_for(shape.rows(), 20.0 + shape.size[3], [&](std::int64_t begin, std::int64_t end) {
     std::vector<std::uint16_t> draws(shape.size[3]);
     for (std::int64_t row = begin; row < end; ++row) {

@@ -23,7 +23,8 @@ enum class Stream : std::uint8_t {
   sample,
   planting,
   order,
-  cases
+  cases,
+  variation
 };
 
 struct RandomKey {

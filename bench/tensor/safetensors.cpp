@@ -91,17 +91,26 @@ Tensor Safetensors::read(const std::string& name) const {
 }
 
 void write_safetensors(const std::filesystem::path& path,
-                       const std::map<std::string, const Tensor*>& tensors) {
+                       const std::map<std::string, const Tensor*>& tensors,
+                       const std::map<std::string, Doubles>& doubles) {
   nlohmann::json entries;
   std::string data;
+  const auto add = [&](const std::string& name, std::string_view dtype,
+                       const std::vector<std::int64_t>& sizes, std::span<const std::byte> bytes) {
+    entries[name] = {{"dtype", dtype},
+                     {"shape", sizes},
+                     {"data_offsets", {data.size(), data.size() + bytes.size()}}};
+    data.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  };
+  // First, where they are aligned.
+  for (const auto& [name, tensor] : doubles)
+    add(name, "F64", tensor.sizes, std::as_bytes(std::span(tensor.values)));
   for (const auto& [name, tensor] : tensors) {
     const Shape& shape = tensor->shape();
     Tensor packed(contiguous(shape.dtype, shape.size, shape.rank));
     copy_elements(tensor->bytes().data(), shape, packed);
-    entries[name] = {{"dtype", kTypeNames.at(static_cast<std::size_t>(shape.dtype))},
-                     {"shape", std::vector(shape.size.begin(), shape.size.begin() + shape.rank)},
-                     {"data_offsets", {data.size(), data.size() + packed.bytes().size()}}};
-    data.append(reinterpret_cast<const char*>(packed.bytes().data()), packed.bytes().size());
+    add(name, kTypeNames.at(static_cast<std::size_t>(shape.dtype)),
+        {shape.size.begin(), shape.size.begin() + shape.rank}, packed.bytes());
   }
   std::string header = entries.dump();
   header.resize((header.size() + 7) / 8 * 8, ' ');

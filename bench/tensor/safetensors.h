@@ -33,7 +33,14 @@ class Safetensors {
   std::map<std::string, StoredTensor> tensors_;
 };
 
+// A contiguous float64 tensor.
+struct Doubles {
+  std::vector<std::int64_t> sizes;
+  std::vector<double> values;
+};
+
 void write_safetensors(const std::filesystem::path& path,
-                       const std::map<std::string, const Tensor*>& tensors);
+                       const std::map<std::string, const Tensor*>& tensors,
+                       const std::map<std::string, Doubles>& doubles = {});
 
 }  // namespace sdpa

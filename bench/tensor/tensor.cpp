@@ -44,21 +44,39 @@ Shape contiguous(DType dtype, const Extents& size, int rank) {
   return {dtype, rank, size, {size[1] * size[2] * size[3], size[2] * size[3], size[3], 1}};
 }
 
+Shape without_repeats(Shape shape) {
+  for (int axis = 0; axis < 3; ++axis) {
+    if (shape.stride[axis] == 0) shape.size[axis] = 1;
+  }
+  return shape;
+}
+
 std::string text_of(std::span<const std::int64_t> sizes) {
   return fmt::format("[{}]", fmt::join(sizes, ", "));
 }
 
 void copy_elements(const std::byte* from, const Shape& from_shape, Tensor& to) {
+  copy_elements(from, from_shape, to.bytes().data(), to.shape());
+}
+
+void copy_elements(const std::byte* from, const Shape& from_shape, std::byte* to,
+                   const Shape& to_shape) {
   const std::int64_t element = size_of(from_shape.dtype);
-  for (std::int64_t row = 0; row < from_shape.rows(); ++row) {
-    const std::byte* source = from + from_shape.offset(row);
-    std::byte* target = to.bytes().data() + to.shape().offset(row);
-    if (from_shape.stride[3] == 1) {
-      std::memcpy(target, source, from_shape.row_bytes());
-      continue;
-    }
-    for (std::int64_t i = 0; i < from_shape.size[3]; ++i) {
-      std::memcpy(target + i * element, source + i * from_shape.stride[3] * element, element);
+  const auto [batch, heads, rows, width] = from_shape.size;
+  // Rows that follow each other on both sides go as one.
+  const bool joined =
+      from_shape.stride[3] == 1 && from_shape.stride[2] == width && to_shape.stride[2] == width;
+  for (std::int64_t head = 0; head < batch * heads; ++head) {
+    for (std::int64_t row = 0; row < (joined ? 1 : rows); ++row) {
+      const std::byte* source = from + from_shape.offset(head / heads, head % heads, row);
+      std::byte* target = to + to_shape.offset(head / heads, head % heads, row);
+      if (from_shape.stride[3] == 1) {
+        std::memcpy(target, source, (joined ? rows : 1) * width * element);
+        continue;
+      }
+      for (std::int64_t i = 0; i < width; ++i) {
+        std::memcpy(target + i * element, source + i * from_shape.stride[3] * element, element);
+      }
     }
   }
 }

@@ -39,6 +39,9 @@ struct Shape {
 
 Shape contiguous(DType dtype, const Extents& size, int rank = 4);
 
+// With size 1 along the axes whose stride is 0, so that no two of its rows are the same memory.
+Shape without_repeats(Shape shape);
+
 // Such as "[2, 8, 64]".
 std::string text_of(std::span<const std::int64_t> sizes);
 
@@ -66,5 +69,8 @@ class Tensor {
 
 // Copies elements with any strides, the last too, into a tensor of the same sizes and type.
 void copy_elements(const std::byte* from, const Shape& from_shape, Tensor& to);
+// The same into a part of a tensor, of which `to_shape` gives the strides.
+void copy_elements(const std::byte* from, const Shape& from_shape, std::byte* to,
+                   const Shape& to_shape);
 
 }  // namespace sdpa

@@ -1,5 +1,6 @@
 #include "bench/verify/cache.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
@@ -17,17 +18,33 @@ struct Header {
   std::array<std::size_t, SDPA_ROLE_GRAD_V + 1> values{};
 };
 
-// `move` is pread or pwrite.
+// Screens take the first slots, one for each role.
+constexpr off_t kFirstReferenceSlot = 64;
+
+// `move` is pread or pwrite, which move at most 2 GiB at a time.
+template <class Move, class Byte>
+bool move_bytes(Move move, int file, off_t offset, std::span<Byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = move(file, bytes.data(), bytes.size(), offset);
+    if (count <= 0) return false;
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+  return true;
+}
+
 template <class Move>
 bool move_rows(Move move, int file, off_t offset, Reference& reference) {
   const auto move_all = [&](auto& items) {
     const auto bytes = std::as_writable_bytes(std::span(items));
-    const bool whole = move(file, bytes.data(), bytes.size(), offset) == std::ssize(bytes);
+    const bool whole = move_bytes(move, file, offset, bytes);
     offset += std::ssize(bytes);
     return whole;
   };
   for (auto& [role, rows] : reference) {
-    if (!move_all(rows.index) || !move_all(rows.values) || !move_all(rows.limits)) return false;
+    if (!move_all(rows.index) || !move_all(rows.values) || !move_all(rows.limits) ||
+        !move_all(rows.honest))
+      return false;
   }
   return true;
 }
@@ -39,8 +56,32 @@ void clear_references(int file) {
   throw std::system_error(errno, std::generic_category(), "cannot clear the references");
 }
 
-Reference cached_reference(int file, int slot, const std::function<Reference()>& compute) {
-  const off_t start = slot * kSlotBytes;
+// The first byte says whether the rest is whole.
+void store_screen(int file, Role role, const Tensor& output) {
+  const off_t start = static_cast<off_t>(role) * kSlotBytes;
+  const auto mark = [&](char whole) { return pwrite(file, &whole, 1, start) == 1; };
+  if (mark(0) && move_bytes(pwrite, file, start + 1, output.bytes())) mark(1);
+}
+
+void clear_screens(int file) {
+  if (fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+                kFirstReferenceSlot * kSlotBytes) != 0)
+    clear_references(file);
+}
+
+std::optional<Tensor> load_screen(int file, Role role, const Shape& shape) {
+  const off_t start = static_cast<off_t>(role) * kSlotBytes;
+  char whole = 0;
+  if (pread(file, &whole, 1, start) != 1 || whole == 0) return std::nullopt;
+  Tensor output(shape);
+  if (!move_bytes(pread, file, start + 1, output.bytes())) return std::nullopt;
+  return output;
+}
+
+Reference cached_reference(int file, bool planted, Accuracy accuracy,
+                           const std::function<Reference()>& compute) {
+  const off_t start =
+      (kFirstReferenceSlot + 2 * static_cast<off_t>(accuracy) + (planted ? 1 : 0)) * kSlotBytes;
   const off_t body = start + static_cast<off_t>(sizeof(Header));
   Header header;
   Reference reference;
@@ -50,7 +91,7 @@ Reference cached_reference(int file, int slot, const std::function<Reference()>&
       if (rows == 0) continue;
       reference[static_cast<Role>(role)] = {std::vector<RowIndex>(rows),
                                             std::vector<double>(header.values[role]),
-                                            std::vector<double>(rows)};
+                                            std::vector<double>(rows), std::vector<double>(rows)};
     }
     if (!reference.empty() && move_rows(pread, file, body, reference)) return reference;
   }

@@ -1,7 +1,8 @@
-// The references of the current case, in a file that all workers share. One works at a time.
+// What the workers share for the current case, in one file. One works at a time.
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "bench/verify/reference.h"
 
@@ -10,7 +11,13 @@ namespace sdpa {
 // Empties the cache. The coordinator does so before each case.
 void clear_references(int file);
 
-// `slot` is 0 or 1. Where the file cannot be used, this only computes.
-Reference cached_reference(int file, int slot, const std::function<Reference()>& compute);
+// Where the file cannot be used, this only computes.
+Reference cached_reference(int file, bool planted, Accuracy accuracy,
+                           const std::function<Reference()>& compute);
+
+// The screen: one output of another implementation, on the inputs of the first check.
+void store_screen(int file, Role role, const Tensor& output);
+void clear_screens(int file);
+std::optional<Tensor> load_screen(int file, Role role, const Shape& shape);
 
 }  // namespace sdpa

@@ -1,8 +1,14 @@
 #include "bench/verify/diagnosis.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
+
+#include "bench/results/statistics.h"
+#include "bench/verify/rows.h"
 
 namespace sdpa {
 namespace {
@@ -12,6 +18,7 @@ constexpr std::size_t kRowsTried = 6;
 struct Attempt {
   Case c;
   std::vector<Group> groups;
+  ReferenceOptions options;
   bool pages_in_order = false;
   double factor = 1;  // on the result
 };
@@ -22,13 +29,57 @@ struct Mistake {
   std::function<void(Attempt&)> make;
 };
 
+// `change` takes the keys that a row should see, and seq_kv.
+Mistake seeing(const char* name, bool possible,
+               const std::function<KeyRange(KeyRange, std::int64_t)>& change) {
+  return {name, possible, [=](Attempt& a) { a.options.keys = change; }};
+}
+
+std::vector<Mistake> mistakes_in_keys(const Case& c) {
+  const bool causal = c.causal != Causal::none;
+  std::vector<Mistake> mistakes{
+      seeing("each row misses the last key that it should see", true,
+             [](KeyRange k, std::int64_t) { return KeyRange{k.begin, k.end - 1}; }),
+      seeing("each row sees one key past its diagonal", causal,
+             [](KeyRange k, std::int64_t) { return KeyRange{k.begin, k.end + 1}; }),
+      seeing("the first key is lost", true, [](KeyRange k, std::int64_t) {
+        return KeyRange{std::max<std::int64_t>(k.begin, 1), k.end};
+      })};
+  for (const std::int64_t tile : {64, 128, 32, 16, 256, 512}) {
+    const auto before = [=](std::int64_t key) {
+      return std::max<std::int64_t>(key, 0) / tile * tile;
+    };
+    // A tile that holds all keys is lost in the same way as any fault that gives zeros.
+    const bool possible = c.seq_kv > tile;
+    mistakes.insert(
+        mistakes.end(),
+        {seeing("the last tile of keys is lost", possible,
+                [=](KeyRange k, std::int64_t keys) {
+                  return KeyRange{k.begin, std::min(k.end, before(keys - 1))};
+                }),
+         seeing("the last tile of keys is lost", possible && !c.lengths.empty(),
+                [=](KeyRange k, std::int64_t keys) {
+                  return KeyRange{k.begin, std::min(k.end, before(keys))};
+                }),
+         seeing("the tile of keys on the diagonal is lost", possible && causal,
+                [=](KeyRange k, std::int64_t) { return KeyRange{k.begin, before(k.end - 1)}; }),
+         seeing(
+             "the tile of keys on the diagonal is not masked", causal,
+             [=](KeyRange k, std::int64_t) { return KeyRange{k.begin, before(k.end + tile - 1)}; }),
+         seeing("the first tile of keys is lost", possible, [=](KeyRange k, std::int64_t) {
+           return KeyRange{before(k.begin) + tile, k.end};
+         })});
+  }
+  return mistakes;
+}
+
 std::vector<Mistake> mistakes_in(const Case& c, Role role) {
   const bool causal = c.causal != Causal::none;
   const auto align = [](Causal alignment) { return [=](Attempt& a) { a.c.causal = alignment; }; };
   const auto tile = [](Attempt& a) {
     for (Group& group : a.groups) group.kv_head = group.rows[0].h % a.c.kv_heads;
   };
-  return {
+  std::vector<Mistake> mistakes{
       {"the other causal alignment: the diagonal is at the top left",
        c.causal == Causal::bottom_right, align(Causal::top_left)},
       {"the other causal alignment: the diagonal is at the bottom right",
@@ -51,6 +102,8 @@ std::vector<Mistake> mistakes_in(const Case& c, Role role) {
       {"the logarithm is to base 2, not natural", role == Role::lse,
        [](Attempt& a) { a.factor = std::numbers::log2e; }},
   };
+  std::ranges::move(mistakes_in_keys(c), std::back_inserter(mistakes));
+  return mistakes;
 }
 
 Tensors with_pages_in_order(Tensors inputs) {
@@ -61,24 +114,88 @@ Tensors with_pages_in_order(Tensors inputs) {
   return inputs;
 }
 
-}  // namespace
-
-std::string likely_cause(const Case& c, const Tensors& inputs, Role role, const Tensor& got,
-                         const ReferenceRows& wanted, const Judgement& judgement) {
-  std::vector<Group> groups;
+// Tries each on a few of the failed rows.
+std::string known_mistake(const Case& c, const Tensors& inputs, const ReferenceOptions& options,
+                          Role role, const Tensor& got, const ReferenceRows& wanted,
+                          const Judgement& judgement) {
+  std::vector<RowIndex> rows;
   const std::size_t step = judgement.failed.size() / kRowsTried + 1;
-  for (std::size_t i = 0; i < judgement.failed.size(); i += step) {
-    groups.push_back(groups_of(c, {wanted.index[judgement.failed[i]]}).front());
+  for (std::size_t i = 0; i < judgement.failed.size(); i += step)
+    rows.push_back(wanted.index[judgement.failed[i]]);
+  // Rows that fail only among many others would fit any mistake that changes little.
+  const auto is_tried = [&](RowIndex index) { return std::ranges::count(rows, index) > 0; };
+  if (judge(got, wanted.only(is_tried)).failed.empty()) return "";
+  std::vector<Group> groups;
+  for (const RowIndex& index : rows) {
+    groups.emplace_back(groups_of(c, {index}).front()).gradients = role == Role::grad_q;
   }
   for (const Mistake& mistake : mistakes_in(c, role)) {
     if (!mistake.possible) continue;
-    Attempt attempt{c, groups};
+    Attempt attempt{c, groups, options};
     mistake.make(attempt);
     ReferenceRows mistaken =
-        (attempt.pages_in_order ? compute_reference(c, with_pages_in_order(inputs), groups)
-                                : compute_reference(attempt.c, inputs, attempt.groups))[role];
+        (attempt.pages_in_order
+             ? compute_reference(c, with_pages_in_order(inputs), groups, options)
+             : compute_reference(attempt.c, inputs, attempt.groups, attempt.options))[role];
     for (double& value : mistaken.values) value *= attempt.factor;
     if (judge(got, mistaken).failed.empty()) return mistake.name;
+  }
+  return "";
+}
+
+// Whether the failed rows are multiples of the right ones: all by one factor, or each by its own.
+std::string wrong_factor(Role role, const Tensor& got, const ReferenceRows& wanted,
+                         const Judgement& judgement) {
+  constexpr std::size_t kFewestValues = 8;  // fewer fit some factor by chance
+  ReferenceRows rows;
+  std::vector<double> factors;
+  for (const std::size_t i : judgement.failed) {
+    const auto right = wanted.row(i);
+    const double product =
+        std::inner_product(right.begin(), right.end(), load_row(got, wanted.index[i]).begin(), 0.0);
+    factors.push_back(product / std::pow(norm_of(right), 2));
+    if (!std::isfinite(factors.back())) return "";
+    rows.append(
+        {{wanted.index[i]}, {right.begin(), right.end()}, {wanted.limits[i]}, {wanted.honest[i]}});
+  }
+  const auto fits = [&](auto factor_of_row) {
+    ReferenceRows scaled = rows;
+    const std::size_t width = rows.row(0).size();
+    for (std::size_t i = 0; i < scaled.values.size(); ++i)
+      scaled.values[i] *= factor_of_row(i / width);
+    for (std::size_t i = 0; i < factors.size(); ++i) {
+      scaled.limits[i] *= std::abs(factor_of_row(i));
+      scaled.honest[i] *= 0.6 * std::abs(factor_of_row(i));  // a fit has to be clear
+    }
+    return judge(got, scaled).failed.empty();
+  };
+  const double common = median(factors);
+  if (rows.values.size() >= kFewestValues && fits([&](std::size_t) { return common; })) {
+    return common == 0 ? "those rows are left at zero"
+                       : fmt::format("those rows are {:.3g} times the right ones", common);
+  }
+  const bool by_row = role == Role::out && rows.row(0).size() >= kFewestValues &&
+                      fits([&](std::size_t i) { return factors[i]; });
+  return by_row ? "each of those rows is a multiple of the right one, so the softmax's sum is off"
+                : "";
+}
+
+}  // namespace
+
+std::string likely_cause(const Case& c, const Tensors& inputs, const ReferenceOptions& options,
+                         Role role, const Tensor& got, const ReferenceRows& wanted,
+                         const Judgement& judgement) {
+  std::string cause =
+      is_key_gradient(role) ? "" : known_mistake(c, inputs, options, role, got, wanted, judgement);
+  if (cause.empty() && role != Role::lse) cause = wrong_factor(role, got, wanted, judgement);
+  if (!cause.empty()) return cause;
+  if (is_gradient(role)) {
+    const bool unseen =
+        is_key_gradient(role) && lengths_of(c, wanted.index[judgement.failed.front()].b).seq_q == 0;
+    return unseen ? "the keys of an entry without queries must get zeros" : "";
+  }
+  if (c.unused_slots == UnusedSlots::nan && std::isinf(judgement.summary.max_abs)) {
+    return "slots past a length are read, and NaN times a weight of zero is NaN";
   }
   const std::size_t worst = judgement.failed.front();
   const auto is_empty = [](double value) { return value == 0 || std::isinf(value); };

@@ -7,8 +7,9 @@
 
 namespace sdpa {
 
-// Empty where no known mistake fits. `role` is the output or the log-sum-exp.
-std::string likely_cause(const Case& c, const Tensors& inputs, Role role, const Tensor& got,
-                         const ReferenceRows& wanted, const Judgement& judgement);
+// Empty where no known mistake fits. `options` are those that gave `wanted`.
+std::string likely_cause(const Case& c, const Tensors& inputs, const ReferenceOptions& options,
+                         Role role, const Tensor& got, const ReferenceRows& wanted,
+                         const Judgement& judgement);
 
 }  // namespace sdpa

@@ -86,12 +86,21 @@ Tensor DropoutProbe::show(Tensors& inputs, std::size_t call, std::uint64_t seed,
   return std::move(subject(inputs, seed).at(Role::out));
 }
 
-DropoutProbe::DropoutProbe(const Case& c, Tensors inputs, const Subject& subject)
-    : case_(c), mask_{choose_keys(c)} {
+void DropoutProbe::read_masks(Tensors& inputs, const Subject& subject) {
   clear(inputs.at(Role::q));  // equal scores, so that no weight underflows
-  for (std::size_t call = 0; call * c.head_dim_v < mask_.keys.size(); ++call) {
+  mask_.outputs.clear();
+  for (std::size_t call = 0; call * case_.head_dim_v < mask_.keys.size(); ++call) {
     mask_.outputs.push_back(show(inputs, call, kSeed, subject));
   }
+}
+
+void DropoutProbe::read_again(Tensors inputs, const Subject& subject) {
+  if (repeats_) read_masks(inputs, subject);
+}
+
+DropoutProbe::DropoutProbe(const Case& c, Tensors inputs, const Subject& subject)
+    : case_(c), mask_{choose_keys(c)} {
+  read_masks(inputs, subject);
   ShownMask other{mask_.keys, {show(inputs, 0, kSeed + 1, subject)}};
   other.keys.resize(std::min<std::size_t>(other.keys.size(), c.head_dim_v));
   factor_ = test_dropout(c, inputs, mask_, other);
@@ -106,7 +115,8 @@ DropoutProbe::DropoutProbe(const Case& c, Tensors inputs, const Subject& subject
 }
 
 std::string DropoutProbe::summary() const {
-  if (!repeats_) return "the seed is not honoured: checked by rate, scale and independence";
+  if (!repeats_)
+    return "the seed is not honoured: each call is checked against the mask that it shows";
   return fmt::format("checked against its own mask, on {} of {} keys", mask_.keys.size(),
                      case_.seq_kv);
 }

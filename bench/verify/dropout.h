@@ -31,6 +31,9 @@ class DropoutProbe {
   // Throws Wrong.
   DropoutProbe(const Case& c, Tensors inputs, const Subject& subject);
 
+  // Reads the masks anew, after another mask or other lengths have changed which keys are seen.
+  void read_again(Tensors inputs, const Subject& subject);
+
   // Whether the same seed gave the same mask.
   bool repeats() const { return repeats_; }
   std::string summary() const;
@@ -43,6 +46,7 @@ class DropoutProbe {
   bool knows(std::int64_t key) const;
 
  private:
+  void read_masks(Tensors& inputs, const Subject& subject);
   Tensor show(Tensors& inputs, std::size_t call, std::uint64_t seed, const Subject& subject) const;
   void write_units(Tensors& inputs, std::size_t call) const;
 

@@ -8,8 +8,8 @@
 #include "bench/problem/mask.h"
 #include "bench/tensor/random.h"
 #include "bench/verify/dropout.h"
-#include "bench/verify/judge.h"
 #include "bench/verify/limits.h"
+#include "bench/verify/rows.h"
 
 namespace sdpa {
 namespace {
@@ -47,9 +47,8 @@ std::string rounding_of(double asked, Fits fits) {
          {std::round(asked * steps), std::floor(asked * steps), std::ceil(asked * steps)}) {
       const double rate = count / steps;
       if (count == 0 || std::abs(rate - asked) <= kRateSlack || !fits(rate)) continue;
-      return fmt::format(
-          "; likely cause: the rate is rounded to a multiple of 1/{0}, here {1}/{0} = {2}{3}",
-          steps, count, rate, steps == 16 ? ", as some of cuDNN's kernels do" : "");
+      return fmt::format("the rate is rounded to a multiple of 1/{0}, here {1}/{0} = {2}{3}", steps,
+                         count, rate, steps == 16 ? ", as some of cuDNN's kernels do" : "");
     }
   }
   return "";
@@ -57,9 +56,8 @@ std::string rounding_of(double asked, Fits fits) {
 
 std::string cause_of_rate(const Tally& drops, double asked) {
   if (drops.hits == 0) {
-    return asked < 1.0 / 16
-               ? "; likely cause: dropout is missing, or its rate is rounded to a multiple of 1/16"
-               : "; likely cause: dropout is missing";
+    return asked < 1.0 / 16 ? "dropout is missing, or its rate is rounded to a multiple of 1/16"
+                            : "dropout is missing";
   }
   return rounding_of(asked, [&](double rate) {
     return std::abs(drops.share() - rate) <=
@@ -124,10 +122,10 @@ class MaskTests {
 
   double conclude() const {
     if (rate_.refutes(c_.dropout, kRateSlack)) {
-      throw Wrong(
-          fmt::format("dropout: it drops at a rate of {:.4f} over {:.0f} weights, not the "
-                      "{} that was asked for{}",
-                      rate_.share(), rate_.trials, c_.dropout, cause_of_rate(rate_, c_.dropout)));
+      throw Wrong(fmt::format("dropout: it drops at a rate of {:.4f} over {:.0f} weights, not the "
+                              "{} that was asked for",
+                              rate_.share(), rate_.trials, c_.dropout),
+                  cause_of_rate(rate_, c_.dropout));
     }
     for (const auto& [name, tally] : pairs_) {
       const double expected = 2 * c_.dropout * (1 - c_.dropout);
@@ -153,10 +151,11 @@ class MaskTests {
         return std::abs(mean * (1 - rate) - 1) <= factor_error_ / factors_.trials &&
                !rate_.refutes(rate, 0);
       };
-      throw Wrong(fmt::format(
-          "dropout: it drops at a rate of {:.4f} and scales what it keeps by {:.5g}, wanted {} and "
-          "1/(1-p) = {:.5g}{}",
-          rate_.share(), mean, c_.dropout, nominal, rounding_of(c_.dropout, fits)));
+      throw Wrong(fmt::format("dropout: it drops at a rate of {:.4f} and scales what it keeps by "
+                              "{:.5g}, wanted {} and "
+                              "1/(1-p) = {:.5g}",
+                              rate_.share(), mean, c_.dropout, nominal),
+                  rounding_of(c_.dropout, fits));
     }
     return factor;
   }

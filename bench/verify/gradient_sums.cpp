@@ -81,7 +81,7 @@ Balance balance_of(const Case& c, const Side& rows, const Side& keys, double err
 }
 
 GroupSums sums_of(const Case& c, const Tensors& inputs, const Tensors& outputs, std::int64_t b,
-                  std::int64_t kv_head, double mask_term) {
+                  std::int64_t kv_head, double mask_term, Accuracy accuracy) {
   const auto [seq_q, seq_kv] = lengths_of(c, b);
   const std::int64_t heads = c.heads / c.kv_heads;
   const std::int64_t terms = heads * seq_q + seq_kv;
@@ -110,34 +110,45 @@ GroupSums sums_of(const Case& c, const Tensors& inputs, const Tensors& outputs, 
 
   const double scale = std::abs(scale_of(c));
   const double bound = scale * std::sqrt(q.longest_squared * k.longest_squared);
-  const double error =
-      weight_error(c, score_reach(c, bound, bound) + bound + mask_term) + accumulation_error(terms);
+  const double error = weight_error(c, score_reach(c, bound, bound) + bound + mask_term) +
+                       accumulation_error(terms) +
+                       kRoundings * unit_roundoff(accuracy) * (1 + bound);
   return {balance_of(c, dout, v, error, 0), balance_of(c, q, k, error, scale * scale * cancelled),
           error * kSumDeviations < 0.5};
 }
 
+void require_balance(const GroupSums& sums, std::int64_t b, std::int64_t kv_head) {
+  const auto require = [&](const Balance& balance, const char* sides) {
+    if (balance.difference <= balance.limit && std::isfinite(balance.difference)) return;
+    throw Wrong(fmt::format(
+        "in batch {}, key head {}, {} should be equal, and differ by {:.3g} times the limit", b,
+        kv_head, sides, std::abs(balance.difference / balance.limit)));
+  };
+  require(sums.values, "the sums of v·dv over all keys and of dout·out over all rows");
+  require(sums.keys, "the sums of k·dk over all keys and of q·dq over all rows");
+}
+
 }  // namespace
 
-bool require_gradient_sums(const Case& c, const Tensors& inputs, const Tensors& outputs) {
+void require_gradient_sums(const Case& c, const Tensors& inputs, const Tensors& outputs,
+                           std::int64_t b, std::int64_t kv_head, Accuracy accuracy) {
+  require_balance(sums_of(c, inputs, outputs, b, kv_head, largest_term(c, inputs), accuracy), b,
+                  kv_head);
+}
+
+bool require_gradient_sums(const Case& c, const Tensors& inputs, const Tensors& outputs,
+                           Accuracy accuracy) {
   const double mask_term = largest_term(c, inputs);
   std::vector<GroupSums> groups(c.batch * c.kv_heads);
   const std::int64_t rows = c.heads / c.kv_heads * c.seq_q + c.seq_kv;
   const double cost = 2.0 * rows * c.head_dim;
   parallel_for(std::ssize(groups), cost, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
-      groups[i] = sums_of(c, inputs, outputs, i / c.kv_heads, i % c.kv_heads, mask_term);
+      groups[i] = sums_of(c, inputs, outputs, i / c.kv_heads, i % c.kv_heads, mask_term, accuracy);
     }
   });
-  for (std::int64_t i = 0; i < std::ssize(groups); ++i) {
-    const auto require = [&](const Balance& balance, const char* sides) {
-      if (balance.difference <= balance.limit && std::isfinite(balance.difference)) return;
-      throw Wrong(fmt::format(
-          "in batch {}, key head {}, {} should be equal, and differ by {:.3g} times the limit",
-          i / c.kv_heads, i % c.kv_heads, sides, std::abs(balance.difference / balance.limit)));
-    };
-    require(groups[i].values, "the sums of v·dv over all keys and of dout·out over all rows");
-    require(groups[i].keys, "the sums of k·dk over all keys and of q·dq over all rows");
-  }
+  for (std::int64_t i = 0; i < std::ssize(groups); ++i)
+    require_balance(groups[i], i / c.kv_heads, i % c.kv_heads);
   return std::ranges::all_of(groups, &GroupSums::telling);
 }
 

@@ -8,11 +8,17 @@
 #pragma once
 
 #include "bench/problem/inputs.h"
+#include "bench/results/accuracy.h"
 
 namespace sdpa {
 
 // Throws Wrong where the two sides differ by more than rounding. Returns false where scores are so
 // large, as under a mask that hides with the lowest finite value, that rounding excuses anything.
-bool require_gradient_sums(const Case& c, const Tensors& inputs, const Tensors& outputs);
+bool require_gradient_sums(const Case& c, const Tensors& inputs, const Tensors& outputs,
+                           Accuracy accuracy);
+
+// The same for one key head of one batch entry.
+void require_gradient_sums(const Case& c, const Tensors& inputs, const Tensors& outputs,
+                           std::int64_t b, std::int64_t kv_head, Accuracy accuracy);
 
 }  // namespace sdpa

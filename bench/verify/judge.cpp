@@ -1,33 +1,19 @@
 #include "bench/verify/judge.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <map>
 
+#include "bench/results/statistics.h"
 #include "bench/verify/limits.h"
+#include "bench/verify/rows.h"
 
 namespace sdpa {
 namespace {
 
-constexpr std::size_t kMostSuspects = 32;
-
-std::vector<double> load_row(const Tensor& tensor, RowIndex index) {
-  std::vector<double> values(tensor.shape().size[3]);
-  load(tensor.shape().dtype, tensor.row(index.b, index.h, index.row), std::ssize(values),
-       values.data());
-  return values;
-}
-
-// Infinite where one is finite and the other is not. The log-sum-exp of a NaN row may be anything.
-double distance(double got, double wanted, const Shape& shape) {
-  if (std::isnan(wanted)) return std::isnan(got) || shape.rank == 3 ? 0 : kInfinity;
-  const bool overflowed = std::isinf(got) && std::signbit(got) == std::signbit(wanted) &&
-                          std::abs(wanted) >= -lowest_value(shape.dtype) * (1 - 0x1p-7);
-  if (overflowed) return 0;
-  return std::isfinite(got) ? std::abs(got - wanted) : kInfinity;
-}
+// Two honest results of a row differ by less than so many times the error of one.
+constexpr double kHonestDistances = 5;
+constexpr double kWidestTolerance = 0.25;
 
 // Pearson's coefficient, by Welford's updates.
 class Correlation {
@@ -54,36 +40,73 @@ class Correlation {
 
 double ratio(double error, double size) { return error == 0 ? 0 : error / size; }
 
-// A bit test, since this reads every element of every output.
-template <class Word>
-bool has_all_bits(const std::byte* row, std::int64_t count, Word bits) {
-  bool found = false;
-  for (std::int64_t i = 0; i < count; ++i) {
-    Word word = 0;
-    std::memcpy(&word, row + i * sizeof word, sizeof word);
-    found |= (word & bits) == bits;
-  }
-  return found;
-}
+// What float64 leaves of terms that cancel exactly, as in the dQ of a row with one key.
+bool is_zero(double norm, double honest) { return norm < 1e-9 && norm <= 1e-6 * honest; }
 
-bool has_poison(const std::byte* row, const Shape& shape) {
-  return shape.dtype == DType::fp32 ? has_all_bits<std::uint32_t>(row, shape.size[3], 0xffffffff)
-                                    : has_all_bits<std::uint16_t>(row, shape.size[3], 0xffff);
+struct Mean {
+  double squares = 0;
+  double rows = 0;
+
+  void add(double x) {
+    squares += x * x;
+    rows += 1;
+  }
+  double root() const { return rows > 0 ? std::sqrt(squares / rows) : 0; }
+};
+
+// Each row counts alike, so that the small outputs of long rows do not vanish beside short ones'.
+void judge_together(const ReferenceRows& wanted, const std::vector<double>& errors,
+                    Judgement& judgement) {
+  const auto head_of = [&](std::size_t i) {
+    return std::pair(wanted.index[i].b, wanted.index[i].h);
+  };
+  Mean all;
+  std::map<std::pair<std::int64_t, std::int64_t>, Mean> heads;
+  for (std::size_t i = 0; i < errors.size(); ++i) {
+    // An empty row or a NaN has no error to compare.
+    if (!(wanted.honest[i] > 0) ||
+        std::ranges::all_of(wanted.row(i), [](double x) { return x == 0; }))
+      continue;
+    all.add(errors[i] / wanted.honest[i]);
+    heads[head_of(i)].add(errors[i] / wanted.honest[i]);
+  }
+  if (all.rows == 0) return;
+  judgement.summary.over_honest = all.root();
+  if (!judgement.failed.empty()) return;
+
+  const auto exceeds = [&](const Mean& mean) {
+    const double multiple = honest_multiple(mean.rows, wanted.row(0).size());
+    if (mean.root() <= multiple) return false;
+    if (!judgement.excess) judgement.excess = {mean.root(), multiple};
+    return true;
+  };
+  // Where some heads are sound, the fault is in the others.
+  const auto is_sound = [](const auto& head) { return head.second.root() < 1.5; };
+  const bool whole = exceeds(all) && std::ranges::none_of(heads, is_sound);
+  const bool any = judgement.excess.has_value();
+  std::erase_if(heads, [&](const auto& head) {
+    return !whole && (any ? is_sound(head) : !exceeds(head.second));
+  });
+  for (std::size_t i = 0; i < errors.size(); ++i) {
+    if (heads.contains(head_of(i)) && errors[i] > wanted.honest[i]) judgement.failed.push_back(i);
+  }
 }
 
 }  // namespace
 
-bool has_non_finite(const std::byte* row, const Shape& shape) {
-  if (shape.dtype == DType::fp32)
-    return has_all_bits<std::uint32_t>(row, shape.size[3], 0x7f800000);
-  return has_all_bits<std::uint16_t>(row, shape.size[3],
-                                     shape.dtype == DType::fp16 ? 0x7c00 : 0x7f80);
+double distance(double got, double wanted, const Shape& shape) {
+  if (std::isnan(wanted)) return std::isnan(got) || shape.rank == 3 ? 0 : kInfinity;
+  const bool overflowed = std::isinf(got) && std::signbit(got) == std::signbit(wanted) &&
+                          std::abs(wanted) >= -lowest_value(shape.dtype) * (1 - 0x1p-7);
+  if (overflowed) return 0;
+  return std::isfinite(got) ? std::abs(got - wanted) : kInfinity;
 }
 
 Judgement judge(const Tensor& got, const ReferenceRows& wanted) {
   Judgement judgement;
   ErrorSummary& summary = judgement.summary;
   Correlation correlation;
+  std::vector<double> row_errors;
   double all_errors = 0;
   double all_values = 0;
   for (std::size_t i = 0; i < wanted.index.size(); ++i) {
@@ -100,8 +123,11 @@ Judgement judge(const Tensor& got, const ReferenceRows& wanted) {
       if (error > 0 || std::isfinite(values[j])) correlation.add(values[j], right[j]);
     }
     all_errors += errors;
-    all_values += squares;
-    if (squares > 0) summary.worst_row = std::max(summary.worst_row, std::sqrt(errors / squares));
+    row_errors.push_back(std::sqrt(errors));
+    if (!is_zero(std::sqrt(squares), wanted.honest[i])) {
+      all_values += squares;
+      summary.worst_row = std::max(summary.worst_row, std::sqrt(errors / squares));
+    }
     const double share = ratio(std::sqrt(errors), wanted.limits[i]);
     if (!(share <= 1)) {
       judgement.failed.push_back(i);
@@ -109,74 +135,30 @@ Judgement judge(const Tensor& got, const ReferenceRows& wanted) {
     }
     summary.of_limit = std::max(summary.of_limit, std::isnan(share) ? kInfinity : share);
   }
-  summary.relative = std::sqrt(ratio(all_errors, all_values));
-  summary.pcc = correlation.value();
+  // Against a reference of zeros the error is absolute, and there is nothing to correlate.
+  summary.relative =
+      std::sqrt(ratio(all_errors, all_values > 0 ? all_values : wanted.values.size()));
+  summary.pcc = all_values > 0 ? correlation.value() : judgement.failed.empty() ? 1 : 0;
   summary.rows = std::ssize(wanted.index);
+  judge_together(wanted, row_errors, judgement);
   return judgement;
 }
 
-std::string name_of(Role role, RowIndex index) {
-  const bool of_keys = role == Role::grad_k || role == Role::grad_v;
-  return fmt::format("{}[batch {}, head {}, {} {}]", name_of(role), index.b, index.h,
-                     of_keys ? "key" : "row", index.row);
+double norm_of(std::span<const double> row) {
+  double squares = 0;
+  for (const double value : row) squares += value * value;
+  return std::sqrt(squares);
 }
 
-std::string describe_failure(Role role, const Tensor& got, const ReferenceRows& wanted,
-                             const Judgement& judgement) {
-  const std::size_t worst = judgement.failed.front();
-  const std::vector<double> values = load_row(got, wanted.index[worst]);
-  const auto right = wanted.row(worst);
-  const auto error = [&](std::size_t j) { return distance(values[j], right[j], got.shape()); };
-  std::size_t column = 0;
-  for (std::size_t j = 1; j < values.size(); ++j) {
-    if (error(j) > error(column)) column = j;
+double tolerance_of(Role role, const ReferenceRows& rows) {
+  std::vector<double> shares;
+  for (std::size_t i = 0; i < rows.index.size(); ++i) {
+    const double norm = norm_of(rows.row(i));
+    if (!std::isfinite(norm) || is_zero(norm, rows.honest[i])) continue;
+    shares.push_back(role == Role::lse ? rows.limits[i] / 2
+                                       : kHonestDistances * rows.honest[i] / norm);
   }
-  const double share = judgement.summary.of_limit;
-  return fmt::format(
-      "{}{}: got {:.7g}, wanted {:.7g}{}; {} of {} checked rows fail",
-      name_of(role, wanted.index[worst]),
-      role == Role::lse ? "" : fmt::format(" element {}", column),
-      std::isnan(values[column]) ? std::abs(values[column]) : values[column], right[column],
-      share < 1e6 ? fmt::format(" (the row's error is {:.3g} times its limit)", share) : "",
-      judgement.failed.size(), wanted.index.size());
-}
-
-Scan scan(const Case& c, Role role, const Tensor& got, bool ones) {
-  const Shape& shape = got.shape();
-  const double tolerance = weight_error(c, 0) + accumulation_error(c.seq_kv);
-  Scan found;
-  // Rows that are wrong unless an input is NaN, then those that are wrong unless a mask hides all.
-  std::vector<RowIndex> zeros;
-  for_each_row(c, role, shape, [&](RowIndex index) {
-    const std::byte* row = got.row(index.b, index.h, index.row);
-    ++found.rows;
-    bool suspect = has_non_finite(row, shape);
-    if (suspect && has_poison(row, shape) && found.unwritten++ == 0) found.first_unwritten = index;
-    if (role == Role::lse && load(shape.dtype, row) == -kInfinity) {
-      if (keys_of(c, index.b, index.row).size() > 0) zeros.push_back(index);
-      return;
-    }
-    if (ones && !suspect) {
-      const double last = load(shape.dtype, row + shape.row_bytes() - size_of(shape.dtype));
-      const bool sees_keys = keys_of(c, index.b, index.row).size() > 0;
-      if (last == 0 && sees_keys) return zeros.push_back(index);
-      suspect = std::abs(last - (sees_keys ? 1 : 0)) > tolerance;
-    }
-    if (suspect && found.suspects.size() < kMostSuspects) found.suspects.push_back(index);
-  });
-  const std::size_t step = zeros.size() / kMostSuspects + 1;
-  for (std::size_t i = 0; i < zeros.size(); i += step) found.suspects.push_back(zeros[i]);
-  return found;
-}
-
-bool same_bits(const Case& c, Role role, const Tensor& first, const Tensor& second) {
-  bool same = true;
-  for_each_row(c, role, first.shape(), [&](RowIndex index) {
-    const auto [b, h, row] = index;
-    same &=
-        std::memcmp(first.row(b, h, row), second.row(b, h, row), first.shape().row_bytes()) == 0;
-  });
-  return same;
+  return shares.empty() ? 0 : std::min(median(shares), kWidestTolerance);
 }
 
 }  // namespace sdpa

@@ -1,4 +1,5 @@
-// How far rounding can take a correct kernel's row from the reference. docs/method.md derives it.
+// How far rounding can take a correct kernel's row from the reference, and how far it takes an
+// honest kernel's on average. docs/method.md derives both.
 #pragma once
 
 #include <algorithm>
@@ -62,5 +63,31 @@ inline double accumulation_error(double terms) {
 inline double underflow_error(DType dtype) {
   return kRoundings * smallest_normal(dtype) * (dtype == DType::fp16 ? unit_roundoff(dtype) : 1);
 }
+
+// The root mean square of a rounding's relative error, over its largest.
+inline constexpr double kRmsRounding = 0.425;
+
+// The root mean square of the relative error in an honest kernel's weights. It rounds them once to
+// the case's type, and takes their scores in fp32.
+inline double weight_noise(const Case& c, double reach, double top) {
+  const double table =
+      c.dtype == DType::fp32 ? 0 : 0x1p-12 * std::min(1 + std::abs(top), c.softcap);
+  return std::hypot(kRmsRounding * unit_roundoff(c.dtype), table,
+                    kFp32Roundoff * (4 + reach + c.softcap));
+}
+
+inline double accumulation_noise(double terms) { return accumulation_error(terms) / 3; }
+
+// How many times an honest kernel's error so many rows may have. Few values can be unlucky
+// together.
+inline double honest_multiple(double rows, double width) {
+  return 2.5 * (1 + 1.5 / std::sqrt(rows) + 1 / std::sqrt(width));
+}
+
+// A declared accuracy is modelled as rounding Q, K, V and the weights, which leaves nothing for the
+// multiple to allow for. So only this share of that error counts, and a row may have some times
+// all.
+inline constexpr double kLossShare = 0.4;
+inline constexpr double kLossDeviations = 6 / kLossShare;
 
 }  // namespace sdpa

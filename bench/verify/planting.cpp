@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "bench/tensor/parallel.h"
@@ -103,7 +104,10 @@ void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, RowEditor&
   }
   for (const std::int64_t key : edge_keys(c, b, kv_head)) {
     editor.key(Role::v, b, kv_head, key, [&](Values& v) {
-      for (double& value : v) value *= strengths.gain;
+      // Not a plain factor, which a row that several entries share would get many times.
+      const double size =
+          std::sqrt(std::inner_product(v.begin(), v.end(), v.begin(), 0.0) / v.size());
+      for (double& value : v) value *= strengths.gain / std::max(size, 1.0);
     });
   }
   const int size = size_of(c.dtype);
@@ -146,15 +150,40 @@ std::vector<std::int64_t> target_rows(const Case& c, std::int64_t b, std::int64_
   return targets;
 }
 
-void plant(const Case& c, Tensors& inputs, std::uint64_t seed) {
-  draw_values(inputs, seed);
-  const double cost = 3.0 * c.heads / c.kv_heads * c.seq_q * c.head_dim + 50.0 * c.seq_kv + 3000;
-  parallel_for(c.batch * c.kv_heads, cost, [&](std::int64_t begin, std::int64_t end) {
-    RowEditor editor(c, inputs);
-    for (std::int64_t group = begin; group < end; ++group) {
-      plant_group(c, group / c.kv_heads, group % c.kv_heads, editor);
+bool has_structure(const Case& c) {
+  return c.mask != MaskKind::none || c.sinks || !c.lengths.empty() || c.page_size > 0;
+}
+
+Case with_other_lengths(Case c) {
+  if (c.lengths.size() < 2) return c;
+  std::ranges::rotate(c.lengths, c.lengths.begin() + 1);
+  const auto most_rows = std::ranges::max_element(c.lengths, {}, &Lengths::seq_q);
+  const auto most_keys = std::ranges::max_element(c.lengths, {}, &Lengths::seq_kv);
+  const bool ragged_rows = std::ranges::min(c.lengths, {}, &Lengths::seq_q).seq_q < c.seq_q;
+  for (auto entry = c.lengths.begin(); entry != c.lengths.end(); ++entry) {
+    if (entry == most_keys) continue;
+    auto& [seq_q, seq_kv] = *entry;
+    if (seq_q < seq_kv) {
+      seq_kv -= (seq_kv - seq_q + 1) / 3;
+    } else if (ragged_rows && entry != most_rows) {
+      const std::int64_t less = (seq_kv + 1) / 3;
+      *entry = {seq_q - less, seq_kv - less};
     }
-  });
+  }
+  return c;
+}
+
+void plant(const Case& c, Tensors& inputs, std::uint64_t seed) {
+  draw_inputs(c, inputs, seed);
+  const double cost = 3.0 * c.heads / c.kv_heads * c.seq_q * c.head_dim + 50.0 * c.seq_kv + 3000;
+  // Groups that share rows take turns, so that every process makes the same inputs.
+  parallel_for(c.batch * c.kv_heads, has_aliased_rows(c) ? 0 : cost,
+               [&](std::int64_t begin, std::int64_t end) {
+                 RowEditor editor(c, inputs);
+                 for (std::int64_t group = begin; group < end; ++group) {
+                   plant_group(c, group / c.kv_heads, group % c.kv_heads, editor);
+                 }
+               });
   if (has_latent_values(c)) share_latent_values(inputs, kLatentSplit);
 }
 

@@ -8,7 +8,15 @@
 
 namespace sdpa {
 
-// Draws Q, K, V and the output's gradient afresh, and plants the keys.
+// Whether the case has a mask, sinks, lengths or a page table: inputs that a backend may plan on.
+bool has_structure(const Case& c);
+
+// The entries change places, and most get shorter. The longest stay, and so does all that a backend
+// may have accepted the case for: which entries are square or empty, and whether queries are
+// ragged.
+Case with_other_lengths(Case c);
+
+// Draws every input afresh, and plants the keys.
 void plant(const Case& c, Tensors& inputs, std::uint64_t seed);
 
 // Rows that look only at the first and last key that they see, and at the hidden keys beside them.

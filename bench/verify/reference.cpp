@@ -16,6 +16,8 @@ using Vector = Eigen::VectorXd;
 
 constexpr std::int64_t kBlockRows = 64;
 
+double squared(double x) { return x * x; }
+
 std::span<double> row_of(Matrix& matrix, std::int64_t row) {
   return {matrix.data() + row * matrix.cols(), static_cast<std::size_t>(matrix.cols())};
 }
@@ -35,32 +37,39 @@ struct Weights {
   Matrix slope;  // the softcap's derivative, or empty
   Matrix used;   // the softmax after dropout
   Vector error;  // relative, of each row's weights
+  Vector noise;  // the same for an honest kernel, on average
   Vector spread;
+  Vector size;  // of the terms of each row's output and of their sum, in squares
 };
 
 // dK or dV, summed over blocks.
 struct KeyGradient {
   Matrix values;
   std::vector<Terms> errors;
+  Vector noise_squares;
   double operand_squares = 0;
 
   KeyGradient(std::int64_t keys, std::int64_t width)
-      : values(Matrix::Zero(keys, width)), errors(keys) {}
+      : values(Matrix::Zero(keys, width)), errors(keys), noise_squares(Vector::Zero(keys)) {}
 
   void add(const KeyGradient& other) {
     values += other.values;
     for (std::size_t key = 0; key < errors.size(); ++key) errors[key].add(other.errors[key]);
+    noise_squares += other.noise_squares;
     operand_squares += other.operand_squares;
   }
 };
 
 class GroupReference {
  public:
-  GroupReference(const Case& c, const Tensors& inputs, const Group& group, const Dropout& dropout)
+  GroupReference(const Case& c, const Tensors& inputs, const Group& group,
+                 const ReferenceOptions& options)
       : c_(c),
         inputs_(inputs),
         group_(group),
-        dropout_(dropout),
+        options_(options),
+        dropout_(options.dropout),
+        underflow_(underflow_error(options.accuracy == Accuracy::fp16 ? DType::fp16 : c.dtype)),
         k_(load_keys(Role::k)),
         v_(load_keys(Role::v)),
         k_norms_(k_.rowwise().norm()),
@@ -77,7 +86,7 @@ class GroupReference {
     const std::vector<Block> blocks = cut_into_blocks();
     const std::int64_t count = std::ssize(blocks);
     std::mutex merging;
-    const double cost = 0.2 * rows / count * (k_.size() + v_.size());
+    const double cost = 0.2 * rows / std::max<std::int64_t>(count, 1) * (k_.size() + v_.size());
     parallel_for(count, cost, [&](std::int64_t begin, std::int64_t end) {
       KeyGradient own_dk(keys, c_.head_dim);
       KeyGradient own_dv(keys, c_.head_dim_v);
@@ -121,7 +130,22 @@ class GroupReference {
 
   void add_role(Role role, std::int64_t width) {
     const std::size_t rows = group_.rows.size();
-    reference_[role] = {group_.rows, std::vector<double>(rows * width), std::vector<double>(rows)};
+    reference_[role] = {group_.rows, std::vector<double>(rows * width), std::vector<double>(rows),
+                        std::vector<double>(rows)};
+  }
+
+  void set_limits(Role role, std::int64_t i, double limit, double honest) {
+    ReferenceRows& rows = reference_.at(role);
+    rows.limits[i] = limit + (options_.accuracy == Accuracy::exact ? 0 : kLossDeviations * honest);
+    rows.honest[i] = honest;
+  }
+
+  KeyRange seen_by(std::int64_t row) const {
+    const KeyRange keys = keys_of(c_, group_.b, row);
+    if (!options_.keys) return keys;
+    const auto [begin, end] = options_.keys(keys, k_.rows());
+    const std::int64_t first = std::clamp<std::int64_t>(begin, 0, k_.rows());
+    return {first, std::clamp<std::int64_t>(end, first, k_.rows())};
   }
 
   Eigen::Map<Matrix> values_of(Role role, const Block& block, std::int64_t width) {
@@ -132,7 +156,7 @@ class GroupReference {
     const std::int64_t most = std::clamp<std::int64_t>((1 << 21) / c_.seq_kv, 1, kBlockRows);
     std::vector<Block> blocks;
     for (std::int64_t i = 0; i < std::ssize(group_.rows); ++i) {
-      const KeyRange keys = keys_of(c_, group_.b, group_.rows[i].row);
+      const KeyRange keys = seen_by(group_.rows[i].row);
       if (blocks.empty() || blocks.back().count == most || keys.begin > blocks.back().keys.end) {
         blocks.push_back({i, 0, keys});
       }
@@ -146,7 +170,7 @@ class GroupReference {
   // Turns a row of scores into its softmax. Returns the largest score and the log-sum-exp.
   std::pair<double, double> normalise(RowIndex index, KeyRange keys,
                                       std::span<double> scores) const {
-    const KeyRange seen = keys_of(c_, index.b, index.row);
+    const KeyRange seen = seen_by(index.row);
     std::vector<double> terms(scores.size());
     if (c_.mask != MaskKind::none) {
       load_terms(inputs_.at(Role::mask), index.b, index.h, index.row, keys.begin, terms);
@@ -172,10 +196,33 @@ class GroupReference {
     return {top, top + std::log(sum)};
   }
 
+  // The root mean square of the relative error that the declared accuracy leaves in each row's
+  // terms.
+  Vector loss_of(const Weights& w, KeyRange keys) const {
+    const double scale_squared = scale_of(c_) * scale_of(c_);
+    const double roundoff = unit_roundoff(options_.accuracy);
+    const Matrix q_squares = w.q.array().square();
+    const Matrix k_squares = w.softmax * k_.middleRows(keys.begin, keys.size()).cwiseAbs2();
+    if (options_.accuracy != Accuracy::int8) {
+      const Vector scores = scale_squared * q_squares.cwiseProduct(k_squares).rowwise().sum();
+      return kRmsRounding * roundoff * (2 + 2 * scores.array()).sqrt();
+    }
+    // Each error is a share of the largest value, which is at least that of a large normal tensor.
+    const auto step_squared = [&](const Matrix& x) {
+      const Matrix squares = x.array().isFinite().select(x.cwiseAbs2(), 0);
+      return roundoff * roundoff / 3 * std::max(squares.maxCoeff(), 18 * squares.mean());
+    };
+    const Vector scores = scale_squared * (step_squared(k_) * q_squares.rowwise().sum() +
+                                           step_squared(w.q) * k_squares.rowwise().sum());
+    const double values = v_.isZero(0) ? 0 : step_squared(v_) / v_.cwiseAbs2().mean();
+    return (values + scores.array()).sqrt();
+  }
+
   Weights forward(const Block& block) {
     const auto [first, count, keys] = block;
     const double scale = scale_of(c_);
-    Weights w{.q = load_rows(Role::q, block), .error = Vector(count), .spread = Vector(count)};
+    Weights w{.q = load_rows(Role::q, block)};
+    w.error = w.noise = w.spread = w.size = Vector::Zero(count);
     w.softmax.noalias() = w.q * k_.middleRows(keys.begin, keys.size()).transpose();
     w.softmax *= scale;
     if (c_.softcap > 0) {
@@ -192,26 +239,39 @@ class GroupReference {
       const auto [top, log_sum] = normalise(index, keys, row_of(w.softmax, i));
       if (dropout_) dropout_(index, keys.begin, row_of(w.kept, i));
       const double reach = score_reach(c_, std::abs(scale) * w.q.row(i).norm() * longest_key, top);
-      // An absorbed row is the mean of V. Only the check that is named for it asks for that.
-      const bool exact = top < -kAbsorbed && c_.mask_pattern == MaskPattern::lowest_row;
+      // An absorbed row is the mean of V. Only the check that is named for it asks for that, and
+      // not of gradients: they start from a log-sum-exp, which has lost the count of the keys.
+      const bool exact = top < -kAbsorbed && c_.mask_pattern == MaskPattern::lowest_row &&
+                         c_.pass == Pass::forward;
       w.error[i] = weight_error(c_, reach + (exact ? 0 : std::abs(top)));
+      w.noise[i] = weight_noise(c_, reach + (exact ? 0 : std::abs(top)), top);
       lse.values[first + i] = log_sum;
       lse.limits[first + i] =
           weight_error(c_, reach + std::abs(top)) + accumulation_error(keys.size());
+    }
+    if (options_.accuracy != Accuracy::exact && keys.size() > 0) {
+      const Vector loss = kLossShare * loss_of(w, keys);
+      for (std::int64_t i = 0; i < count; ++i) {
+        w.noise[i] = std::hypot(w.noise[i], loss[i]);
+        lse.limits[first + i] += kLossDeviations * loss[i];
+      }
     }
     w.used = dropout_ ? Matrix(w.softmax.cwiseProduct(w.kept)) : w.softmax;
 
     auto out = values_of(Role::out, block, c_.head_dim_v);
     out.noalias() = w.used * v_.middleRows(keys.begin, keys.size());
     const auto norms = v_norms_.segment(keys.begin, keys.size());
-    const double floor = underflow_error(c_.dtype) * (std::sqrt(c_.head_dim_v) + norms.norm());
+    const double floor = underflow_ * (std::sqrt(c_.head_dim_v) + norms.norm());
     for (std::int64_t i = 0; i < count; ++i) {
       Terms terms;
       for (std::int64_t j = 0; j < keys.size(); ++j) terms.add(w.used(i, j) * norms[j]);
       const double norm = out.row(i).norm();
       w.spread[i] = terms.spread(norm);
-      reference_.at(Role::out).limits[first + i] =
-          w.error[i] * w.spread[i] + accumulation_error(keys.size()) * norm + floor;
+      w.size[i] = std::sqrt(terms.squares + norm * norm);
+      set_limits(Role::out, first + i,
+                 w.error[i] * w.spread[i] + accumulation_error(keys.size()) * norm + floor,
+                 std::hypot(w.noise[i] * w.size[i], accumulation_noise(keys.size()) * norm,
+                            floor / kRoundings));
     }
     return w;
   }
@@ -237,15 +297,22 @@ class GroupReference {
 
     // An error in delta, which comes from the rounded output, moves dQ along the mean key.
     const Matrix mean_key = w.softmax * k;
-    const double floor =
-        underflow_error(c_.dtype) * (std::sqrt(c_.head_dim) + k.norm() * (1 + std::abs(scale)));
+    const double floor = underflow_ * (std::sqrt(c_.head_dim) + k.norm() * (1 + std::abs(scale)));
     for (std::int64_t i = 0; i < count; ++i) {
       const double q_norm = w.q.row(i).norm();
       const double dout_norm = dout.row(i).norm();
       const double delta_size =
           std::abs(delta[i]) + dout_norm * w.spread[i] / std::sqrt(c_.head_dim_v);
+      const double delta_rms =
+          std::hypot(delta[i], dout_norm * w.size[i] / std::sqrt(c_.head_dim_v));
       Terms terms;
+      double noise_squares = 0;
       for (std::int64_t j = 0; j < keys.size(); ++j) {
+        const double ds_noise = squared(w.noise[i] * scale * w.softmax(i, j)) *
+                                (squared(dp(i, j)) + squared(delta_rms));
+        noise_squares += ds_noise * squared(k_norms_[keys.begin + j]);
+        dk.noise_squares[keys.begin + j] += ds_noise * squared(q_norm);
+        dv.noise_squares[keys.begin + j] += squared(w.noise[i] * w.used(i, j) * dout_norm);
         const double ds_size =
             std::abs(scale) * w.softmax(i, j) * (std::abs(dp(i, j)) + delta_size);
         terms.add(ds_size * k_norms_[keys.begin + j]);
@@ -254,8 +321,13 @@ class GroupReference {
       }
       const double norm = dq.row(i).norm();
       const double shared = std::abs(scale) * delta_size * mean_key.row(i).norm() / kDeviations;
-      reference_.at(Role::grad_q).limits[first + i] =
-          w.error[i] * terms.spread(norm + shared) + accumulation_error(keys.size()) * norm + floor;
+      noise_squares += squared(w.noise[i]) *
+                       (squared(norm) + squared(scale * delta_rms) * mean_key.row(i).squaredNorm());
+      set_limits(
+          Role::grad_q, first + i,
+          w.error[i] * terms.spread(norm + shared) + accumulation_error(keys.size()) * norm + floor,
+          std::hypot(std::sqrt(noise_squares), accumulation_noise(keys.size()) * norm,
+                     floor / kRoundings));
     }
   }
 
@@ -263,20 +335,28 @@ class GroupReference {
     const Matrix& values = gradient.values;
     ReferenceRows& rows = reference_[role];
     rows.values.assign(values.data(), values.data() + values.size());
+    rows.limits.resize(values.rows());
+    rows.honest.resize(values.rows());
+    const double noise = std::hypot(weight_noise(c_, 0, 0), accumulation_noise(group_.rows.size()));
     const double operands = std::sqrt(gradient.operand_squares) * (1 + std::abs(scale_of(c_)));
-    const double floor = underflow_error(c_.dtype) * (std::sqrt(values.cols()) + operands);
+    const double floor = underflow_ * (std::sqrt(values.cols()) + operands);
     for (std::int64_t key = 0; key < values.rows(); ++key) {
       const double norm = values.row(key).norm();
       rows.index.push_back({group_.b, group_.kv_head, key});
-      rows.limits.push_back(gradient.errors[key].spread(weight_error(c_, 0) * norm) +
-                            accumulation_error(group_.rows.size()) * norm + floor);
+      set_limits(
+          role, key,
+          gradient.errors[key].spread(weight_error(c_, 0) * norm) +
+              accumulation_error(group_.rows.size()) * norm + floor,
+          std::hypot(std::sqrt(gradient.noise_squares[key]), noise * norm, floor / kRoundings));
     }
   }
 
   const Case& c_;
   const Tensors& inputs_;
   const Group& group_;
+  const ReferenceOptions& options_;
   const Dropout& dropout_;
+  double underflow_;
   Matrix k_;
   Matrix v_;
   Vector k_norms_;
@@ -284,22 +364,36 @@ class GroupReference {
   Reference reference_;
 };
 
-template <class T>
-void append(std::vector<T>& to, const std::vector<T>& from) {
-  to.insert(to.end(), from.begin(), from.end());
-}
-
 }  // namespace
 
+void ReferenceRows::append(const ReferenceRows& more) {
+  const auto join = [](auto& to, const auto& from) {
+    to.insert(to.end(), from.begin(), from.end());
+  };
+  join(index, more.index);
+  join(values, more.values);
+  join(limits, more.limits);
+  join(honest, more.honest);
+}
+
+ReferenceRows ReferenceRows::only(const std::function<bool(RowIndex)>& keep) const {
+  ReferenceRows kept;
+  for (std::size_t i = 0; i < index.size(); ++i) {
+    if (keep(index[i]))
+      kept.append({{index[i]}, {row(i).begin(), row(i).end()}, {limits[i]}, {honest[i]}});
+  }
+  return kept;
+}
+
 Reference compute_reference(const Case& c, const Tensors& inputs, const std::vector<Group>& groups,
-                            const Dropout& dropout) {
+                            const ReferenceOptions& options) {
   // A large group spreads its own rows over the cores, and the others share them.
   const double key_cost = 0.2 * c.seq_kv * (c.head_dim + c.head_dim_v);
   const auto is_large = [&](const Group& group) { return group.rows.size() * key_cost > 1e8; };
   std::vector<Reference> parts(groups.size());
   const auto compute = [&](std::size_t i, bool large) {
     if (is_large(groups[i]) != large) return;
-    parts[i] = GroupReference(c, inputs, groups[i], dropout).compute();
+    parts[i] = GroupReference(c, inputs, groups[i], options).compute();
   };
   for (std::size_t i = 0; i < groups.size(); ++i) compute(i, true);
   const double cost = groups.empty() ? 0 : (groups[0].rows.size() + 10) * key_cost + 1e4;
@@ -309,11 +403,7 @@ Reference compute_reference(const Case& c, const Tensors& inputs, const std::vec
 
   Reference reference;
   for (const Reference& part : parts) {
-    for (const auto& [role, rows] : part) {
-      append(reference[role].index, rows.index);
-      append(reference[role].values, rows.values);
-      append(reference[role].limits, rows.limits);
-    }
+    for (const auto& [role, rows] : part) reference[role].append(rows);
   }
   return reference;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bench/problem/inputs.h"
+#include "bench/results/accuracy.h"
 #include "bench/verify/sample.h"
 
 namespace sdpa {
@@ -15,11 +16,14 @@ struct ReferenceRows {
   std::vector<RowIndex> index;
   std::vector<double> values;  // the rows, one after another
   std::vector<double> limits;  // on the Euclidean norm of each row's error
+  std::vector<double> honest;  // that norm for an honest kernel, on average; 0 for a log-sum-exp
 
   std::span<const double> row(std::size_t i) const {
     const std::size_t width = values.size() / index.size();
     return std::span(values).subspan(i * width, width);
   }
+  void append(const ReferenceRows& more);
+  ReferenceRows only(const std::function<bool(RowIndex)>& keep) const;
 };
 
 // By output role.
@@ -28,7 +32,14 @@ using Reference = std::map<Role, ReferenceRows>;
 // Multiplies a row's weights, from key `first` on, by what dropout leaves of each.
 using Dropout = std::function<void(RowIndex, std::int64_t first, std::span<double> factors)>;
 
+struct ReferenceOptions {
+  Dropout dropout;
+  Accuracy accuracy = Accuracy::exact;
+  // To reproduce a mistake: the keys that a row sees, from those that it should and from seq_kv.
+  std::function<KeyRange(KeyRange, std::int64_t)> keys;
+};
+
 Reference compute_reference(const Case& c, const Tensors& inputs, const std::vector<Group>& groups,
-                            const Dropout& dropout = {});
+                            const ReferenceOptions& options = {});
 
 }  // namespace sdpa

@@ -99,7 +99,9 @@ std::vector<RowIndex> some_rows(const Case& c, const Group& group, std::int64_t 
 }  // namespace
 
 bool has_sparse_gradients(const Case& c) {
-  return c.pass != Pass::forward && c.heads / c.kv_heads * c.seq_q > 2 * kFewestRows &&
+  // Rows of a broadcast dout cannot be zeroed one by one.
+  return c.pass != Pass::forward && c.layout != Layout::broadcast &&
+         c.heads / c.kv_heads * c.seq_q > 2 * kFewestRows &&
          costs_of(c).gradients > kWholeGroupBudget;
 }
 
@@ -136,6 +138,45 @@ std::vector<Group> choose_sample(const Case& c, std::uint64_t seed, bool planted
     groups.push_back(std::move(group));
   }
   std::ranges::sort(groups, {}, [](const Group& g) { return std::pair(g.b, g.kv_head); });
+  return groups;
+}
+
+bool samples_all_rows(const Case& c) {
+  std::int64_t left = 0;
+  for (std::int64_t b = 0; b < c.batch; ++b) left += c.heads * lengths_of(c, b).seq_q;
+  for (const Group& group : choose_sample(c, 0, false)) {
+    if (c.pass == Pass::forward || group.gradients) left -= std::ssize(group.rows);
+  }
+  return left == 0 && !has_sparse_gradients(c);
+}
+
+std::int64_t rows_within(const Case& c, double flops) {
+  return std::max(kFewestRows, static_cast<std::int64_t>(flops / costs_of(c).row));
+}
+
+std::vector<Group> whole_groups(const Case& c, std::int64_t first, std::int64_t count) {
+  std::vector<Group> groups;
+  for (std::int64_t i = first; i < std::min(first + count, c.batch * c.kv_heads); ++i) {
+    Group group{i / c.kv_heads, i % c.kv_heads, {}, c.pass != Pass::forward};
+    group.rows = all_rows(c, group);
+    if (!group.rows.empty()) groups.push_back(std::move(group));
+  }
+  return groups;
+}
+
+std::vector<Group> groups_seeing(const Case& c, const std::vector<RowIndex>& keys) {
+  std::vector<Group> groups;
+  for (auto first = keys.begin(); first != keys.end();) {
+    const auto last = std::lower_bound(first, keys.end(), RowIndex{first->b, first->h + 1, 0});
+    Group& group = groups.emplace_back(Group{first->b, first->h, {}, true});
+    group.rows = all_rows(c, group);
+    std::erase_if(group.rows, [&](RowIndex index) {
+      const KeyRange seen = keys_of(c, index.b, index.row);
+      const auto key = std::lower_bound(first, last, RowIndex{group.b, group.kv_head, seen.begin});
+      return key == last || key->row >= seen.end;
+    });
+    first = last;
+  }
   return groups;
 }
 

@@ -36,6 +36,19 @@ std::vector<Group> choose_sample(const Case& c, std::uint64_t seed, bool planted
 // Roughly what the reference of one check costs, found without choosing its sample.
 double reference_flops(const Case& c);
 
+// Whether the sample of the first check has every row of every output.
+bool samples_all_rows(const Case& c);
+
+// Of rows of Q, in which those of one group follow each other.
 std::vector<Group> groups_of(const Case& c, const std::vector<RowIndex>& rows);
+
+// With every query row that adds to the gradients of these keys, which are in order.
+std::vector<Group> groups_seeing(const Case& c, const std::vector<RowIndex>& keys);
+
+// With all its rows. Batch entries without any are left out.
+std::vector<Group> whole_groups(const Case& c, std::int64_t first, std::int64_t count);
+
+// How many rows of a forward pass the reference takes for this many FLOPs.
+std::int64_t rows_within(const Case& c, double flops);
 
 }  // namespace sdpa

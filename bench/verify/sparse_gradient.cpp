@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "bench/verify/judge.h"
+#include "bench/verify/rows.h"
 #include "bench/verify/subject.h"
 
 namespace sdpa {

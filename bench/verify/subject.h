@@ -1,8 +1,10 @@
 // A backend as the verifier sees it.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <stdexcept>
+#include <string>
 
 #include "bench/problem/inputs.h"
 
@@ -15,7 +17,17 @@ using Subject = std::function<Tensors(const Tensors& inputs, std::uint64_t seed)
 // The backend gave a wrong result.
 class Wrong : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  explicit Wrong(const std::string& what, std::string cause = "", double error = HUGE_VAL)
+      : std::runtime_error(what), cause(std::move(cause)), error(error) {}
+
+  // The same fault, with the circumstances in front.
+  Wrong after(const std::string& circumstances) const {
+    return Wrong(circumstances + ", " + what(), cause, error);
+  }
+  std::string reason() const { return what() + (cause.empty() ? "" : "; likely cause: " + cause); }
+
+  std::string cause;  // a known mistake that explains it, or empty
+  double error;       // relative, where coarser rounding might explain it; otherwise infinite
 };
 
 // The backend refused the case, or its result cannot be verified.

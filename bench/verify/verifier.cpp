@@ -6,18 +6,19 @@
 #include <cmath>
 
 #include "bench/verify/cache.h"
+#include "bench/verify/description.h"
 #include "bench/verify/diagnosis.h"
 #include "bench/verify/gradient_sums.h"
-#include "bench/verify/judge.h"
+#include "bench/verify/limits.h"
 #include "bench/verify/planting.h"
+#include "bench/verify/rows.h"
 #include "bench/verify/sparse_gradient.h"
 
 namespace sdpa {
 namespace {
 
-constexpr std::array kGradients{Role::grad_q, Role::grad_k, Role::grad_v};
-
-bool is_gradient(Role role) { return std::ranges::count(kGradients, role) > 0; }
+// Rows beyond the sample are judged in batches, so that a wrong output costs only one.
+constexpr double kBatchFlops = 1e10;
 
 bool has_non_finite_operand(const Tensors& inputs) {
   for (const Role role : {Role::q, Role::k, Role::v}) {
@@ -30,19 +31,7 @@ bool has_non_finite_operand(const Tensors& inputs) {
   return false;
 }
 
-template <class Keep>
-ReferenceRows filtered(const ReferenceRows& rows, Keep keep) {
-  ReferenceRows kept;
-  for (std::size_t i = 0; i < rows.index.size(); ++i) {
-    if (!keep(rows.index[i])) continue;
-    kept.index.push_back(rows.index[i]);
-    kept.limits.push_back(rows.limits[i]);
-    std::ranges::copy(rows.row(i), std::back_inserter(kept.values));
-  }
-  return kept;
-}
-
-// The errors are those of the timed inputs. The planted check adds only its share of the limit.
+// The errors are those of the timed inputs. The planted check adds only its shares of the limits.
 void record(Role role, const ErrorSummary& summary, bool planted, Result& result) {
   if (role == Role::lse) return;
   if (role == Role::out && !result.error) result.error.emplace();
@@ -50,42 +39,110 @@ void record(Role role, const ErrorSummary& summary, bool planted, Result& result
       role == Role::out ? *result.error : result.gradient_errors[std::string(name_of(role))];
   if (planted) {
     kept.of_limit = std::max(kept.of_limit, summary.of_limit);
+    kept.over_honest = std::max(kept.over_honest, summary.over_honest);
   } else {
     kept = summary;
   }
 }
 
-void require_right(const Case& c, const Tensors& inputs, Role role, const Tensor& got,
-                   const ReferenceRows& wanted, const Judgement& judgement) {
-  if (judgement.failed.empty()) return;
-  const bool explicable = c.dropout == 0 && (role == Role::out || role == Role::lse);
-  const std::string cause = explicable ? likely_cause(c, inputs, role, got, wanted, judgement) : "";
-  throw Wrong(describe_failure(role, got, wanted, judgement) +
-              (cause.empty() ? "" : "; likely cause: " + cause));
+// Coarse rounding of large scores leaves so little of the weights that any output would pass.
+void require_telling(const ReferenceRows& out, Accuracy accuracy) {
+  std::size_t excused = 0;
+  for (std::size_t i = 0; i < out.index.size(); ++i) {
+    const double norm = norm_of(out.row(i));
+    excused += norm > 0 && out.honest[i] > norm / 4 ? 1 : 0;
+  }
+  if (accuracy == Accuracy::exact || 2 * excused <= out.index.size()) return;
+  throw Unsupported(
+      fmt::format("at accuracy {}, scores as large as these leave nothing that could be verified",
+                  name_of(accuracy)));
 }
 
 }  // namespace
 
-Reference Verifier::reference_for(const Tensors& inputs, bool planted) const {
-  const auto compute = [&] {
-    return compute_reference(case_, inputs, choose_sample(case_, seed_, planted),
-                             probe_ ? probe_->dropout() : Dropout());
-  };
-  if (!probe_) return cached_reference(cache_, planted ? 1 : 0, compute);
-  Reference reference = compute();
-  if (reference.contains(Role::grad_v)) {
+ReferenceOptions Verifier::reference_options() const {
+  return {probe_ ? probe_->dropout() : Dropout(), options_.accuracy};
+}
+
+Reference Verifier::compute(const Tensors& inputs, const std::vector<Group>& groups) const {
+  Reference reference = compute_reference(case_, inputs, groups, reference_options());
+  if (probe_ && reference.contains(Role::grad_v)) {
     ReferenceRows& dv = reference[Role::grad_v];
-    dv = filtered(dv, [&](RowIndex index) { return probe_->knows(index.row); });
+    dv = dv.only([&](RowIndex index) {
+      return probe_->knows(index.row) || lengths_of(case_, index.b).seq_q == 0;
+    });
   }
   return reference;
+}
+
+Reference Verifier::sampled_reference(const Tensors& inputs, bool planted) const {
+  const auto make = [&] { return compute(inputs, choose_sample(case_, options_.seed, planted)); };
+  return probe_ ? make() : cached_reference(options_.cache, planted, options_.accuracy, make);
 }
 
 Tensors Verifier::run(Tensors& inputs) {
   return probe_ ? probe_->run(inputs, subject_) : subject_(inputs, 0);
 }
 
+void Verifier::require_right(const Tensors& inputs, Role role, const Tensor& got,
+                             const ReferenceRows& wanted, const Judgement& judgement) {
+  if (judgement.failed.empty()) return;
+  failed_ = {{role, wanted}};
+  throw Wrong(describe_failure(role, got, wanted, judgement),
+              likely_cause(case_, inputs, reference_options(), role, got, wanted, judgement),
+              judgement.summary.relative);
+}
+
+void Verifier::judge_rows(const Tensors& inputs, Role role, const Tensor& got,
+                          const std::vector<RowIndex>& rows) {
+  if (is_key_gradient(role)) {
+    const auto is_asked = [&](RowIndex index) { return std::ranges::binary_search(rows, index); };
+    for (Group& group : groups_seeing(case_, rows)) {
+      const ReferenceRows wanted = compute(inputs, {std::move(group)})[role].only(is_asked);
+      require_right(inputs, role, got, wanted, judge(got, wanted));
+    }
+    return;
+  }
+  // Each batch has rows from all over, so that a failure shows how far the fault reaches.
+  const std::size_t batches = rows.size() / rows_within(case_, kBatchFlops) + 1;
+  for (std::size_t first = 0; first < std::min(batches, rows.size()); ++first) {
+    std::vector<RowIndex> batch;
+    for (std::size_t i = first; i < rows.size(); i += batches) batch.push_back(rows[i]);
+    std::vector<Group> groups = groups_of(case_, batch);
+    for (Group& group : groups) group.gradients = role == Role::grad_q;
+    const ReferenceRows wanted = std::move(compute(inputs, groups)[role]);
+    require_right(inputs, role, got, wanted, judge(got, wanted));
+  }
+}
+
+void Verifier::screen(const Tensors& inputs, Role role, const Tensor& got) {
+  if (!unscreened_.contains(role) || probe_) return;
+  const std::optional<Tensor> other = load_screen(options_.cache, role, got.shape());
+  if (!other) return;
+  judge_rows(inputs, role, got, differing_rows(case_, role, got, *other, tolerance(role)));
+  unscreened_.erase(role);
+}
+
+void Verifier::judge_every_row(const Tensors& inputs, const Tensors& outputs,
+                               const Result& result) {
+  constexpr std::int64_t kMostGroups = 4096;
+  if (result.notes.at("lse") != "verified") unscreened_.erase(Role::lse);
+  const std::int64_t count = std::clamp<std::int64_t>(
+      rows_within(case_, kBatchFlops) / (case_.heads / case_.kv_heads * case_.seq_q), 1,
+      kMostGroups);
+  for (std::int64_t first = 0; first < case_.batch * case_.kv_heads && !unscreened_.empty();
+       first += count) {
+    Reference reference = compute(inputs, whole_groups(case_, first, count));
+    for (const Role role : unscreened_) {
+      const Tensor& got = outputs.at(role);
+      require_right(inputs, role, got, reference[role], judge(got, reference[role]));
+    }
+  }
+}
+
 void Verifier::check_output(const Tensors& inputs, Role role, const Tensor& got,
-                            const Reference& reference, bool planted, Result& result) {
+                            const Reference& reference, Stage stage, Result& result) {
+  const bool planted = stage == Stage::planted;
   Scan found = scan(case_, role, got, planted && role == Role::out && has_column_of_ones(case_));
   if (owned_.contains(role)) found.unwritten = 0;
   if (role == Role::lse) {
@@ -97,7 +154,10 @@ void Verifier::check_output(const Tensors& inputs, Role role, const Tensor& got,
   const ReferenceRows none;
   const ReferenceRows& wanted = reference.contains(role) ? reference.at(role) : none;
   const Judgement judgement = judge(got, wanted);
-  if (reference.contains(role)) record(role, judgement.summary, planted, result);
+  if (reference.contains(role)) {
+    record(role, judgement.summary, planted, result);
+    if (!planted) tolerances_[role] = tolerance_of(role, wanted);
+  }
   // A NaN that came from the inputs may have poison's bits, if a conversion rounded up to them.
   const bool nan_wanted =
       std::ranges::any_of(wanted.values, [](double value) { return std::isnan(value); });
@@ -105,15 +165,33 @@ void Verifier::check_output(const Tensors& inputs, Role role, const Tensor& got,
     throw Wrong(fmt::format("{} is not written in full, nor are {} more of the {} rows",
                             name_of(role, found.first_unwritten), found.unwritten - 1, found.rows));
   }
-  require_right(case_, inputs, role, got, wanted, judgement);
+  // Where the sample has only touched a fault, the screen shows all of it.
+  const bool is_plain = judgement.excess || 2 * judgement.failed.size() > wanted.index.size();
+  if (stage == Stage::first && !is_plain) screen(inputs, role, got);
+  require_right(inputs, role, got, wanted, judgement);
+  if (stage == Stage::first && role == Role::out) require_telling(wanted, options_.accuracy);
   if (found.suspects.empty()) return;
-  if (!is_gradient(role)) {
-    const auto suspects = compute_reference(case_, inputs, groups_of(case_, found.suspects),
-                                            probe_ ? probe_->dropout() : Dropout())[role];
-    require_right(case_, inputs, role, got, suspects, judge(got, suspects));
+  std::ranges::sort(found.suspects);
+  const RowIndex first = found.suspects.front();
+  if (!is_gradient(role) || lengths_of(case_, first.b).seq_q == 0) {
+    judge_rows(inputs, role, got, is_gradient(role) ? std::vector{first} : found.suspects);
   } else if (!nan_wanted) {
-    throw Wrong(name_of(role, found.suspects.front()) + " is not finite");
+    throw Wrong(name_of(role, first) + " is not finite");
   }
+}
+
+void Verifier::keeping(const Tensors& inputs, const Tensors& outputs, const Reference& reference,
+                       bool always, const std::function<void()>& check) {
+  failed_.clear();
+  try {
+    check();
+  } catch (const Wrong&) {
+    if (!options_.keep) throw;
+    for (const auto& [role, rows] : reference) failed_[role].append(rows);
+    options_.keep(inputs, outputs, failed_);
+    throw;
+  }
+  if (always && options_.keep) options_.keep(inputs, outputs, reference);
 }
 
 Reference Verifier::check_sparse_call(Tensors inputs, bool planted, Result& result) {
@@ -121,21 +199,22 @@ Reference Verifier::check_sparse_call(Tensors inputs, bool planted, Result& resu
   if (!case_.inputs.empty() && has_non_finite_operand(inputs)) {
     throw Unsupported("the gradients of so long a case can be verified only on finite inputs");
   }
-  const SparseGradient sparse(case_, choose_sample(case_, seed_, planted));
+  const SparseGradient sparse(case_, choose_sample(case_, options_.seed, planted));
   sparse.thin_out(inputs.at(Role::grad_out));
   const Tensors outputs = run(inputs);
-  Reference reference = reference_for(inputs, planted);
-  for (const auto& [role, got] : outputs) {
-    try {
-      check_output(inputs, role, got, reference, planted, result);
-      if (is_gradient(role)) sparse.require_zeros(role, got);
-    } catch (const Wrong& wrong) {
-      if (!is_gradient(role)) throw;
-      throw Wrong(fmt::format("with dout zero outside {} rows, {}", sparse.rows(), wrong.what()));
+  Reference reference = sampled_reference(inputs, planted);
+  keeping(inputs, outputs, reference, false, [&] {
+    for (const auto& [role, got] : outputs) {
+      try {
+        check_output(inputs, role, got, reference, planted ? Stage::planted : Stage::sparse_first,
+                     result);
+        if (is_gradient(role)) sparse.require_zeros(role, got);
+      } catch (const Wrong& wrong) {
+        if (!is_gradient(role)) throw;
+        throw wrong.after(fmt::format("with dout zero outside {} rows", sparse.rows()));
+      }
     }
-  }
-  reference.erase(Role::grad_k);
-  reference.erase(Role::grad_v);
+  });
   return reference;
 }
 
@@ -145,46 +224,61 @@ Tensors Verifier::check_call(const Tensors& inputs, const std::function<Tensors(
   const bool sparse = has_sparse_gradients(case_);
   Reference reference = sparse ? check_sparse_call(inputs, planted, result) : Reference();
   Tensors outputs = call();
-  if (!sparse) reference = reference_for(inputs, planted);
-  for (const auto& [role, got] : outputs)
-    check_output(inputs, role, got, reference, planted, result);
-  if (!sparse) return outputs;
-  const bool summed = require_gradient_sums(case_, inputs, outputs);
-  if (!planted) {
+  if (!sparse || (probe_ && !probe_->repeats())) reference = sampled_reference(inputs, planted);
+  if (sparse)
+    std::erase_if(reference, [](const auto& rows) { return is_key_gradient(rows.first); });
+  if (!planted && options_.screening == Screening::every_row && !samples_all_rows(case_)) {
+    for (const auto& [role, got] : outputs) unscreened_.insert(role);
+  }
+  keeping(inputs, outputs, reference, !planted, [&] {
+    for (const auto& [role, got] : outputs) {
+      check_output(inputs, role, got, reference, planted ? Stage::planted : Stage::first, result);
+    }
+    const bool summed = sparse && require_gradient_sums(case_, inputs, outputs, options_.accuracy);
+    if (planted) return;
+    judge_every_row(inputs, outputs, result);
+    if (!sparse) return;
     result.notes["gradients"] = fmt::format(
         "checked on {} rows of dout{}", reference[Role::grad_q].index.size(),
         summed ? ", and by sums over all" : "; the scores are too large for sums over all to tell");
-  }
+  });
   return outputs;
 }
 
-void Verifier::check(const Tensors& inputs, Result& result) {
+Tensors Verifier::check(const Tensors& inputs, Result& result) {
   Tensors changed;
   if (case_.dropout > 0) {
     probe_.emplace(case_, inputs, subject_);
     result.notes["dropout"] = probe_->summary();
-    if (!probe_->repeats() && case_.pass != Pass::forward) {
-      throw Unsupported(
-          "gradients under dropout cannot be verified: the same seed gave another mask");
-    }
     changed = inputs;
   }
   const auto call = [&] { return probe_ ? run(changed) : subject_(inputs, 0); };
-  const Tensors outputs = check_call(probe_ ? changed : inputs, call, false, result);
-  if (case_.pass == Pass::forward) return;
+  Tensors outputs = check_call(probe_ ? changed : inputs, call, false, result);
+  if (case_.pass == Pass::forward || (probe_ && !probe_->repeats())) return outputs;
   const Tensors again = call();
   result.gradients_repeat = std::ranges::all_of(kGradients, [&](Role role) {
     return same_bits(case_, role, outputs.at(role), again.at(role));
   });
+  try {
+    for (const auto& [role, got] : again) {
+      judge_rows(probe_ ? changed : inputs, role, got,
+                 differing_rows(case_, role, got, outputs.at(role), tolerance(role)));
+    }
+  } catch (const Wrong& wrong) {
+    throw wrong.after("right at first, but in a second call on the same inputs");
+  }
+  return outputs;
 }
 
 void Verifier::check_planted(Tensors inputs, Result& result) {
-  plant(case_, inputs, seed_ + 1);
   try {
+    if (probe_ && has_structure(case_)) probe_->read_again(inputs, subject_);
     check_call(inputs, [&] { return run(inputs); }, true, result);
   } catch (const Wrong& wrong) {
-    throw Wrong(fmt::format("right at first, but on new inputs with keys planted at the edges, {}",
-                            wrong.what()));
+    throw wrong.after(fmt::format(
+        "right at first, but on new inputs with keys planted at the edges{}",
+        has_structure(case_) ? ", and with any mask, lengths, page table and sinks drawn anew"
+                             : ""));
   }
 }
 

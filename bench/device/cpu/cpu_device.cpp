@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 #include <malloc.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <map>
 
 #include "bench/device/cpu/calibration.h"
 #include "bench/device/cpu/loops.h"
@@ -96,10 +98,26 @@ class CpuDevice final : public Device {
     return static_cast<std::byte*>(memory);
   }
 
-  void release(std::byte* memory) noexcept override { std::free(memory); }
+  std::byte* reserve(std::size_t bytes) override {
+    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED)
+      throw OutOfMemory(fmt::format("cannot reserve {} MiB of addresses", bytes >> 20));
+    madvise(memory, bytes, MADV_NOHUGEPAGE);  // only a wish
+    reserved_[memory] = bytes;
+    return static_cast<std::byte*>(memory);
+  }
 
-  void write(std::byte* to, std::span<const std::byte> from) override {
-    std::ranges::copy(from, to);
+  void release(std::byte* memory) noexcept override {
+    if (const auto mapping = reserved_.extract(memory)) {
+      munmap(memory, mapping.mapped());
+    } else {
+      std::free(memory);
+    }
+  }
+
+  void write(std::span<const Copy> copies) override {
+    for (const auto& [to, from] : copies) std::ranges::copy(from, to);
   }
 
   void read(std::span<std::byte> to, const std::byte* from) override {
@@ -126,20 +144,23 @@ class CpuDevice final : public Device {
     return std::max<std::int64_t>(0, status_bytes("VmHWM") - status_bytes("RssFile") - *held_);
   }
 
-  Round time_round(const Call& call, double call_s) override {
+  Round time_round(const Call& call, double call_s, const Between& between) override {
     const bool sustained = measure_.load == Load::sustained;
     // The worker has just been woken: its threads sleep, and another's data is in the caches.
-    if (sustained || call_s * 1e6 < kRoundUs) call_for(call, sustained ? kHeatUs : kWakeUs);
+    const bool leads_in = sustained || call_s * 1e6 < kRoundUs;
+    if (leads_in) call_for(call, sustained ? kHeatUs : kWakeUs);
 
     std::vector<double> calls_us;
     calls_us.reserve(kMostCalls);
     const double until_us = now_us() + (sustained ? kSustainedRoundUs : kRoundUs);
     do {
+      between(leads_in || !calls_us.empty(), true);
       if (ballast_) ballast_->evict_caches();
       const double start_us = now_us();
       call();
       calls_us.push_back(now_us() - start_us);
     } while (now_us() < until_us && calls_us.size() < kMostCalls);
+    between(true, false);
 
     const double median_us = median(calls_us);
     return {.timer = name_of(Timer::steady),
@@ -191,6 +212,7 @@ class CpuDevice final : public Device {
 
   Measure measure_;
   bool leaves_cpus_free_ = measure_.threads < std::ssize(usable_cpus());
+  std::map<void*, std::size_t> reserved_;
   std::optional<Ballast> ballast_;    // where the cache is to be cold
   std::optional<std::int64_t> held_;  // when the memory watch began
 };

@@ -42,6 +42,7 @@ Attribution attribute(Records records, const std::vector<Window>& windows) {
     if (window == windows.size()) {
       return {fmt::format("{} was launched outside every call", work.kernel.name)};
     }
+    if (windows[window].is_aside) continue;
     if (!windows[window].timed) after_harness = window + 1;
     launched[window].push_back(std::move(work));
   }
@@ -50,7 +51,7 @@ Attribution attribute(Records records, const std::vector<Window>& windows) {
   for (std::size_t i = 0; i < windows.size(); ++i) {
     if (windows[i].timed) {
       attribution.calls.push_back(std::move(launched[i]));
-    } else if (launched[i].size() != 1) {
+    } else if (!windows[i].is_aside && launched[i].size() != 1) {
       return {fmt::format("CUPTI has {} records for one launch between calls", launched[i].size())};
     }
   }

@@ -42,7 +42,8 @@ struct Records {
 struct Window {
   std::uint64_t start_ns = 0;
   std::uint64_t end_ns = 0;
-  bool timed = true;  // false for the harness's
+  bool timed = true;      // false for the harness's
+  bool is_aside = false;  // untimed, and any work may be launched in it
 };
 
 struct Attribution {

@@ -121,8 +121,10 @@ class CudaDevice final : public Device {
   void release(std::byte* memory) noexcept override { cuda::release(memory); }
 
   // On the harness's stream, so that they follow its work: the default stream's would not.
-  void write(std::byte* to, std::span<const std::byte> from) override {
-    SDPA_CUDA(cuMemcpyHtoDAsync, address_of(to), from.data(), from.size(), gpu_.stream());
+  void write(std::span<const Copy> copies) override {
+    for (const auto& [to, from] : copies) {
+      SDPA_CUDA(cuMemcpyHtoDAsync, address_of(to), from.data(), from.size(), gpu_.stream());
+    }
     gpu_.synchronize();
   }
 
@@ -151,7 +153,7 @@ class CudaDevice final : public Device {
     return peak;
   }
 
-  Round time_round(const Call& eager_call, double call_s) override {
+  Round time_round(const Call& eager_call, double call_s, const Between& between) override {
     call_s = std::max(call_s, 1e-6);
     Series series{.call = as_launched(eager_call),
                   .calls = static_cast<int>(std::clamp<double>(kRoundS / call_s, 1, kMostCalls)),
@@ -169,6 +171,8 @@ class CudaDevice final : public Device {
     // These calls also take L2 and the instruction caches back from the previous backend.
     const bool leads_in = call_s < kRoundS;
     if (leads_in) series.host_us = lead_in(series.call, 1 + series.calls / 4);
+    bool after_call = leads_in || options_.measure.load == Load::sustained;
+    series.aside = [&] { between(std::exchange(after_call, true), true); };
 
     const std::optional<double> first_mhz = monitor_.clock_mhz();
     Round round = time(series);
@@ -181,6 +185,7 @@ class CudaDevice final : public Device {
       if (low) round.cautions.push_back(*low);
     }
     if (const auto fallback = timer_fallback()) round.cautions.push_back(*fallback);
+    between(true, false);
     return round;
   }
 

@@ -53,6 +53,11 @@ Round time_by_cupti(const Gpu& gpu, const Series& series) {
   Records records = record_work(gpu, [&] {
     launch(empty_kernel, false);  // CUPTI sets itself up during the first launch
     for (int i = 0; i < series.calls; ++i) {
+      if (series.aside) {
+        launch(empty_kernel, false);  // so that no work of its own counts as the last call's
+        launch(series.aside, false);
+        windows.back().is_aside = true;
+      }
       launch(series.before_each ? series.before_each : empty_kernel, false);
       launch(series.call, true);
     }
@@ -93,6 +98,7 @@ Round time_by_events(const Gpu& gpu, const Series& series) {
     gpu.make_current();
   };
   for (int i = 0; i < series.calls; ++i) {
+    if (series.aside) series.aside();
     if (series.before_each) series.before_each();
     if (context_events.exist()) {
       // The GPU waits while the host queues the call, or the events would time the host.

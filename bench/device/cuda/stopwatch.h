@@ -11,6 +11,7 @@ namespace sdpa::cuda {
 struct Series {
   Call call;
   int calls = 1;
+  Call aside;          // empty, or whatever comes first before each call, untimed
   Call before_each;    // empty, or it queues exactly one kernel, which is not timed
   double host_us = 0;  // the host's time inside a call, where it is known
   bool trace = false;

@@ -20,6 +20,7 @@ function tooltipOf(result) {
     ["TFLOP/s", figure(result.tflops)],
     ["GB/s", figure(result.gb_per_s)],
     ["error", errorText(errorOf(result))],
+    ["lossy", result.accuracy],
     ["verdict", result.verdict],
     ["cautions", result.cautions?.map((caution) => caution.kind).join(", ")],
   ];
@@ -40,7 +41,7 @@ function sweepRows(sweepCases, metric) {
     resultsOfCase.get(index).filter((result) => result.place).map((result) => {
       const [low, high] = result.time_us.ci.map((us) => metric.of(result, us)).sort((a, b) => a - b);
       const value = metric.of(result, result.time_us.median);
-      return rowOf(result, { label, facet, x, value, low, high, text: metric.text(value), name: result.backend });
+      return rowOf(result, { label, facet, x, value, low, high, text: metric.text(value) + (result.accuracy ? " (lossy)" : ""), name: result.backend });
     }),
   );
 }

@@ -13,7 +13,7 @@ function standingCard([title, href, standing]) {
   );
 }
 
-function findingBox({ kind, title, python, items }) {
+function findingBox({ kind, title, python, items, groups = [] }) {
   function itemOf({ subject, text, result }) {
     const brief = text.length > 300 ? `${text.slice(0, 120)} … ${text.slice(-160)}` : text;
     return h("li", result === undefined ? subject : linkTo(results[result], subject), text && `: ${brief}`);
@@ -22,11 +22,12 @@ function findingBox({ kind, title, python, items }) {
     const list = h("ul");
     return [list, firstOf(items, count, itemOf, list)];
   }
+  const groupOf = (group) => [h("p.text", h("b", group.title), " ", group.text), codeBlock(group.command)];
   const heading = [h("span.kind", kind), h("b", title)];
   const isFolded = items.length > 0 && kind !== "fault" && items[0].result !== undefined;
   return h(
     `div.finding.${kind}`,
-    isFolded ? fold(heading, () => listOf(10)) : [heading, items.length > 0 && listOf(kind === "fault" ? 3 : 8)],
+    isFolded ? fold(heading, () => listOf(10)) : [heading, groups.map(groupOf), items.length > 0 && listOf(kind === "fault" ? 3 : 8)],
     python && codeBlock(python),
   );
 }
@@ -41,7 +42,8 @@ function verdictSection() {
   const cards = h("div.cards");
   const findings = h("div");
   const isSound = results.some((r) => r.status === "ok") && !data.findings.some((f) => ["fault", "expected"].includes(f.kind));
-  const sound = "Every result that ran matches the float64 reference, and nothing crashed.";
+  const lossy = results.some((r) => r.accuracy) ? ", the lossy ones within the accuracy that they declare" : "";
+  const sound = `Every result that ran matches the float64 reference${lossy}, and nothing crashed.`;
   return h(
     "section",
     { id: "verdict" },

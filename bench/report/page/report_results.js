@@ -79,6 +79,7 @@ function errorsTable(result) {
       column("largest", "max_abs", errorText),
       column("PCC", "pcc", orNothing((pcc) => pcc.toFixed(7))),
       column("of its limit", "of_limit", percentText),
+      numberColumn("over an honest kernel's", ([, error]) => error.over_honest, figure),
       column("rows checked", "rows", countText),
     ],
     errors,
@@ -117,7 +118,9 @@ function detailOf(result) {
 function marksOf(result) {
   const place = ["winner", "tie"].includes(result.place) && result.place;
   const padded = result.notes?.padded !== undefined && "padded";
-  return [place, padded, ...(result.cautions ?? []).map((caution) => caution.kind)].filter(Boolean).join(", ");
+  const lossy = result.accuracy && `lossy (${result.accuracy})`;
+  const cautions = (result.cautions ?? []).map(({ kind }) => kind).filter((kind) => !data.busy_host || kind !== "noisy");
+  return [place, lossy, padded, ...cautions].filter(Boolean).join(", ");
 }
 
 function spreadOf({ time_us: time }) {

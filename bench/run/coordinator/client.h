@@ -28,6 +28,8 @@ class Client {
   void hang_up();
   void await_exit();
 
+  double cpu_seconds() const { return process_ ? process_->cpu_seconds() : 0; }
+
   // All that it has printed, or the end of that.
   std::string log(std::size_t most_bytes) const;
 

@@ -3,23 +3,27 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ctime>
 #include <map>
 
+#include "bench/device/host.h"
+#include "bench/problem/axes.h"
 #include "bench/problem/flops.h"
 #include "bench/results/statistics.h"
 #include "bench/run/coordinator/block.h"
 #include "bench/run/coordinator/timing.h"
 #include "bench/tensor/random.h"
+#include "bench/verify/sample.h"
 
 namespace sdpa {
 namespace {
 
 constexpr int kTriesOfARound = 4;
+constexpr int kMostFreshStarts = 2;
 
 struct Contestant {
-  Client* client = nullptr;
+  Member* member = nullptr;
   Result result;
-  bool on_own_device = false;  // of which the run's peaks say nothing
   std::vector<Round> rounds;
   std::vector<double> rounds_us;
   std::vector<double> calibration_us;
@@ -41,6 +45,27 @@ Measure share_of(Measure measure) {
   return measure;
 }
 
+// What other processes take of this run's processors, from its making on.
+class OtherLoad {
+ public:
+  explicit OtherLoad(const Team& team) : team_(team), start_s_(others_s()) {}
+
+  double share() const {
+    return std::clamp((others_s() - start_s_) / cpus_.size() / ((now_us() - start_us_) / 1e6), 0.0,
+                      1.0);
+  }
+
+ private:
+  double others_s() const {
+    return busy_seconds(cpus_) - team_.cpu_seconds() - 1.0 * std::clock() / CLOCKS_PER_SEC;
+  }
+
+  const Team& team_;
+  std::vector<int> cpus_ = usable_cpus();
+  double start_s_;
+  double start_us_ = now_us();
+};
+
 class Contest {
  public:
   Contest(const PlannedCase& planned, int session, const Rules& rules, Team& team,
@@ -54,16 +79,24 @@ class Contest {
         order_({measure_.seed + session, Stream::order}, std::hash<std::string>()(planned.id)) {}
 
   void hold(const std::vector<Contestant*>& contestants, bool repeated) {
-    for (Contestant* contestant : contestants) enter(*contestant, repeated);
+    for (Contestant* contestant : contestants)
+      enter(*contestant, repeated, contestant == contestants.back());
+    std::optional<double> other_load;
     if (rules_.setup.timed && !rules_.setup.profile) {
-      while (run_next_block(contestants)) {
+      const OtherLoad load(team_);
+      for (int starts = 0;
+           starts == 0 || (starts <= kMostFreshStarts && drop_unsettled(contestants)); ++starts) {
+        while (run_next_block(contestants)) {
+        }
       }
+      if (rules_.setup.device == "cpu") other_load = load.share();
     }
     for (Contestant* contestant : contestants) {
       if (!contestant->is_ok()) continue;
       ask(*contestant, {Operation::finish});
       if (!contestant->is_ok() || contestant->rounds.empty()) continue;
       record_rounds(contestant->rounds, session_, contestant->result);
+      contestant->result.time->other_load = other_load;
       if (contestant->calibration_us.size() != contestant->rounds.size()) continue;
       contestant->result.time->calibration_us = contestant->calibration_us;
     }
@@ -73,7 +106,7 @@ class Contest {
 
  private:
   Reply ask(Contestant& contestant, const Order& order) {
-    Reply reply = contestant.client->ask(order);
+    Reply reply = contestant.member->client.value().ask(order);
     Result& result = contestant.result;
     if (const auto& found = reply.result) {
       result.prepare_us = found->prepare_us;
@@ -85,8 +118,10 @@ class Contest {
       result.notes = found->notes;
       if (!found->tensors.empty()) result.tensors = tensors_of(result);
     }
-    if (reply.status != Status::ok && contestant.is_ok())
+    if (reply.status != Status::ok && contestant.is_ok()) {
       contestant.fail(reply.status, reply.reason);
+      result.likely_cause = reply.likely_cause;
+    }
     std::ranges::move(reply.trace, std::back_inserter(trace_));
     return reply;
   }
@@ -106,19 +141,37 @@ class Contest {
     return true;
   }
 
-  void enter(Contestant& contestant, bool repeated) {
-    Order order{Operation::accept, std::nullopt, planned_.problem, repeated};
+  // Masks differ from backend to backend, so under dropout every row is judged in float64.
+  Reply begin(Contestant& contestant, bool repeated, bool is_last) {
+    const Case& c = planned_.problem;
+    if (!is_screened_) is_screened_ = c.dropout == 0 && !samples_all_rows(c);
+    if (repeated || !*is_screened_) return ask(contestant, {Operation::begin});
+    Screens& screens = team_.screens();
+    Order order{.operation = Operation::begin,
+                .screen = screens.provide(c, contestant.member->info)};
+    order.leaves_screen =
+        !is_last && !screens.holds_verified() && contestant.result.accuracy == Accuracy::exact;
+    Reply reply = ask(contestant, order);
+    if (!order.leaves_screen) return reply;
+    // A failure may have come before its outputs were stored, or after.
+    contestant.is_ok() ? screens.set_verified(contestant.result.backend) : screens.begin_case();
+    return reply;
+  }
+
+  void enter(Contestant& contestant, bool repeated, bool is_last) {
+    Order order{Operation::accept, std::nullopt, planned_.problem, repeated, !rules_.setup.timed};
     if (rules_.save_tensors && !repeated) {
       order.tensors = std::filesystem::absolute(rules_.folder / tensors_of(contestant.result));
     }
     ask(contestant, order);
     if (!contestant.is_ok()) return;
-    if (!repeated && !contestant.on_own_device &&
+    // The run's peaks say nothing of a backend's own device.
+    if (!repeated && !contestant.member->info.notes.contains("own_device") &&
         skip_if_over(contestant, estimator_.call_s(contestant.result), 1, "would take about"))
       return;
     if (!order.tensors.empty())
       std::filesystem::create_directories(std::filesystem::path(order.tensors).parent_path());
-    const double call_s = ask(contestant, {Operation::begin}).call_s;
+    const double call_s = begin(contestant, repeated, is_last).call_s;
     if (!contestant.is_ok() || !rules_.setup.timed) return;
     estimator_.observe(contestant.result, call_s);
     // Most of its cost is paid by now, so only a call far over the budget is given up.
@@ -144,6 +197,18 @@ class Contest {
       ask(contestant, {Operation::drop});
       return std::nullopt;
     }
+  }
+
+  // Rounds that were still getting faster were a warm-up. All start afresh, to stay paired.
+  bool drop_unsettled(const std::vector<Contestant*>& contestants) const {
+    const auto is_unsettled = [&](const Contestant* contestant) {
+      return contestant->is_ok() && is_falling(contestant->rounds_us) &&
+             2 * contestant->spent_s < measure_.budget_s;
+    };
+    if (std::ranges::none_of(contestants, is_unsettled)) return false;
+    for (Contestant* contestant : contestants)
+      *contestant = {contestant->member, contestant->result};
+    return true;
   }
 
   // All go on while any needs to, so that their rounds stay paired.
@@ -193,6 +258,7 @@ class Contest {
   Estimator& estimator_;
   Measure measure_;
   Draws order_;
+  std::optional<bool> is_screened_;  // once a backend has accepted the case
   std::vector<Span> trace_;
 };
 
@@ -223,10 +289,13 @@ JournalEntry hold_contest(const PlannedCase& planned, int session,
     Member& member = team.members()[i];
     blank.backend = member.info.name;
     all[i].result = repeated && earlier.at(i).status != Status::ok ? earlier[i] : blank;
+    all[i].result.accuracy = declared_accuracy(member.info.options, planned.problem.dtype);
     if (!member.client) all[i].fail(member.absent, member.info.unavailable);
+    if (all[i].is_ok() && rules.stopped.contains(member.info.name)) {
+      all[i].fail(Status::skipped, "--fail-fast, after its first fault");
+    }
     if (!all[i].is_ok()) continue;
-    all[i].client = &*member.client;
-    all[i].on_own_device = member.info.notes.contains("own_device");
+    all[i].member = &member;
     taking_part.push_back(&all[i]);
   }
 
@@ -237,7 +306,8 @@ JournalEntry hold_contest(const PlannedCase& planned, int session,
   for (Contestant* contestant : taking_part) {
     if (contestant->result.status != Status::out_of_memory || taking_part.size() == 1) continue;
     blank.backend = contestant->result.backend;
-    *contestant = {contestant->client, blank, contestant->on_own_device};
+    blank.accuracy = contestant->result.accuracy;
+    *contestant = {contestant->member, blank};
     contest.hold({contestant}, repeated);
     if (contestant->is_ok())
       contestant->result.notes["alone"] = "not interleaved: it needed the others' memory";
@@ -248,6 +318,17 @@ JournalEntry hold_contest(const PlannedCase& planned, int session,
   if (rules.setup.trace)
     entry.trace.push_back({"coordinator", "host", planned.id, start_us, now_us() - start_us});
   return entry;
+}
+
+Result verify_alone(const Case& c, Member& member, Rules rules, Team& team, Estimator& estimator) {
+  rules.setup.timed = rules.save_tensors = false;
+  const PlannedCase planned{id_of(c), c};
+  Contestant contestant{&member, blank_result(planned, {}, rules.setup.measure.seed)};
+  contestant.result.backend = member.info.name;
+  contestant.result.accuracy = declared_accuracy(member.info.options, c.dtype);
+  team.begin_case();
+  Contest(planned, 0, rules, team, estimator).hold({&contestant}, false);
+  return contestant.result;
 }
 
 }  // namespace sdpa

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <vector>
 
 #include "bench/config/plan.h"
@@ -15,6 +16,8 @@ struct Rules {
   Setup setup;
   std::filesystem::path folder;
   bool save_tensors = false;
+  bool fail_fast = false;
+  std::set<std::string> stopped;  // backends that `fail_fast` has taken out
 };
 
 // `earlier` holds the case's results from the sessions before, if any. Only backends that were ok
@@ -22,5 +25,8 @@ struct Rules {
 JournalEntry hold_contest(const PlannedCase& planned, int session,
                           const std::vector<Result>& earlier, const Rules& rules, Team& team,
                           Estimator& estimator);
+
+// One backend on a case outside the plan, untimed.
+Result verify_alone(const Case& c, Member& member, Rules rules, Team& team, Estimator& estimator);
 
 }  // namespace sdpa

@@ -6,10 +6,13 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "bench/results/efficiency.h"
+#include "bench/results/failure_groups.h"
 #include "bench/results/format.h"
 #include "bench/results/statistics.h"
 #include "bench/run/coordinator/interrupt.h"
 #include "bench/run/coordinator/progress.h"
+#include "bench/run/coordinator/shrink.h"
 #include "bench/run/coordinator/timing.h"
 #include "bench/tensor/files.h"
 
@@ -59,8 +62,8 @@ void require_resumable(const Run& journalled, const Run& now) {
   }
 }
 
-Coordinator::Coordinator(const Plan& plan, Rules rules, Team& team, Run head)
-    : plan_(plan),
+Coordinator::Coordinator(Plan plan, Rules rules, Team& team, Run head)
+    : plan_(std::move(plan)),
       rules_(std::move(rules)),
       team_(team),
       head_(std::move(head)),
@@ -74,6 +77,10 @@ void Coordinator::add(const JournalEntry& entry, Records& records) {
   } else {
     for (std::size_t i = 0; i < record.results.size(); ++i)
       add_session(entry.results.at(i), record.results[i]);
+  }
+  for (const Result& result : entry.results) {
+    if (rules_.fail_fast && is_fault(result.status) && !is_expected(plan_.expectations, result))
+      rules_.stopped.insert(result.backend);
   }
   trace_.insert(trace_.end(), entry.trace.begin(), entry.trace.end());
 }
@@ -96,6 +103,29 @@ double Coordinator::weight_of(const PlannedCase& planned) const {
   return 0.2 + estimator_.verifying_s(rough) + 2 * call_s + std::min(20 * call_s, budget_s);
 }
 
+// The peaks may have been measured in a busy moment, so they get a few more chances first.
+void Coordinator::refuse_false_times(std::vector<Result>& results) {
+  constexpr int kMostChances = 3;
+  const auto is_false = [&](const Result& result) {
+    return !why_time_is_false(result, head_).empty();
+  };
+  if (std::ranges::any_of(results, is_false) && peaks_measured_again_++ < kMostChances) {
+    if (const auto again = team_.device().ask({Operation::peaks}).peaks) {
+      Peaks& peaks = head_.peaks.value();
+      for (const auto& [dtype, rate] : again->flops_per_s)
+        peaks.flops_per_s[dtype] = std::max(peaks.flops_per_s[dtype], rate);
+      peaks.bytes_per_s = std::max(peaks.bytes_per_s, again->bytes_per_s);
+      peaks.cached_bytes_per_s = std::max(peaks.cached_bytes_per_s, again->cached_bytes_per_s);
+    }
+  }
+  for (Result& result : results) {
+    if (!is_false(result)) continue;
+    result.reason = why_time_is_false(result, head_);
+    result.status = Status::wrong;
+    result.time.reset();
+  }
+}
+
 // Sessions are the outer loop, so that each case's rounds are spread over the whole run.
 void Coordinator::work_through(const std::vector<const PlannedCase*>& cases, Records& records,
                                Journal* journal) {
@@ -115,8 +145,9 @@ void Coordinator::work_through(const std::vector<const PlannedCase*>& cases, Rec
     progress.advance(planned->id);
     if (i == 0 ? !team_is_fresh_ : session != tasks[i - 1].first) team_.restart();
     team_is_fresh_ = false;
-    const JournalEntry entry =
+    JournalEntry entry =
         hold_contest(*planned, session, records[planned->id].results, rules_, team_, estimator_);
+    refuse_false_times(entry.results);
     if (journal) journal->append(entry);
     add(entry, records);
   }
@@ -127,6 +158,38 @@ void Coordinator::carry_out(Journal& journal) {
   cases.reserve(plan_.cases.size());
   for (const PlannedCase& planned : plan_.cases) cases.push_back(&planned);
   work_through(cases, records_, &journal);
+}
+
+void Coordinator::follow_up(Journal& journal) {
+  if (!plan_.add_cases) return;
+  const auto takes_part = [&](const Member& member) {
+    return member.client && !rules_.stopped.contains(member.info.name);
+  };
+  for (int step = 0; step < follow_up_steps(); ++step) {
+    const Run so_far = run();
+    for (const Member& member : team_.members()) {
+      if (takes_part(member))
+        plan_.add_cases(sdpa::follow_up(step, so_far, member.info.name), plan_.cases);
+    }
+    team_is_fresh_ = true;  // as good as fresh, for what is not timed
+    carry_out(journal);
+  }
+  const Run whole = run();
+  for (const Member& member : team_.members()) {
+    if (takes_part(member)) head_.coverage.push_back(coverage_of(whole, member.info.name));
+  }
+}
+
+void Coordinator::shrink_failures(Run& run) {
+  for (Member& member : team_.members()) {
+    const auto verify = [&](const Case& c) {
+      return verify_alone(c, member, rules_, team_, estimator_);
+    };
+    for (const FailureGroup& group : failure_groups(run, member.info.name, Status::wrong)) {
+      Result& example = run.results[group.example];
+      example.smallest = shrink(example, verify);
+    }
+  }
 }
 
 std::vector<Result> Coordinator::measure_again(const std::vector<std::string>& ids) {

@@ -18,12 +18,16 @@ void require_resumable(const Run& journalled, const Run& now);
 class Coordinator {
  public:
   // `head` is the run without results.
-  Coordinator(const Plan& plan, Rules rules, Team& team, Run head);
+  Coordinator(Plan plan, Rules rules, Team& team, Run head);
 
   // Takes over what an earlier attempt finished.
   void restore(const std::vector<JournalEntry>& entries);
   // Does what is left. Throws Interrupted, or the cause where the journal cannot be written.
   void carry_out(Journal& journal);
+  // The same for the cases that `check` then makes for each backend.
+  void follow_up(Journal& journal);
+  // Gives one result of each group of wrong ones the smallest case that fails like it.
+  void shrink_failures(Run& run);
   // Results for these cases from fresh workers, apart from the run's own.
   std::vector<Result> measure_again(const std::vector<std::string>& ids);
 
@@ -39,11 +43,12 @@ class Coordinator {
 
   void work_through(const std::vector<const PlannedCase*>& cases, Records& records,
                     Journal* journal);
+  void refuse_false_times(std::vector<Result>& results);
   void add(const JournalEntry& entry, Records& records);
   std::vector<Result> results_of(const Records& records) const;
   double weight_of(const PlannedCase& planned) const;
 
-  const Plan& plan_;
+  Plan plan_;  // grows in `follow_up`
   Rules rules_;
   Team& team_;
   Run head_;
@@ -51,6 +56,7 @@ class Coordinator {
   Records records_;
   std::vector<Span> trace_;
   bool team_is_fresh_ = true;
+  int peaks_measured_again_ = 0;
 };
 
 }  // namespace sdpa

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <fstream>
 #include <thread>
 
@@ -74,6 +75,13 @@ Process::Process(const std::vector<std::string>& command, const Facts& variables
 Process::~Process() {
   kill(-pid_, SIGKILL);
   if (!status_) waitpid(pid_, nullptr, 0);
+}
+
+double Process::cpu_seconds() const {
+  clockid_t clock = 0;
+  timespec time{};
+  if (clock_getcpuclockid(pid_, &clock) == 0) clock_gettime(clock, &time);
+  return time.tv_sec + time.tv_nsec / 1e9;
 }
 
 void Process::pause() const {

@@ -23,6 +23,8 @@ class Process {
 
   int socket() const { return socket_.get(); }
 
+  double cpu_seconds() const;
+
   // Returns once all its threads are still.
   void pause() const;
   void resume() const;

@@ -65,7 +65,9 @@ std::optional<CudaFailure> probe_cuda(const std::string& device) {
 }
 
 Team::Team(const Setup& setup, const std::vector<BackendInfo>& backends, const std::string& python)
-    : references_(make_reference_file()), device_(device_command(), setup, references_.get()) {
+    : references_(make_reference_file()),
+      device_(device_command(), setup, references_.get()),
+      screens_(setup, device_command(), references_.get()) {
   device_.launch();
   members_.reserve(backends.size());
   for (const BackendInfo& info : backends) add_member(info, setup, python);
@@ -130,10 +132,20 @@ std::vector<BackendInfo> Team::backends() const {
   return infos;
 }
 
-void Team::begin_case() const { clear_references(references_.get()); }
+double Team::cpu_seconds() const {
+  double seconds = device_.cpu_seconds();
+  for (const Member& member : members_) seconds += member.client ? member.client->cpu_seconds() : 0;
+  return seconds;
+}
+
+void Team::begin_case() {
+  clear_references(references_.get());
+  screens_.begin_case();
+}
 
 void Team::dismiss() {
-  std::vector<Client*> clients{&device_};
+  std::vector<Client*> clients = screens_.clients();
+  clients.push_back(&device_);
   for (Member& member : members_) {
     if (member.client) clients.push_back(&*member.client);
   }

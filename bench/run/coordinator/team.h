@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "bench/run/coordinator/client.h"
+#include "bench/run/coordinator/screens.h"
 
 namespace sdpa {
 
@@ -37,8 +37,11 @@ class Team {
   std::vector<BackendInfo> backends() const;
   const Facts& environment() const { return environment_; }
   Client& device() { return device_; }
+  Screens& screens() { return screens_; }
+  // The processor time of all workers that are alive.
+  double cpu_seconds() const;
 
-  void begin_case() const;
+  void begin_case();
   // The next orders go to fresh processes.
   void restart();
   // What the backends printed, each that did in a file of its own.
@@ -50,6 +53,7 @@ class Team {
 
   FileDescriptor references_;
   Client device_;
+  Screens screens_;
   std::vector<Member> members_;
   Facts environment_;
 };

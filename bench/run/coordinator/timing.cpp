@@ -79,6 +79,8 @@ void add_session(const Result& later, Result& result) {
   append(time.calibration_us, more.calibration_us);
   if (time.calibration_us.size() != time.rounds_us.size()) time.calibration_us.clear();
   time.calls += more.calls;
+  if (time.other_load && more.other_load)
+    time.other_load = std::lerp(*time.other_load, *more.other_load, share);
   // The span and the host's time keep their ratio to the median, which is taken afresh.
   const auto ratio = [&](double Timing::* field) {
     return std::lerp(time.*field / time.median_us, more.*field / more.median_us, share);

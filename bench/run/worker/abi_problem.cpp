@@ -54,18 +54,18 @@ std::uint64_t features_of(const Case& c) {
 
 }  // namespace
 
-AbiProblem::AbiProblem(const Case& written, DLDevice device) : shapes_(shapes_of(written)) {
+AbiProblem::AbiProblem(const Case& written, DLDevice device)
+    : placements_(placements_of(written)), lengths_(2 * written.lengths.size()) {
   const Case c = simplified(written);
-  for (auto& [role, shape] : shapes_) {
+  for (auto& [role, placement] : placements_) {
+    Shape& shape = placement.shape;
     tensors_[role] = {sizeof(SdpaTensor),
                       static_cast<std::int32_t>(role),
                       {nullptr, device, shape.rank, to_dlpack(shape.dtype), shape.size.data(),
                        shape.stride.data(), 0}};
     list_.push_back(&tensors_[role]);
   }
-  for (const auto [seq_q, seq_kv] : c.lengths) {
-    lengths_.insert(lengths_.end(), {static_cast<int>(seq_q), static_cast<int>(seq_kv)});
-  }
+  set_lengths(c.lengths);
   problem_ = {.size = sizeof(SdpaProblem),
               .pass = static_cast<std::int32_t>(c.pass),
               .features = features_of(c),
@@ -85,6 +85,13 @@ AbiProblem::AbiProblem(const Case& written, DLDevice device) : shapes_(shapes_of
               .causal = static_cast<std::int32_t>(c.causal),
               .tensor_count = static_cast<std::int32_t>(list_.size()),
               .tensors = list_.data()};
+}
+
+void AbiProblem::set_lengths(const std::vector<Lengths>& lengths) {
+  for (std::size_t b = 0; b < lengths.size(); ++b) {
+    lengths_.at(2 * b) = static_cast<int>(lengths[b].seq_q);
+    lengths_.at(2 * b + 1) = static_cast<int>(lengths[b].seq_kv);
+  }
 }
 
 void AbiProblem::require_features(std::uint64_t offered) const {

@@ -6,7 +6,7 @@
 #include <map>
 #include <vector>
 
-#include "bench/problem/inputs.h"
+#include "bench/problem/layout.h"
 
 namespace sdpa {
 
@@ -19,13 +19,14 @@ class AbiProblem {
 
   void bind(Role role, std::byte* data) { tensors_.at(role).dl.data = data; }
   const SdpaProblem* get() const { return &problem_; }
-  const Shapes& shapes() const { return shapes_; }
+  // In place. They must need no other features than the first ones.
+  void set_lengths(const std::vector<Lengths>& lengths);
 
   // Throws Unsupported, naming those that the case needs and the backend lacks.
   void require_features(std::uint64_t offered) const;
 
  private:
-  Shapes shapes_;
+  std::map<Role, Placement> placements_;
   std::map<Role, SdpaTensor> tensors_;
   std::vector<const SdpaTensor*> list_;
   std::vector<std::int32_t> lengths_;

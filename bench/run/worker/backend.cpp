@@ -61,7 +61,7 @@ std::string take_reason(const std::string& otherwise) {
 void refuse_unknown_options() {
   const std::vector<std::string_view> known(state().asked.begin(), state().asked.end());
   for (const auto& [key, value] : state().options) {
-    if (state().asked.contains(key)) continue;
+    if (state().asked.contains(key) || key == kAccuracyOption) continue;
     throw InputError(fmt::format("unknown option '{}'{}", key,
                                  known.empty() ? "; it takes none" : suggestion(key, known)));
   }

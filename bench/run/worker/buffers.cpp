@@ -18,16 +18,16 @@ bool is_poison(std::span<const std::byte> bytes) {
                            std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
 }
 
-// Only the strided layout has gaps, one after each row but the last.
+// A layout with gaps has one after each row but the last.
 void check_gaps(Role role, const Tensor& tensor) {
   const Shape& shape = tensor.shape();
   if (shape.bytes() == shape.rows() * shape.row_bytes()) return;
-  const std::size_t pitch = shape.stride[1] * size_of(shape.dtype);
+  const std::size_t pitch = std::min(shape.stride[1], shape.stride[2]) * size_of(shape.dtype);
   for (std::size_t end = pitch; end < shape.bytes(); end += pitch) {
     const std::size_t gap = pitch - shape.row_bytes();
     if (is_poison(tensor.bytes().subspan(end - gap, gap))) continue;
-    throw Wrong(fmt::format("it wrote between the rows of {}; likely cause: strides are ignored",
-                            name_of(role)));
+    throw Wrong(fmt::format("it wrote between the rows of {}", name_of(role)),
+                "strides are ignored");
   }
 }
 
@@ -51,55 +51,110 @@ Shape shape_of(Role role, const DLTensor& owned, const Shape& wanted) {
 
 }  // namespace
 
-Buffers::Buffers(Device& device, Shapes shapes) : device_(device), shapes_(std::move(shapes)) {
-  for (const auto& [role, shape] : shapes_) {
-    std::byte* memory = device.allocate(shape.bytes() + 2 * kGuardBytes);
+Buffers::Buffers(Device& device, const Case& c)
+    : device_(device), shapes_(shapes_of(c)), placements_(placements_of(c)) {
+  for (const auto& [role, placement] : placements_) {
+    const std::size_t bytes = placement.shape.bytes();
+    std::byte* memory = bytes == shapes_.at(role).bytes() ? device.allocate(bytes + 2 * kGuardBytes)
+                                                          : device.reserve(bytes + 2 * kGuardBytes);
     memory_.emplace(role, std::unique_ptr<std::byte, Release>(memory, {&device}));
     device.fill(memory, kPoison, kGuardBytes);
-    device.fill(data(role) + shape.bytes(), kPoison, kGuardBytes);
+    device.fill(data(role) + bytes, kPoison, kGuardBytes);
+    if (is_output(role)) output_roles_.push_back(role);
   }
 }
 
 std::byte* Buffers::data(Role role) const { return memory_.at(role).get() + kGuardBytes; }
 
-void Buffers::write_inputs(const Tensors& inputs) {
-  for (const auto& [role, tensor] : inputs) device_.write(data(role), tensor.bytes());
-}
-
-void Buffers::poison_outputs(Role first) {
-  for (const auto& [role, shape] : shapes_) {
-    if (is_output(role) && role >= first) device_.fill(data(role), kPoison, shape.bytes());
+template <class Visit>
+void Buffers::for_each_piece(Role role, Visit visit) const {
+  const Placement& placement = placements_.at(role);
+  const auto bytes = static_cast<std::int64_t>(shapes_.at(role).bytes());
+  for (std::int64_t offset = 0; offset < bytes; offset += placement.piece_bytes) {
+    visit(offset, data(role) + placement.offset_of(offset),
+          std::min(placement.piece_bytes, bytes - offset));
   }
 }
 
-Tensor Buffers::read(Role role) {
+void Buffers::write_inputs(const Case& c, const Tensors& inputs) {
+  for (const auto& [role, tensor] : inputs) {
+    const std::optional<Tensor> changed = as_placed(c, inputs, role);
+    const auto bytes = (changed ? *changed : tensor).bytes();
+    std::vector<Device::Copy> copies;
+    for_each_piece(role, [&](std::int64_t offset, std::byte* to, std::int64_t count) {
+      copies.push_back({to, bytes.subspan(offset, count)});
+    });
+    device_.write(copies);
+  }
+}
+
+void Buffers::write_patches(const Tensors& inputs, std::span<const Patch> patches) {
+  std::vector<Device::Copy> copies;
+  for (const auto& [role, offset, bytes] : patches) {
+    copies.push_back({data(role) + placements_.at(role).offset_of(offset),
+                      inputs.at(role).bytes().subspan(offset, bytes.size())});
+  }
+  device_.write(copies);
+}
+
+void Buffers::poison_outputs(Role first) {
+  for (const Role role : output_roles_) {
+    if (role < first) continue;
+    for_each_piece(role, [&](std::int64_t, std::byte* to, std::int64_t count) {
+      device_.fill(to, kPoison, count);
+    });
+  }
+}
+
+Tensor Buffers::read(Role role, const DLTensor* owned) {
   Tensor tensor(shapes_.at(role));
-  device_.read(tensor.bytes(), data(role));
+  const Extents& size = tensor.shape().size;
+  if (owned) {
+    for (std::int64_t b = 0; b < size[0]; ++b)
+      read(role, owned, {b, 0, size[1], 0, size[2]}, tensor);
+    staging_ = {};
+    return tensor;
+  }
+  for_each_piece(role, [&](std::int64_t offset, const std::byte* from, std::int64_t count) {
+    device_.read(tensor.bytes().subspan(offset, count), from);
+  });
   check_gaps(role, tensor);
   return tensor;
 }
 
-Tensor Buffers::read(Role role, const DLTensor& owned) {
-  Tensor tensor(shapes_.at(role));
-  const Shape shape = shape_of(role, owned, tensor.shape());
-  const std::byte* first = static_cast<const std::byte*>(owned.data) + owned.byte_offset;
-  if (owned.device.device_type != kDLCUDA) {
-    copy_elements(first, shape, tensor);
-    return tensor;
+void Buffers::read(Role role, const DLTensor* owned, const RowBlock& block, Tensor& into) {
+  Shape from = owned ? shape_of(role, *owned, into.shape()) : placements_.at(role).shape;
+  const std::byte* first =
+      owned ? static_cast<const std::byte*>(owned->data) + owned->byte_offset : data(role);
+  first += from.offset(block.b, block.first_head, block.first_row);
+  from.size = {1, block.heads, block.rows, from.size[3]};
+  if ((owned ? owned->device : device_.id()).device_type == kDLCUDA) {
+    if (std::ranges::min(from.stride) < 0)
+      throw Unsupported("an output on the GPU has a negative stride");
+    // Rows that lie far apart are fetched apart.
+    if (from.bytes() > kChunkBytes + 8 * from.rows() * from.row_bytes() && from.rows() > 1) {
+      std::array<RowBlock, 2> halves{block, block};
+      const bool by_head = block.rows == 1 || (block.heads > 1 && from.stride[1] > from.stride[2]);
+      const auto start = by_head ? &RowBlock::first_head : &RowBlock::first_row;
+      const auto count = by_head ? &RowBlock::heads : &RowBlock::rows;
+      halves[0].*count /= 2;
+      halves[1].*start += halves[0].*count;
+      halves[1].*count -= halves[0].*count;
+      for (const RowBlock& half : halves) read(role, owned, half, into);
+      return;
+    }
+    staging_.resize(std::max(staging_.size(), from.bytes()));
+    device_.read(std::span(staging_).first(from.bytes()), first);
+    first = staging_.data();
   }
-  if (std::ranges::min(shape.stride) < 0)
-    throw Unsupported("an output on the GPU has a negative stride");
-  std::vector<std::byte> copy(shape.bytes());
-  device_.read(copy, first);
-  copy_elements(copy.data(), shape, tensor);
-  return tensor;
+  copy_elements(first, from, into.row(block.b, block.first_head, block.first_row), into.shape());
 }
 
 void Buffers::check_guards() {
   std::vector<std::byte> band(kGuardBytes);
-  for (const auto& [role, shape] : shapes_) {
+  for (const auto& [role, placement] : placements_) {
     for (const bool after : {false, true}) {
-      device_.read(band, after ? data(role) + shape.bytes() : data(role) - kGuardBytes);
+      device_.read(band, after ? data(role) + placement.shape.bytes() : data(role) - kGuardBytes);
       if (is_poison(band)) continue;
       throw Wrong(fmt::format("it wrote {} {}, into the guard band",
                               after ? "past the end of" : "before the start of", name_of(role)));
@@ -107,16 +162,22 @@ void Buffers::check_guards() {
   }
 }
 
-void Buffers::check_unchanged(const Tensors& inputs) {
+void Buffers::check_unchanged(const Case& c, const Tensors& inputs) {
+  const bool on_host = device_.id().device_type == kDLCPU;
   std::vector<std::byte> chunk;
   for (const auto& [role, tensor] : inputs) {
-    const auto bytes = tensor.bytes();
-    for (std::size_t done = 0; done < bytes.size(); done += chunk.size()) {
-      chunk.resize(std::min(kChunkBytes, bytes.size() - done));
-      device_.read(chunk, data(role) + done);
-      if (std::memcmp(chunk.data(), bytes.data() + done, chunk.size()) == 0) continue;
-      throw Wrong(fmt::format("it changed its input {}", name_of(role)));
-    }
+    const std::optional<Tensor> changed = as_placed(c, inputs, role);
+    const std::byte* wanted = (changed ? *changed : tensor).bytes().data();
+    bool same = true;
+    for_each_piece(role, [&](std::int64_t offset, const std::byte* from, std::size_t count) {
+      for (std::size_t done = 0; done < count && same; done += kChunkBytes) {
+        chunk.resize(std::min(kChunkBytes, count - done));
+        if (!on_host) device_.read(chunk, from + done);
+        same = std::memcmp(on_host ? from + done : chunk.data(), wanted + offset + done,
+                           chunk.size()) == 0;
+      }
+    });
+    if (!same) throw Wrong(fmt::format("it changed its input {}", name_of(role)));
   }
 }
 

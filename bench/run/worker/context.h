@@ -10,6 +10,8 @@
 
 namespace sdpa {
 
+inline constexpr double kPreparationTimeouts = 5;
+
 struct Context {
   Channel channel{kSocketFile};
   Setup setup;
@@ -17,6 +19,7 @@ struct Context {
   std::unique_ptr<Device> host_clock;  // times a backend that has a device of its own
   SdpaBackend backend{};
   std::vector<Span> trace;
+  bool starts_slowly = true;  // until a warm-up has shown otherwise
 
   // Tells the coordinator what comes next, and within how many timeouts it has to end.
   void announce(const std::string& step, double timeouts = 0) const {

@@ -6,51 +6,48 @@
 #include <utility>
 
 #include "bench/problem/axes.h"
+#include "bench/results/statistics.h"
 #include "bench/run/worker/backend.h"
+#include "bench/run/worker/saved_call.h"
 #include "bench/tensor/errors.h"
-#include "bench/verify/judge.h"
+#include "bench/verify/cache.h"
+#include "bench/verify/planting.h"
 
 namespace sdpa {
 namespace {
 
-constexpr double kPreparationTimeouts = 5;
-// A call this long is warm after the two that came before it.
+// A call this long is warm after the two that came before it, and is never made back to back.
 constexpr double kLongCallS = 0.05;
+// A call this short would feel in its caches that the one before it was checked.
+constexpr double kShortCallS = 1e-3;
+constexpr double kLongestWarmUpS = 2;
+// No rounding takes an output further than so many of its unit roundoffs.
+constexpr double kMostRoundoffs = 60;
 
 }  // namespace
 
 Trial::Trial(Context& context, Order order)
     : context_(context),
-      backend_(context.backend),
       order_(std::move(order)),
       result_{.id = id_of(order_.problem.value()), .problem = *order_.problem},
-      problem_(result_.problem, context.device->id()),
-      verifier_(result_.problem, context.setup.measure.seed,
-                std::bind_front(&Trial::run_checked, this), kReferenceFile) {
-  take_notes();
-  problem_.require_features(backend_.features &
-                            ~(backend_.forward ? 0 : std::uint64_t{SDPA_FEATURE_BACKWARD}));
-  if (backend_.accept) {
-    context_.announce("accept", 1);
-    require_ok(backend_.accept(problem_.get()), "accept");
-  }
+      timed_(context.setup.timed && !order_.untimed),
+      case_(result_.problem),
+      runner_(context, case_),
+      options_{.seed = context.setup.measure.seed,
+               .accuracy = declared_accuracy(context.setup.options, case_.dtype),
+               .screening = order_.repeated ? Screening::sample_only : Screening::every_row,
+               .cache = kReferenceFile} {
   require_memory();
-}
-
-Trial::~Trial() {
-  if (!plan_) return;
-  context_.announce("release", 1);
-  if (backend_.release) backend_.release(*plan_);
 }
 
 // Linux grants more memory than it has, and kills the process that then uses it.
 void Trial::require_memory() const {
-  const bool dropout = result_.problem.dropout > 0;
+  const bool dropout = case_.dropout > 0;
   const double on_device = context_.device->id().device_type == kDLCPU ? 1 : 0;
   double bytes = 0;
-  for (const auto& [role, shape] : problem_.shapes()) {
+  for (const auto& [role, shape] : shapes_of(case_)) {
     const double probes = role == Role::out ? 10 : 1;
-    bytes += shape.bytes() * (on_device + (role >= Role::grad_q ? 2 : 1) + (dropout ? probes : 0));
+    bytes += shape.bytes() * (on_device + (is_output(role) ? 3 : 1) + (dropout ? probes : 0));
   }
   if (bytes < (64 << 20)) return;
   const double available = available_host_memory();
@@ -60,150 +57,233 @@ void Trial::require_memory() const {
       bytes / 0x1p30, available / 0x1p30));
 }
 
-void Trial::invoke(SdpaStatus (*function)(void*), const char* name) {
-  if (function) require_ok(function(*plan_), name);
+Subject Trial::subject(std::optional<Verifier>& verifier) {
+  return [this, &verifier](const Tensors& inputs, std::uint64_t seed) {
+    Tensors outputs = runner_.run_checked(inputs, seed);
+    for (const auto& [role, tensor] : outputs) {
+      if (runner_.owns(role)) verifier.value().mark_owned(role);
+    }
+    result_.notes["guards"] =
+        runner_.owns(Role::out) ? "none: the backend owns its output" : "checked";
+    return outputs;
+  };
 }
 
-void Trial::wait() {
-  invoke(backend_.synchronize, "synchronize");
-  context_.device->synchronize();
-}
-
-void Trial::call(std::uint64_t seed) {
-  const SdpaCall arguments{sizeof(SdpaCall), context_.device->stream(), seed};
-  require_ok(backend_.run(*plan_, &arguments), "run");
-  if (backend_.own_device) invoke(backend_.synchronize, "synchronize");
-}
-
-void Trial::load(const Tensors& inputs) {
-  buffers_->write_inputs(inputs);
-  buffers_->poison_outputs();
-}
-
-// On the inputs that are in the buffers. Returns the seconds of the call itself.
-double Trial::run_once(std::uint64_t seed) {
-  invoke(backend_.upload, "upload");
-  if (result_.problem.pass == Pass::backward) {
-    const SdpaCall arguments{sizeof(SdpaCall), context_.device->stream(), seed};
-    require_ok(backend_.forward(*plan_, &arguments), "forward");
-  }
-  wait();
-  Call launch = [&] { call(seed); };
-  if (checks_replay_) {
-    context_.device->end_case();  // the timed graph has another seed
-    launch = context_.device->as_launched(launch);
-    buffers_->poison_outputs(result_.problem.pass == Pass::backward ? Role::grad_q : Role::q);
-  }
-  const double start_us = now_us();
-  launch();
-  wait();
-  return (now_us() - start_us) / 1e6;
-}
-
-Tensors Trial::run_checked(const Tensors& inputs, std::uint64_t seed) {
-  load(inputs);
-  context_.announce("a call", 1);
-  call_s_ = run_once(seed);
-  invoke(backend_.download, "download");
-  Tensors outputs;
-  for (const auto& [role, shape] : problem_.shapes()) {
-    if (!is_output(role)) continue;
-    const DLTensor* own =
-        backend_.output ? backend_.output(*plan_, static_cast<int>(role)) : nullptr;
-    outputs[role] = own ? buffers_->read(role, *own) : buffers_->read(role);
-    if (own) verifier_.mark_owned(role);
-    if (role == Role::out)
-      result_.notes["guards"] = own ? "none: the backend owns its output" : "checked";
-  }
-  context_.announce("the check");
-  buffers_->check_guards();
-  buffers_->check_unchanged(inputs);
-  if (&inputs == &inputs_ && !order_.tensors.empty()) save(inputs, outputs);
-  return outputs;
-}
-
-void Trial::save(const Tensors& inputs, const Tensors& outputs) {
-  std::map<std::string, const Tensor*> named;
-  for (const Tensors* tensors : {&inputs, &outputs}) {
-    for (const auto& [role, tensor] : *tensors) named[std::string(name_of(role))] = &tensor;
-  }
-  const Scan lse = scan(result_.problem, Role::lse, outputs.at(Role::lse), false);
-  if (lse.unwritten == lse.rows) named.erase("lse");
-  write_safetensors(order_.tensors, named);
-  result_.tensors = std::exchange(order_.tensors, "");
+void Trial::save(const Tensors& inputs, const Tensors& outputs, const Reference& reference) {
+  save_call(order_.tensors, runner_.as_given(), inputs, outputs, reference);
+  result_.tensors = order_.tensors;
 }
 
 // The first call belongs to the preparation: it may compile, and it shows the backend's memory
 // before the verifier's own blurs it.
 void Trial::prepare() {
   context_.announce("making the inputs");
-  buffers_.emplace(*context_.device, problem_.shapes());
-  inputs_ = make_inputs(result_.problem, context_.setup.measure.seed);
-  load(inputs_);
-  for (const auto& [role, shape] : problem_.shapes()) problem_.bind(role, buffers_->data(role));
+  runner_.allocate();
+  inputs_ = make_inputs(case_, options_.seed);
+  runner_.load(inputs_);
 
   const Phase phase(context_, result_.id, "prepare");
-  context_.announce("prepare", kPreparationTimeouts);
   context_.device->start_memory_watch();
   const double start_us = now_us();
-  void* plan = nullptr;
-  require_ok(backend_.prepare(problem_.get(), &plan), "prepare");
-  plan_ = plan;
-  wait();
+  runner_.prepare();
   result_.prepare_us = now_us() - start_us;
-  if (!context_.setup.timed) return;
+  if (!reads_padding(result())) runner_.allow_nan_slots();
+  if (!timed_) return;
   context_.announce("the first call", 1);
-  run_once(0);
-  const std::int64_t own = backend_.peak_memory ? backend_.peak_memory(*plan_) : -1;
-  const auto watched = context_.device->peak_extra_memory();  // the watch must end before timing
-  if (own >= 0 || !backend_.own_device) result_.extra_memory_bytes = own >= 0 ? own : watched;
+  runner_.run_once(0);
+  result_.extra_memory_bytes = runner_.peak_extra_memory();
 }
 
-double Trial::begin() {
+void Trial::plant_inputs() {
+  case_ = with_other_lengths(result_.problem);
+  plant(case_, inputs_, options_.seed + 1);
+  if (has_structure(case_)) runner_.follow(inputs_);
+}
+
+// An accuracy is named only once both checks have passed with it.
+Wrong Trial::with_accuracy_that_passes(const Wrong& wrong) {
+  for (const Accuracy accuracy : coarser_than(options_.accuracy, case_.dtype)) {
+    if (!(wrong.error < std::min(kMostRoundoffs * unit_roundoff(accuracy), 0.5))) continue;
+    std::optional<Verifier> verifier;
+    verifier.emplace(case_, subject(verifier),
+                     VerifierOptions{options_.seed, accuracy, options_.screening, options_.cache});
+    try {
+      Result unused;
+      case_ = result_.problem;
+      inputs_.clear();
+      inputs_ = make_inputs(case_, options_.seed);
+      if (has_structure(case_)) runner_.follow(inputs_);
+      verifier->check(inputs_, unused);
+      plant_inputs();
+      verifier->check_planted(std::move(inputs_), unused);
+    } catch (const Wrong&) {
+      continue;
+    } catch (const Unsupported&) {
+      continue;
+    }
+    return Wrong(
+        fmt::format("{}; it passes with the option accuracy={}", wrong.what(), name_of(accuracy)),
+        wrong.cause);
+  }
+  return wrong;
+}
+
+Tensors Trial::first_check() {
+  context_.announce("the check");
+  if (!order_.tensors.empty()) options_.keep = std::bind_front(&Trial::save, this);
+  verifier_.emplace(case_, subject(verifier_), options_);
+  // Under dropout a backend can fail before any call is judged.
+  if (case_.dropout > 0 && options_.keep) save(inputs_, runner_.run_checked(inputs_, 0), {});
+  if (!order_.repeated && !samples_all_rows(case_)) {
+    result_.notes["screen"] =
+        order_.screen.empty() ? "every row in float64" : "every row against " + order_.screen;
+  }
+  Tensors outputs;
+  try {
+    outputs = verifier_->check(inputs_, result_);
+  } catch (const Wrong& wrong) {
+    throw with_accuracy_that_passes(wrong);
+  }
+  if (!order_.leaves_screen) return outputs;
+  for (const auto& [role, tensor] : outputs) {
+    if (role != Role::lse || result_.notes["lse"] == "verified")
+      store_screen(kReferenceFile, role, tensor);
+  }
+  return outputs;
+}
+
+// With nothing in between, not even a wait.
+void Trial::call_back_to_back() {
+  try {
+    audit_->vary();
+    runner_.call();
+    runner_.call();
+    runner_.fetch();
+    context_.announce("the check");
+    audit_->look();
+    audit_->conclude();
+    context_.announce("a call", 1);
+    audit_->restore();
+  } catch (const Wrong& wrong) {
+    throw wrong.after("right at first, but in calls made back to back on changed inputs");
+  }
+}
+
+// Whole rounds, thrown away. A backend that was no faster after its warm-up is spared the next one.
+void Trial::warm_up() {
+  const Measure& measure = context_.setup.measure;
+  const double least_s = std::min(measure.warmup_s, measure.budget_s / 2);
+  if (!context_.starts_slowly || measure.load == Load::sustained || 2 * call_s_ > least_s) return;
+  const double most_s = std::max(2 * least_s, std::min(kLongestWarmUpS, measure.budget_s / 2));
+  const double start_us = now_us();
+  std::vector<double> rounds_us;
+  for (double busy_s = 0, spent_s = 0; spent_s < most_s; spent_s = (now_us() - start_us) / 1e6) {
+    const auto latest = std::span(rounds_us).last(std::min<std::size_t>(rounds_us.size(), 6));
+    if ((busy_s >= least_s || spent_s >= 2 * least_s) && !is_falling(latest)) break;
+    context_.announce("warming up", 1);
+    const Round round = audited_round();
+    if (!round.voided.empty()) break;
+    rounds_us.push_back(round.median_us);
+    busy_s += round.calls * round.median_us / 1e6;
+  }
+  context_.starts_slowly = has_fallen(rounds_us);
+  if (context_.starts_slowly) call_s_ = std::min(call_s_, runner_.run_once(0));
+}
+
+double Trial::begin(const Order& order) {
+  order_.screen = order.screen;
+  order_.leaves_screen = order.leaves_screen;
   prepare();
-  const bool dropout = result_.problem.dropout > 0;
+  const Setup& setup = context_.setup;
+  Tensors outputs;
   {
     const Phase phase(context_, result_.id, "verify");
-    context_.announce("the check");
-    // Under dropout the verifier changes the inputs, so the tensors are saved from a call apart.
-    if (dropout && !order_.tensors.empty()) run_checked(inputs_, 0);
-    verifier_.check(inputs_, result_);
+    outputs = first_check();
   }
-  if (!context_.setup.timed) return call_s_;
-  const Phase phase(context_, result_.id, "warm up");
-  if (dropout) load(inputs_);
-  context_.announce("warming up", 1);
-  if (dropout || call_s_ < kLongCallS) call_s_ = run_once(0);
+  call_s_ = runner_.latest_call_s();
+  const bool is_short = call_s_ < kLongCallS && (timed_ || !order_.repeated);
+  if (!timed_ && !is_short) return call_s_;
+  const Phase phase(context_, result_.id, timed_ ? "warm up" : "verify");
+  const char* step = timed_ ? "warming up" : "a call";
+  // Under dropout the verifier has changed the inputs.
+  if (case_.dropout > 0) outputs = runner_.run_checked(inputs_, 0);
+  context_.announce(step, 1);
+  if (timed_ && is_short) runner_.run_once(0);
+  call_s_ = runner_.latest_call_s();
+  if (setup.profile) return call_s_;
+  const auto write = [this](std::span<const Patch> patches) { runner_.write(inputs_, patches); };
+  audit_.emplace(case_, inputs_, std::move(outputs), *verifier_,
+                 LiveTensors{write, std::bind_front(&Runner::read, &runner_)}, call_s_);
+  if (is_short) call_back_to_back();
+  if (timed_) warm_up();
   return call_s_;
+}
+
+Round Trial::audited_round() {
+  Audit& audit = audit_.value();
+  const Measure& measure = context_.setup.measure;
+  const bool settles_caches = call_s_ < kShortCallS && measure.timer == Timer::steady &&
+                              measure.cache == Cache::warm && case_.pass != Pass::backward;
+  const Between between = [&](bool after_call, bool before_call) {
+    if (after_call) {
+      runner_.fetch();
+      audit.look();
+    }
+    if (!before_call) return;
+    if (settles_caches) {
+      audit.vary(true);
+      runner_.call();
+    }
+    audit.vary();
+  };
+  try {
+    audit.vary();
+    Round round = context_.timer().time_round([this] { runner_.call(); }, call_s_, between);
+    context_.announce("the check");
+    audit.conclude();
+    context_.announce("a call", 1);
+    audit.restore();
+    return round;
+  } catch (const Wrong& wrong) {
+    throw wrong.after(
+        "right at first, but in a timed round, where the inputs change from call to call");
+  }
 }
 
 Round Trial::time_round() {
   const Phase phase(context_, result_.id, "measure");
-  Round round = context_.timer().time_round([this] { call(0); }, call_s_);
-  if (backend_.own_device) round.timer = "host";
+  Round round = audited_round();
+  if (context_.backend.own_device) round.timer = "host";
   for (Span& span : round.trace) span.process = context_.setup.backend;
   return round;
 }
 
 void Trial::finish() {
   const Setup& setup = context_.setup;
-  if (setup.profile) {
+  const Call call = [this] { runner_.call(); };
+  audit_.reset();
+  if (setup.profile && timed_) {
     const Phase phase(context_, result_.id, "profile");
     context_.announce("the profiled call");
-    context_.timer().profile([this] { call(0); });
-  } else if (setup.timed && setup.measure.counters && !order_.repeated) {
+    context_.timer().profile(call);
+  } else if (timed_ && setup.measure.counters && !order_.repeated) {
     const Phase phase(context_, result_.id, "count");
     context_.announce("counting", kPreparationTimeouts);
-    result_.counters = backend_.own_device
+    result_.counters = context_.backend.own_device
                            ? Counters{.unavailable = "the backend runs on a device of its own"}
-                           : context_.device->count([this] { call(0); }, result_.problem.dtype);
+                           : context_.device->count(call, case_.dtype);
   }
   if (order_.repeated) return;
   const Phase phase(context_, result_.id, "verify");
   context_.announce("the check");
-  if (setup.timed) buffers_->check_unchanged(inputs_);
-  checks_replay_ = setup.timed && setup.measure.launch == Launch::graph;
-  verifier_.check_planted(std::move(inputs_), result_);
+  if (timed_) runner_.check_untouched(inputs_);
+  if (timed_ && setup.measure.launch == Launch::graph) runner_.check_replays();
+  plant_inputs();
+  try {
+    verifier_.value().check_planted(std::move(inputs_), result_);
+  } catch (const Wrong& wrong) {
+    throw with_accuracy_that_passes(wrong);
+  }
 }
 
 const Result& Trial::result() {

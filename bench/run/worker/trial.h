@@ -3,10 +3,8 @@
 
 #include <optional>
 
-#include "bench/run/worker/abi_problem.h"
-#include "bench/run/worker/buffers.h"
-#include "bench/run/worker/context.h"
-#include "bench/verify/verifier.h"
+#include "bench/run/worker/runner.h"
+#include "bench/verify/audit.h"
 
 namespace sdpa {
 
@@ -16,10 +14,10 @@ class Trial {
   Trial(Context& context, Order order);
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
-  ~Trial();
+  ~Trial() = default;
 
   // Prepares, verifies and warms up. Returns the seconds of one warm call.
-  double begin();
+  double begin(const Order& order);
   Round time_round();
   // Counts or profiles, then makes the second check.
   void finish();
@@ -29,25 +27,26 @@ class Trial {
  private:
   void require_memory() const;
   void prepare();
-  void load(const Tensors& inputs);
-  void invoke(SdpaStatus (*function)(void*), const char* name);
-  void wait();
-  void call(std::uint64_t seed);
-  double run_once(std::uint64_t seed);
-  Tensors run_checked(const Tensors& inputs, std::uint64_t seed);
-  void save(const Tensors& inputs, const Tensors& outputs);
+  Subject subject(std::optional<Verifier>& verifier);
+  void save(const Tensors& inputs, const Tensors& outputs, const Reference& reference);
+  Tensors first_check();
+  void plant_inputs();
+  Wrong with_accuracy_that_passes(const Wrong& wrong);
+  void call_back_to_back();
+  void warm_up();
+  Round audited_round();
 
   Context& context_;
-  const SdpaBackend& backend_;
   Order order_;
   Result result_;
-  AbiProblem problem_;
-  Verifier verifier_;
+  bool timed_;
+  Case case_;  // has other lengths in the second check
+  Runner runner_;
   Tensors inputs_;
-  std::optional<Buffers> buffers_;
-  std::optional<void*> plan_;
+  VerifierOptions options_;
+  std::optional<Verifier> verifier_;
+  std::optional<Audit> audit_;
   double call_s_ = 0;
-  bool checks_replay_ = false;  // a checked call is then the second launch of its graph
 };
 
 }  // namespace sdpa

@@ -63,10 +63,11 @@ class Worker {
         reply.call_s = context_.device->calibrate(order.cpu) / 1e6;
         return;
       case Operation::accept:
+        take_notes();
         trial_.emplace(context_, order);
         return;
       case Operation::begin:
-        reply.call_s = trial_.value().begin();
+        reply.call_s = trial_.value().begin(order);
         return;
       case Operation::round:
         reply.round = trial_.value().time_round();
@@ -90,7 +91,8 @@ class Worker {
     try {
       work();
     } catch (const Wrong& error) {
-      fail(Status::wrong, error.what(), false);
+      if (reply.status == Status::ok) reply.likely_cause = error.cause;
+      fail(Status::wrong, error.reason(), false);
     } catch (const Unsupported& error) {
       fail(Status::unsupported, error.what(), false);
     } catch (const OutOfMemory& error) {

@@ -5,7 +5,9 @@
  *
  * For each case the harness calls, from one thread:
  *   accept, prepare, { upload, [forward], run..., synchronize, download, output }..., release
- * It rewrites the values of Q, K, V and GRAD_OUT in place between calls, to verify. */
+ * It rewrites the values of Q, K, V and GRAD_OUT in place between calls, timed ones too, to verify.
+ * A plan may depend on MASK, SINKS, LENGTHS and PAGE_TABLE: once those have changed, it is released
+ * and prepared again on the same memory, unless the backend has `replan`. */
 #ifndef SDPA_BENCH_BACKEND_H
 #define SDPA_BENCH_BACKEND_H
 
@@ -50,7 +52,8 @@ enum {
 };
 
 /* Shapes are as listed whatever the layout in memory. Strides are always given, in elements; the
- * last one is 1 except in MASK. byte_offset is 0 and data is aligned to 256 bytes. */
+ * last one is 1 except in MASK. Each tensor has its own, an input's may be 0, and an offset may
+ * need 64 bits. byte_offset is 0 and data is aligned to 256 bytes. */
 enum {
   SDPA_ROLE_Q = 0, /* [batch, heads, seq_q, head_dim] */
   SDPA_ROLE_K = 1, /* [batch, kv_heads, seq_kv, head_dim]; paged: [pages, kv_heads, page_size, .] */
@@ -88,7 +91,9 @@ typedef struct SdpaProblem {
   double scale, dropout;
   double softcap; /* 0: none */
   /* NULL, or in host memory a (seq_q, seq_kv) pair per batch entry. Tensors are padded to the
-   * longest, with finite values; output rows past a length are not checked. */
+   * longest, with finite values, or with NaN under `unused_slots: nan`, as in `check`. A backend
+   * that notes "padded" or "reads_padding" in prepare always gets finite ones. Output rows past a
+   * length are not checked. */
   const int32_t* lengths;
   int32_t causal; /* BOTTOM_RIGHT is given only where it differs from TOP_LEFT */
   int32_t tensor_count;
@@ -98,8 +103,8 @@ typedef struct SdpaProblem {
 typedef struct SdpaCall {
   uint32_t size;
   void* stream; /* a cudaStream_t, or NULL on the CPU */
-  /* A backend that draws the same dropout mask for the same seed is verified exactly; any other,
-   * statistically. Gradients under dropout can be verified only exactly. */
+  /* A backend that draws the same dropout mask for the same seed is verified on more keys than one
+   * whose every call has to show its own mask. */
   uint64_t seed;
 } SdpaCall;
 
@@ -147,6 +152,9 @@ typedef struct SdpaBackend {
   /* For a backend with an allocator of its own: the most bytes that it has held at once since
    * prepare began, without the harness's tensors; negative where unknown. */
   int64_t (*peak_memory)(void* plan);
+  /* Untimed, in place of release and prepare, after MASK, SINKS, LENGTHS, PAGE_TABLE and
+   * SdpaProblem.lengths have changed in place. */
+  SdpaStatus (*replan)(void* plan);
 } SdpaBackend;
 
 /* Returns a backend that outlives the call, or NULL after explaining why it is unavailable. */

@@ -94,4 +94,5 @@ class SdpaBackend(Structure):
         ("synchronize", Step),
         ("download", Step),
         ("peak_memory", PeakMemory),
+        ("replan", Step),
     ]

@@ -80,6 +80,10 @@ class Plan(ABC):
     def upload(self) -> None:
         return None
 
+    def replan(self, problem: "Problem") -> None:
+        """For a backend that `replans`: the mask, lengths, page table and sinks have changed."""
+        return
+
     def synchronize(self) -> None:
         return None
 
@@ -91,6 +95,7 @@ class Backend(ABC):
     description: str
     features: abi.Feature
     own_device: str | None = None
+    replans = False  # otherwise it is prepared again
 
     def accept(self, problem: "Problem") -> None:
         """Raises Unsupported. The tensors have no data yet."""

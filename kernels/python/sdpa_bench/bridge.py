@@ -30,6 +30,7 @@ class Bridge:
         self._factory = factory
         self._plans: dict[int, Plan] = {}
         self._last_handle = 0
+        self._problem = 0  # the address of the latest
         self._lent: dict[int, tuple[object, ctypes.Structure]] = {}  # by role: what `output` gives
 
     def entry(self, host: int) -> int | None:
@@ -64,6 +65,8 @@ class Bridge:
             download=abi.Step(self._guarded(self._download)),
             peak_memory=abi.PeakMemory(self._peak_memory),
         )
+        if backend.replans:
+            table.replan = abi.Step(self._guarded(self._replan))
         if backend.own_device:
             table.own_device = backend.own_device.encode()
             table.synchronize = abi.Step(self._guarded(lambda h: self._plans[h].synchronize()))
@@ -90,6 +93,7 @@ class Bridge:
     def _prepare(self, problem: int, handle: Any) -> None:
         self._backend.free_memory()  # of a case that was refused half-way
         plan = self._backend.prepare(Problem.at(problem))
+        self._problem = problem
         self._last_handle += 1
         self._plans[self._last_handle] = plan
         handle[0] = self._last_handle
@@ -108,7 +112,11 @@ class Bridge:
         self._lent.clear()
         self._plans[handle].forward(_call_at(call))
 
+    def _replan(self, handle: int) -> None:
+        self._plans[handle].replan(Problem.at(self._problem))
+
     def _upload(self, handle: int) -> None:
+        self._lent.clear()  # or the next call would be timed doing so
         self._plans[handle].upload()
 
     def _download(self, handle: int) -> None:

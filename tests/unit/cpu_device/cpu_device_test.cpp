@@ -15,6 +15,8 @@
 namespace sdpa {
 namespace {
 
+void nothing_between(bool /*after_call*/, bool /*before_call*/) {}
+
 constexpr DLDevice kCpu{kDLCPU, 0};
 
 // Writes to pages that the process did not have, and gives them back.
@@ -44,7 +46,7 @@ TEST(Devices, RefuseWhatTheyCannotMeasure) {
 TEST(Cpu, TimesALongCallOnceAndWhole) {
   int calls = 0;
   const Call sleep = [&] { ++calls, std::this_thread::sleep_for(std::chrono::milliseconds(20)); };
-  const Round round = open_device(kCpu, {})->time_round(sleep, 20e-3);
+  const Round round = open_device(kCpu, {})->time_round(sleep, 20e-3, nothing_between);
   EXPECT_EQ(calls, 1);
   EXPECT_EQ(round.calls, 1);
   EXPECT_GE(round.median_us, 20e3);
@@ -55,12 +57,14 @@ TEST(Cpu, SaysWhereARoundRanIfItHadAChoice) {
   const auto with_threads = [](int threads) {
     return open_device(kCpu, {.measure = {.threads = threads}});
   };
-  EXPECT_EQ(with_threads(std::ssize(cpus))->time_round([] {}, 1).cpu, std::nullopt);
+  EXPECT_EQ(with_threads(std::ssize(cpus))->time_round([] {}, 1, nothing_between).cpu,
+            std::nullopt);
   if (cpus.size() < 2) GTEST_SKIP() << "only one processor is usable";
   const auto device = with_threads(1);
   for (const int cpu : {cpus.front(), cpus.back()}) {
-    const std::jthread pinned(
-        [&] { EXPECT_EQ(device->time_round([=] { cpu::stay_on(cpu); }, 1).cpu, cpu); });
+    const std::jthread pinned([&] {
+      EXPECT_EQ(device->time_round([=] { cpu::stay_on(cpu); }, 1, nothing_between).cpu, cpu);
+    });
   }
   EXPECT_GT(device->calibrate(cpus.back()), 0);
 }

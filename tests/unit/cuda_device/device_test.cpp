@@ -13,6 +13,8 @@
 namespace sdpa {
 namespace {
 
+void nothing_between(bool /*after_call*/, bool /*before_call*/) {}
+
 using testing::ElementsAre;
 using testing::HasSubstr;
 
@@ -54,7 +56,7 @@ class MockGpu : public testing::Test {
   }
 
   CUstream stream() { return static_cast<CUstream>(device_->stream()); }
-  Round time(const Call& call) { return device_->time_round(call, 500e-6); }
+  Round time(const Call& call) { return device_->time_round(call, 500e-6, nothing_between); }
 
   std::unique_ptr<Device> device_;
   CUstream side_ = nullptr;
@@ -92,7 +94,7 @@ TEST_F(MockGpu, MovesMemoryAndReportsFailures) {
   Device& device = open();
   std::byte* memory = device.allocate(3);
   std::array bytes{std::byte{1}, std::byte{2}, std::byte{3}};
-  device.write(memory, bytes);
+  device.write(std::array{Device::Copy{memory, bytes}});
   device.fill(memory + 1, std::byte{9}, 1);
   device.read(bytes, memory);
   device.release(memory);
@@ -161,7 +163,8 @@ TEST_F(MockGpu, VoidsRoundsWithBadRecordsAndRecovers) {
   }
   EXPECT_THAT(error_of([&] { time([] {}); }), HasSubstr("nothing to do"));
   const Call launch_and_fail = [&] { attend_(), fail_(); };
-  EXPECT_EQ(error_of([&] { device_->time_round(launch_and_fail, 5e-3); }), "the backend failed");
+  EXPECT_EQ(error_of([&] { device_->time_round(launch_and_fail, 5e-3, nothing_between); }),
+            "the backend failed");
   EXPECT_EQ(time(attend_).median_us, 25);
 }
 
@@ -171,7 +174,7 @@ TEST_F(MockGpu, FallsBackToEventsAndSaysWhy) {
     fail_with(fault);
     open();
     for (const Call& call : {attend_, attend_aside_}) {
-      const Round round = device_->time_round(call, 100e-6);
+      const Round round = device_->time_round(call, 100e-6, nothing_between);
       EXPECT_EQ(round.timer, "events");
       EXPECT_NEAR(round.median_us, 25, 0.01);
       ASSERT_EQ(round.cautions.size(), 1);
@@ -193,7 +196,8 @@ TEST_F(MockGpu, EventsCoverOtherStreamsOnADriverWithoutContextEvents) {
   open({.measure = {.timer = Timer::events}});
   // Shorter and longer than the kernel that holds the harness's stream on a newer driver.
   for (const double time_us : {40.0, 8000.0}) {
-    const Round round = device_->time_round([&] { mock::launch(side_, {"aside", time_us}); }, 5e-3);
+    const Round round = device_->time_round([&] { mock::launch(side_, {"aside", time_us}); }, 5e-3,
+                                            nothing_between);
     EXPECT_GE(round.median_us, time_us);
     EXPECT_THAT(round.cautions.at(0).detail, HasSubstr("include the host's launch"));
   }
@@ -283,8 +287,8 @@ TEST_F(MockGpu, SustainedLoadHeatsAndGivesEnergy) {
   open({.measure = {.load = Load::sustained}});
   int calls = 0;
   const double start_us = now_us();
-  const Round round =
-      device_->time_round([&] { ++calls, mock::launch(stream(), {"long", 50e3}); }, 50e-3);
+  const Round round = device_->time_round([&] { ++calls, mock::launch(stream(), {"long", 50e3}); },
+                                          50e-3, nothing_between);
   const double joules = mock::kWatts * (now_us() - start_us) / 1e6 / calls;
   EXPECT_EQ(round.median_us, 50e3);
   EXPECT_GT(now_us() - start_us, 2e6);

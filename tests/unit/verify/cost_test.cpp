@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "bench/problem/layout.h"
 #include "bench/run/coordinator/estimate.h"
 #include "bench/verify/sample.h"
 #include "bench/verify/verifier.h"
@@ -83,9 +84,9 @@ void verify_zeros(Pass pass) {
     return tensors;
   };
   Result result;
-  Verifier(c, 0, [&](const Tensors&, std::uint64_t) {
-    return zeros(true);
-  }).check(zeros(false), result);
+  Verifier(c, [&](const Tensors&, std::uint64_t) { return zeros(true); },
+           {.screening = Screening::sample_only})
+      .check(zeros(false), result);
   EXPECT_GT(result.error.value_or(ErrorSummary()).rows, 0);
 }
 

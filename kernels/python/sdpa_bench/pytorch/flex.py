@@ -94,6 +94,8 @@ class Flex(TorchBackend):
     def bind(self, operands: Operands) -> Call:
         problem = operands.problem
         mask, sinks = operands.optional(Role.MASK), operands.optional(Role.SINKS)
+        if problem.lengths:
+            self.host.note("reads_padding", "up to the end of a block")
         is_bool = mask is not None and mask.dtype == torch.bool
         call = Call(
             flex.flex_attention if sinks is None else _with_sinks,

@@ -100,6 +100,7 @@ def _needs(problem: Problem) -> dict[str, object]:
 
 class Function(TorchBackend):
     features = ~Feature(0)
+    replans = True
 
     def __init__(
         self, name: str, function: Callable[..., torch.Tensor], imports: str, host: Host
@@ -149,7 +150,7 @@ class Function(TorchBackend):
 
         def tensor(role: Role) -> torch.Tensor:
             if role == Role.LENGTHS:
-                return operands.integers(operands.problem.all_lengths)
+                return operands.all_lengths()
             return operands.merged_mask() if role == Role.MASK and merges else operands.given(role)
 
         is_paged = keywords.get("page_table") is not None

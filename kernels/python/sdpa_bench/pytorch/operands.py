@@ -18,6 +18,12 @@ def additive(mask: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return torch.zeros_like(mask, dtype=dtype).masked_fill_(~mask, -torch.inf)
 
 
+def _rewrite(tensors: list[tuple[torch.Tensor, Callable[[], torch.Tensor]]]) -> None:
+    with torch.no_grad():
+        for tensor, derive in tensors:
+            tensor.data.copy_(derive())  # unseen by autograd, whose graph may have saved it
+
+
 class Operands:
     """A tensor is the harness's own memory where it can be, and else a copy that is kept fresh."""
 
@@ -27,16 +33,26 @@ class Operands:
         self._host = host
         self._copies = copies
         self._derived: list[tuple[torch.Tensor, Callable[[], torch.Tensor]]] = []
+        self._planned: list[tuple[torch.Tensor, Callable[[], torch.Tensor]]] = []
         self._packed_rows: dict[Role, torch.Tensor] = {}
         self._seq_major: set[Role] = set()
         self._is_latent = False
 
     def refresh(self) -> None:
-        with torch.no_grad():
-            for tensor, derive in self._derived:
-                tensor.copy_(derive())
+        _rewrite(self._derived)
         if self._is_latent:
             self._check_latent()
+
+    def replan(self, problem: Problem) -> None:
+        """Rewrites, in place, what was made of the mask and the lengths."""
+        self.problem = problem
+        self.refresh()
+        _rewrite(self._planned)
+
+    def _plan(self, derive: Callable[[], torch.Tensor]) -> torch.Tensor:
+        tensor = derive()
+        self._planned.append((tensor, derive))
+        return tensor
 
     def _derive(self, derive: Callable[[], torch.Tensor]) -> torch.Tensor:
         tensor = derive()
@@ -93,6 +109,9 @@ class Operands:
     def integers(self, values: list[int] | list[tuple[int, int]]) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.int32, device=self.device)
 
+    def all_lengths(self) -> torch.Tensor:
+        return self._plan(lambda: self.integers(self.problem.all_lengths))
+
     def offsets(self, role: Role) -> torch.Tensor:
         """Where each batch entry starts in a packed tensor, and where the last ends."""
         return self.integers([0, *accumulate(self.lengths(role))])
@@ -117,7 +136,7 @@ class Operands:
         given = self.given(Role.GRAD_OUT)
         if not self.problem.lengths:
             return given.transpose(1, 2) if Role.Q in self._seq_major else given
-        rows = self._real_rows(Role.Q)[:, None, :, None]
+        rows = self._plan(lambda: self._real_rows(Role.Q)[:, None, :, None])
         return self._derive(lambda: torch.where(rows, given, 0))
 
     def restore(self, role: Role, tensor: torch.Tensor) -> torch.Tensor:
@@ -136,9 +155,13 @@ class Operands:
         """The case's mask, causality, window and lengths as one mask; bool unless it adds."""
         if self.problem.lengths and not self.problem.page_size:
             self._host.note("padded", "sequences are padded to the longest, under a mask")
-        with torch.device(self.device):
-            visible = self.problem.visible(torch)
         mask = self.optional(Role.MASK)
-        if mask is None:
-            return visible
-        return mask & visible if mask.dtype == torch.bool else mask.where(visible, -torch.inf)
+
+        def merge() -> torch.Tensor:
+            with torch.device(self.device):
+                visible = self.problem.visible(torch)
+            if mask is None:
+                return visible
+            return mask & visible if mask.dtype == torch.bool else mask.where(visible, -torch.inf)
+
+        return self._plan(merge)

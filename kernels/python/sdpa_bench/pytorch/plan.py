@@ -20,12 +20,26 @@ Call = partial
 
 
 def _split(result: object) -> tuple[torch.Tensor, torch.Tensor | None]:
-    parts = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+    items = tuple(tuple.__iter__(result)) if isinstance(result, tuple) else ()
+    parts = items if len(items) == 2 else (result, None)
     if not isinstance(parts[0], torch.Tensor) or not isinstance(parts[1], torch.Tensor | None):
         raise TypeError(
             f"the function returned {type(result).__name__}, not a tensor or a pair (out, lse)"
         )
-    return parts
+    for part in parts:
+        # A subclass can put its work off until it is read, which is after the timed call.
+        if part is not None and type(part) not in (torch.Tensor, torch.nn.Parameter):
+            raise TypeError(f"the function returned a {type(part).__name__}, not a plain tensor")
+    return parts[0], parts[1]
+
+
+def _finished(tensor: torch.Tensor) -> torch.Tensor:
+    """Refuses one whose memory does not yet hold its values."""
+    _split(tensor)
+    tensor = torch.Tensor.detach(tensor)
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta or tensor.is_neg():
+        raise TypeError("the function returned a sparse, nested, meta or lazily negated tensor")
+    return tensor
 
 
 def check_mask_dtype(problem: Problem) -> None:
@@ -153,7 +167,7 @@ class TorchPlan(Plan):
         tensor = tensors.get(role)
         if tensor is None:
             return None
-        tensor = self._operands.restore(role, tensor.detach())
+        tensor = self._operands.restore(role, _finished(tensor))
         self.synchronize()
         return torch.utils.dlpack.to_dlpack(tensor.cpu() if self._to_host else tensor)
 
@@ -165,6 +179,9 @@ class TorchPlan(Plan):
         while self.untimed and self._uploads > 1:  # memory is watched during the first
             self.untimed.pop()()
         self.synchronize()
+
+    def replan(self, problem: Problem) -> None:
+        self._operands.replan(problem)
 
     def synchronize(self) -> None:
         devices.synchronize(self._device)

@@ -1,0 +1,174 @@
+#include "bench/config/traits.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "bench/problem/axes.h"
+#include "bench/problem/values.h"
+#include "bench/tensor/errors.h"
+
+namespace sdpa {
+namespace {
+
+using Texts = std::vector<std::string>;
+using Blunts = std::function<bool(const Case&)>;
+
+Trait with_spares(Trait trait, const Texts& spares) {
+  trait.values.insert(trait.values.end(), spares.begin(), spares.end());
+  return trait;
+}
+
+Trait axis_trait(std::string_view name, const Texts& values, Blunts blunts = {},
+                 std::string_view needs = "") {
+  const Axis* axis = find_axis(name);
+  return {name, values, values.size(), axis->parse, axis->text, std::move(blunts), needs};
+}
+
+// Two sizes, written as "6/2". One number stands for both.
+Trait sizes_trait(std::string_view name, std::int64_t Case::* first, std::int64_t Case::* second,
+                  const Texts& values, Blunts blunts = {}) {
+  const auto set = [=](Case& c, const std::string& text) {
+    const Texts sizes = split(text, "/");
+    c.*first = std::stoll(sizes.front());
+    c.*second = std::stoll(sizes.back());
+  };
+  const auto of = [=](const Case& c) {
+    return c.*first == c.*second ? fmt::to_string(c.*first)
+                                 : fmt::format("{}/{}", c.*first, c.*second);
+  };
+  return {name, values, values.size(), set, of, std::move(blunts)};
+}
+
+Trait batch_trait() {
+  return {"batch",
+          {"several", "1"},
+          2,
+          [](Case& c, const std::string& text) { c.batch = text == "1" ? 1 : 2; },
+          [](const Case& c) { return c.batch == 1 ? "1" : "several"; }};
+}
+
+Trait mask_trait() {
+  const auto set = [](Case& c, const std::string& text) {
+    find_axis("mask")->parse(c, text.substr(0, text.find(' ')));
+    if (text.ends_with("in fp32")) c.mask_dtype = DType::fp32;
+    if (text.ends_with("per head")) c.mask_shape = {c.batch, c.heads, c.seq_q, c.seq_kv};
+  };
+  const auto of = [](const Case& c) {
+    const bool per_head = c.mask_shape && (*c.mask_shape)[1] > 1;
+    return find_axis("mask")->text(c) + (c.mask_dtype == DType::fp32 ? " in fp32" : "") +
+           (per_head ? " per head" : "");
+  };
+  const Texts values{"none",         "bool", "additive", "padding", "document", "additive in fp32",
+                     "bool per head"};
+  return {"mask", values, values.size(), set, of};
+}
+
+// Square entries stay square, as in training.
+Trait lengths_trait() {
+  const auto set = [](Case& c, const std::string& text) {
+    if (text == "none") return;
+    const auto third = [](std::int64_t n) { return (n + 2) / 3; };
+    const auto less = [](std::int64_t n) { return std::max<std::int64_t>(n - 5, 1); };
+    c.lengths = {
+        {third(c.seq_q), third(c.seq_kv)}, {c.seq_q, c.seq_kv}, {less(c.seq_q), less(c.seq_kv)}};
+    if (text == "no queries") c.lengths[0].seq_q = 0;
+    if (text == "no keys") c.lengths[0].seq_kv = 0;
+    c.batch = std::ssize(c.lengths);
+  };
+  const auto of = [](const Case& c) {
+    if (std::ranges::count(c.lengths, 0, &Lengths::seq_q) > 0) return "no queries";
+    if (std::ranges::count(c.lengths, 0, &Lengths::seq_kv) > 0) return "no keys";
+    return c.lengths.empty() ? "none" : "ragged";
+  };
+  return {"lengths", {"none", "ragged", "no queries", "no keys"}, 4, set, of};
+}
+
+Texts spare_dims() {
+  Texts dims{"576/512", "512", "384", "320"};
+  for (int dim = 8; dim < 256; dim += 8) {
+    if (dim != 32 && dim != 40 && dim != 64 && dim != 80 && dim != 128)
+      dims.push_back(std::to_string(dim));
+  }
+  return dims;
+}
+
+// Each is set after those before it.
+std::vector<Trait> declare_traits() {
+  return {
+      axis_trait("dtype", {"bf16", "fp16", "fp32"}),
+      with_spares(sizes_trait("head_dim/head_dim_v", &Case::head_dim, &Case::head_dim_v,
+                              {"64", "128", "32", "40", "80", "256", "33", "192/128"}),
+                  spare_dims()),
+      with_spares(sizes_trait("heads/kv_heads", &Case::heads, &Case::kv_heads, {"2", "6/2", "4/1"}),
+                  {"16/1", "8/2"}),
+      with_spares(sizes_trait("seq_q/seq_kv", &Case::seq_q, &Case::seq_kv,
+                              {"256", "77", "200/70", "70/333", "1/777", "4/4200", "33/1"},
+                              [](const Case& c) { return c.seq_kv == 1; }),
+                  {"128", "512", "128/384", "1/1024", "1/4352"}),
+      batch_trait(),
+      axis_trait("causal", {"none", "bottom_right", "top_left"},
+                 [](const Case& c) { return c.causal == Causal::top_left && c.seq_q < c.seq_kv; }),
+      axis_trait(
+          "window", {"none", "33"}, [](const Case& c) { return c.window > 0; }, "causal"),
+      axis_trait("pass", {"forward", "backward", "train"}),
+      axis_trait("dropout", {"0", "0.25"}, [](const Case& c) { return c.dropout > 0; }),
+      axis_trait("scale", {"default", "1", "-0.125", "0"},
+                 [](const Case& c) { return c.scale == 0.0; }),
+      axis_trait("softcap", {"none", "2"}, [](const Case& c) { return c.softcap > 0; }),
+      axis_trait("sinks", {"false", "true"}, [](const Case& c) { return c.sinks; }),
+      lengths_trait(),
+      axis_trait("unused_slots", {"finite", "nan"}, {}, "lengths"),
+      with_spares(axis_trait("page_size", {"none", "16", "1", "256"}), {"64", "32", "128"}),
+      axis_trait("page_table", {"shuffled", "shared", "sparse"}, {}, "page_size"),
+      mask_trait(),
+      axis_trait(
+          "mask_pattern", {"none", "hidden_prefix", "empty_rows", "lowest_row"},
+          [](const Case& c) {
+            return c.mask_pattern == MaskPattern::empty_rows ||
+                   c.mask_pattern == MaskPattern::lowest_row;
+          },
+          "mask"),
+      axis_trait("layout", {"bhsd", "bshd", "strided", "mixed", "broadcast", "far"},
+                 [](const Case& c) { return c.layout == Layout::broadcast; }),
+      axis_trait("values", {"normal", "far_below", "very_low", "outlier", "offset", "nan_row"}),
+  };
+}
+
+}  // namespace
+
+std::span<const Trait> traits() {
+  static const std::vector<Trait> all = declare_traits();
+  return all;
+}
+
+std::size_t trait_named(std::string_view name) {
+  return std::ranges::find(traits(), name, &Trait::name) - traits().begin();
+}
+
+Levels levels_of(const Case& c) {
+  Levels levels;
+  for (const Trait& trait : traits()) {
+    const auto found = std::ranges::find(trait.values, trait.of(c));
+    levels.push_back(found == trait.values.end() ? kUnlisted : found - trait.values.begin());
+  }
+  return levels;
+}
+
+std::optional<Case> case_of(const Levels& levels) {
+  Case c;
+  for (std::size_t i = 0; i < levels.size(); ++i)
+    traits()[i].set(c, traits()[i].values.at(levels[i]));
+  // A function that gathers whole pages has no mask for the end of the last one.
+  if (c.mask != MaskKind::none && c.page_size > 0 && c.seq_kv % c.page_size != 0) return {};
+  // A GPU has no room for all of these tensors.
+  if (c.layout == Layout::far && c.dtype == DType::fp32 && c.pass != Pass::forward) return {};
+  try {
+    complete(c);
+  } catch (const InputError&) {
+    return {};
+  }
+  return levels_of(c) == levels ? std::optional(c) : std::nullopt;
+}
+
+}  // namespace sdpa

@@ -1,0 +1,166 @@
+#include "bench/problem/layout.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace sdpa {
+namespace {
+
+// Eight elements keep rows aligned to 16 bytes.
+constexpr std::int64_t kRowGap = 8;
+constexpr std::int64_t kSparePages = 2;
+constexpr std::int64_t kFarElements = std::int64_t{1} << 31;
+constexpr std::int64_t kFarAlignment = 256;
+
+struct Arrangement {
+  bool seq_major = false;
+  std::int64_t gap = 0;
+};
+
+// No tensor is arranged as one whose strides a kernel might take for its own.
+Arrangement mixed_arrangement(Role role) {
+  static const std::map<Role, Arrangement> kArrangements{{Role::q, {true, 0}},
+                                                         {Role::k, {false, kRowGap}},
+                                                         {Role::v, {true, 2 * kRowGap}},
+                                                         {Role::out, {false, 2 * kRowGap}},
+                                                         {Role::grad_out, {true, kRowGap}},
+                                                         {Role::grad_q, {false, kRowGap}},
+                                                         {Role::grad_k, {true, 0}},
+                                                         {Role::grad_v, {false, 0}}};
+  return kArrangements.at(role);
+}
+
+// As `expand` leaves a learned query, a key head that all share, or a shared prompt.
+Shape broadcast(const Case& c, Role role, const Extents& size) {
+  const int axis = role == Role::q || (role == Role::v && c.page_size == 0) ? 0 : 1;
+  Extents stored = size;
+  stored[axis] = 1;
+  Shape shape = contiguous(c.dtype, stored);
+  shape.size = size;
+  if (size[axis] > 1) shape.stride[axis] = 0;
+  return shape;
+}
+
+Shape laid_out(const Case& c, Role role, const Extents& size) {
+  if (c.layout == Layout::broadcast && !is_output(role)) return broadcast(c, role, size);
+  const auto [seq_major, gap] =
+      c.layout == Layout::mixed
+          ? mixed_arrangement(role)
+          : Arrangement{c.layout == Layout::bshd || c.layout == Layout::strided,
+                        c.layout == Layout::strided ? kRowGap : 0};
+  const std::int64_t pitch = size[3] + gap;
+  return {c.dtype,
+          4,
+          size,
+          {size[1] * size[2] * pitch, seq_major ? pitch : size[2] * pitch,
+           seq_major ? size[1] * pitch : pitch, 1}};
+}
+
+Shape mask_shape(const Case& c) {
+  Shape shape = contiguous(mask_dtype_of(c), mask_shape_of(c));
+  for (int axis = 0; axis < 4; ++axis) {
+    if (shape.size[axis] == 1) shape.stride[axis] = 0;
+  }
+  return shape;
+}
+
+// Of a sparse pool: the pages before those in use.
+std::int64_t pages_skipped(const Shape& k) {
+  return std::min((kFarElements + k.stride[0] - 1) / k.stride[0], kMaxSize);
+}
+
+// Along the outermost axis that has more than one slice.
+void spread_far(Placement& placement) {
+  Shape& shape = placement.shape;
+  for (int axis = 0; axis < 3; ++axis) {
+    if (shape.size[axis] == 1) continue;
+    const std::int64_t far =
+        (kFarElements / (shape.size[axis] - 1) / kFarAlignment + 1) * kFarAlignment;
+    placement.piece_bytes = shape.stride[axis] * size_of(shape.dtype);
+    shape.stride[axis] = std::max(shape.stride[axis], far);
+    placement.step_bytes = shape.stride[axis] * size_of(shape.dtype);
+    return;
+  }
+}
+
+}  // namespace
+
+Shapes shapes_of(const Case& c) {
+  const bool paged = c.page_size > 0;
+  const std::int64_t pages = paged ? (c.seq_kv + c.page_size - 1) / c.page_size : 1;
+  const std::int64_t pool =
+      c.batch * pages + (paged && c.unused_slots == UnusedSlots::nan ? kSparePages : 0);
+  const std::int64_t keys = paged ? c.page_size : c.seq_kv;
+  Shapes shapes{{Role::lse, contiguous(DType::fp32, {c.batch, c.heads, c.seq_q, 1}, 3)}};
+  const auto add = [&](Role role, Role gradient, const Extents& size) {
+    shapes[role] = laid_out(c, role, size);
+    if (c.pass != Pass::forward) shapes[gradient] = laid_out(c, gradient, size);
+  };
+  add(Role::q, Role::grad_q, {c.batch, c.heads, c.seq_q, c.head_dim});
+  add(Role::k, Role::grad_k, {pool, c.kv_heads, keys, c.head_dim});
+  add(Role::v, Role::grad_v, {pool, c.kv_heads, keys, c.head_dim_v});
+  add(Role::out, Role::grad_out, {c.batch, c.heads, c.seq_q, c.head_dim_v});
+  if (c.mask != MaskKind::none) shapes[Role::mask] = mask_shape(c);
+  if (c.sinks) shapes[Role::sinks] = contiguous(DType::fp32, {c.heads, 1, 1, 1}, 1);
+  if (!c.lengths.empty()) shapes[Role::lengths] = contiguous(DType::int32, {c.batch, 2, 1, 1}, 2);
+  if (paged) shapes[Role::page_table] = contiguous(DType::int32, {c.batch, pages, 1, 1}, 2);
+  return shapes;
+}
+
+std::map<Role, Placement> placements_of(const Case& c) {
+  const Shapes shapes = shapes_of(c);
+  std::map<Role, Placement> placements;
+  for (const auto& [role, shape] : shapes) {
+    Placement& placement = placements[role] = {shape, 0, static_cast<std::int64_t>(shape.bytes())};
+    if (c.page_table == PageTable::sparse && (role == Role::k || role == Role::v)) {
+      const std::int64_t skipped = pages_skipped(shapes.at(Role::k));
+      placement.first_byte = shape.offset(skipped, 0, 0);
+      placement.shape.size[0] += skipped;
+    } else if (c.layout == Layout::far && shape.rank == 4) {
+      spread_far(placement);
+    }
+  }
+  return placements;
+}
+
+// Only V in a backward pass: dQ and dK are products with all of K and Q, even in PyTorch's
+// autograd.
+std::optional<Tensor> with_unused_slots(const Case& c, const Tensors& inputs, Role role) {
+  const bool has_slots =
+      role == Role::v || (c.pass == Pass::forward && (role == Role::q || role == Role::k));
+  if (c.unused_slots != UnusedSlots::nan || !has_slots) return std::nullopt;
+  const Tensor& whole = inputs.at(role);
+  const Shape& shape = whole.shape();
+  Tensor tensor(shape);
+  const std::vector<double> nans(shape.size[3], std::nan(""));
+  for (std::int64_t row = 0; row < shape.rows(); ++row) {
+    store(c.dtype, nans.data(), shape.size[3], tensor.bytes().data() + shape.offset(row));
+  }
+  for (std::int64_t b = 0; b < c.batch; ++b) {
+    const auto [seq_q, seq_kv] = lengths_of(c, b);
+    for (std::int64_t h = 0; h < shape.size[1]; ++h) {
+      for (std::int64_t row = 0; row < (role == Role::q ? seq_q : seq_kv); ++row) {
+        const std::int64_t offset =
+            role == Role::q ? shape.offset(b, h, row) : key_offset(c, inputs, role, b, h, row);
+        std::copy_n(whole.bytes().data() + offset, shape.row_bytes(),
+                    tensor.bytes().data() + offset);
+      }
+    }
+  }
+  return tensor;
+}
+
+std::optional<Tensor> as_placed(const Case& c, const Tensors& inputs, Role role) {
+  if (role != Role::page_table || c.page_table != PageTable::sparse) {
+    return with_unused_slots(c, inputs, role);
+  }
+  Tensor table = inputs.at(role);
+  const std::int64_t skipped = pages_skipped(inputs.at(Role::k).shape());
+  for (std::int64_t i = 0; i < table.shape().rows(); ++i) {
+    std::byte* page = table.bytes().data() + table.shape().offset(i);
+    store(DType::int32, load(DType::int32, page) + skipped, page);
+  }
+  return table;
+}
+
+}  // namespace sdpa

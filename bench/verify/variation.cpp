@@ -1,0 +1,146 @@
+#include "bench/verify/variation.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "bench/problem/mask.h"
+#include "bench/verify/judge.h"
+
+namespace sdpa {
+namespace {
+
+using Row = std::vector<double>;
+
+// These keep the products of a backward pass within fp16.
+constexpr double kMostKeyFactor = 16;
+constexpr double kMostValueGain = 8;
+constexpr double kMostGradientGain = 16;
+
+Row normal_row(std::int64_t width, double factor, Draws& draws) {
+  std::vector<std::uint16_t> bits(width);
+  draw_row({draws.bits(), Stream::variation}, 0, bits);
+  Row values(width);
+  std::ranges::transform(bits, values.begin(), [&](auto draw) { return factor * normal_of(draw); });
+  return values;
+}
+
+// From column `first` of the row at `offset` on.
+Patch patch_of(const Case& c, Role role, std::int64_t offset, const Row& values,
+               std::int64_t first = 0) {
+  const std::int64_t count = std::ssize(values) - first;
+  Patch patch{role, offset + first * size_of(c.dtype),
+              std::vector<std::byte>(count * size_of(c.dtype))};
+  store(c.dtype, values.data() + first, count, patch.bytes.data());
+  return patch;
+}
+
+std::optional<std::int64_t> visible_key(const Case& c, const Tensors& inputs, RowIndex index,
+                                        Draws& draws) {
+  constexpr int kTries = 16;
+  const KeyRange seen = keys_of(c, index.b, index.row);
+  for (int i = 0; i < kTries && seen.size() > 0; ++i) {
+    const std::int64_t key = draws.between(seen.begin, seen.end - 1);
+    double term = 0;
+    if (c.mask != MaskKind::none)
+      load_terms(inputs.at(Role::mask), index.b, index.h, index.row, key, {&term, 1});
+    if (term > -100) return key;
+  }
+  return std::nullopt;
+}
+
+// The key is a multiple of the query. Where its score is held down, its value is larger instead.
+void add_key(const Case& c, const Tensors& inputs, const Row& q, std::int64_t first,
+             Variation& variation, Draws& draws) {
+  const auto [b, h, row] = variation.row;
+  const double scale = scale_of(c);
+  const double keys = keys_of(c, b, row).size();
+  const double per_factor = std::abs(scale) * std::pow(norm_of(std::span(q).subspan(first)), 2);
+  const double wanted = std::log(keys) + 3 + 3 * std::abs(scale) * std::sqrt(c.head_dim);
+  const double factor = std::min(wanted / per_factor, kMostKeyFactor);
+  const double score =
+      c.softcap > 0 ? std::min(factor * per_factor, c.softcap) : factor * per_factor;
+  const double most_gain =
+      c.pass == Pass::forward ? kMostValueGain * kMostGradientGain : kMostValueGain;
+
+  Row k = q;
+  for (double& value : k) value *= std::copysign(factor, scale);
+  Row v = normal_row(c.head_dim_v, std::clamp(keys / std::exp(score), 1.0, most_gain), draws);
+  if (has_latent_values(c)) v.assign(k.begin(), k.begin() + c.head_dim_v);
+  const auto offset = [&](Role role) {
+    return key_offset(c, inputs, role, b, h / (c.heads / c.kv_heads), *variation.key);
+  };
+  variation.patches.push_back(patch_of(c, Role::k, offset(Role::k), k, first));
+  variation.patches.push_back(
+      patch_of(c, Role::v, offset(Role::v), v, has_latent_values(c) ? first : 0));
+}
+
+void mark_head(const Case& c, const Tensors& inputs, std::int64_t group, Variation& variation,
+               Draws& draws) {
+  const std::int64_t b = group / c.kv_heads;
+  const std::int64_t kv_head = group % c.kv_heads;
+  const auto [seq_q, seq_kv] = lengths_of(c, b);
+  if (seq_q == 0 || seq_kv == 0) return;
+  const bool in_dout = c.pass == Pass::backward;
+  const std::int64_t row = draws.between(0, (in_dout ? seq_q : seq_kv) - 1);
+  const std::int64_t column = draws.between(0, c.head_dim_v - 1) * size_of(c.dtype);
+  const auto flip = [&](Role role, std::int64_t offset) {
+    const std::byte low = inputs.at(role).bytes()[offset + column];
+    variation.patches.push_back({role, offset + column, {low ^ std::byte{1}}});
+  };
+  if (in_dout) {
+    return flip(Role::grad_out,
+                inputs.at(Role::grad_out).shape().offset(b, kv_head * (c.heads / c.kv_heads), row));
+  }
+  flip(Role::v, key_offset(c, inputs, Role::v, b, kv_head, row));
+  if (has_latent_values(c)) flip(Role::k, key_offset(c, inputs, Role::k, b, kv_head, row));
+}
+
+void exchange(Patch& patch, Tensors& inputs) {
+  std::ranges::swap_ranges(patch.bytes, inputs.at(patch.role).bytes().subspan(patch.offset));
+}
+
+}  // namespace
+
+Variation draw_variation(const Case& c, const Tensors& inputs, bool with_key,
+                         std::int64_t marked_heads, Draws& draws) {
+  Variation variation;
+  auto& [b, h, row] = variation.row;
+  do {
+    b = draws.between(0, c.batch - 1);
+  } while (lengths_of(c, b).seq_q == 0);
+  h = draws.between(0, c.heads - 1);
+  row = draws.between(0, lengths_of(c, b).seq_q - 1);
+
+  const std::int64_t groups = c.batch * c.kv_heads;
+  const std::int64_t first_group = draws.between(0, groups - 1);
+  for (std::int64_t i = 0; i < std::min(marked_heads, groups); ++i) {
+    mark_head(c, inputs, (first_group + i) % groups, variation, draws);
+  }
+  if (c.pass != Pass::forward) {
+    // So that one row shows in the sums over all that dK and dV are.
+    const double gain = std::min(std::sqrt(c.heads / c.kv_heads * c.seq_q), kMostGradientGain);
+    variation.patches.push_back(patch_of(c, Role::grad_out,
+                                         inputs.at(Role::grad_out).shape().offset(b, h, row),
+                                         normal_row(c.head_dim_v, gain, draws)));
+  }
+  if (c.pass == Pass::backward) return variation;
+  const std::int64_t first =
+      c.values == Values::normal || c.head_dim == 1 ? 0 : 1;  // column 0 makes them hard
+  const Row q = normal_row(c.head_dim, 1, draws);
+  variation.patches.push_back(
+      patch_of(c, Role::q, inputs.at(Role::q).shape().offset(b, h, row), q, first));
+  if (with_key) variation.key = visible_key(c, inputs, variation.row, draws);
+  if (variation.key) add_key(c, inputs, q, first, variation, draws);
+  return variation;
+}
+
+void apply(Variation& variation, Tensors& inputs) {
+  for (Patch& patch : variation.patches) exchange(patch, inputs);
+}
+
+void undo(Variation& variation, Tensors& inputs) {
+  std::for_each(variation.patches.rbegin(), variation.patches.rend(),
+                [&](Patch& patch) { exchange(patch, inputs); });
+}
+
+}  // namespace sdpa

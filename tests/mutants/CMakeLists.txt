@@ -1,0 +1,7 @@
+sdpa_module(mutants tests/mutants
+  SOURCES backend.cpp backward.cpp forward.cpp scores.cpp tensors.cpp tiles.cpp
+  LIBRARIES sdpa_plugin sdpa_cpu_common)
+set_source_files_properties(tiles.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-trapping-math")
+set_target_properties(mutants PROPERTIES EXCLUDE_FROM_ALL ON)
+add_dependencies(tests mutants)

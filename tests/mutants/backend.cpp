@@ -1,0 +1,53 @@
+// A tiled kernel with every feature of the ABI, for scoring the verifier. It is correct unless the
+// option `fault` names one of faults.h.
+#include <optional>
+#include <string>
+
+#include "kernels/common/plugin.h"
+#include "tests/mutants/passes.h"
+
+namespace sdpa::kernels::mutants {
+namespace {
+
+class TiledPlan : public Plan {
+ public:
+  explicit TiledPlan(const Problem& problem) : p_(problem), forward_(p_) {
+    if (p_.pass != SDPA_PASS_FORWARD) backward_.emplace(p_, forward_.saved());
+  }
+
+  void forward(const SdpaCall& call) override { forward_.run(call.seed); }
+  void backward(const SdpaCall& call) override { backward_->run(call.seed); }
+
+ private:
+  Problem p_;
+  Forward forward_;
+  std::optional<Backward> backward_;
+};
+
+void accept(const Problem& p) {
+  refuse_if(p.page_size > 0 && p.pass != SDPA_PASS_FORWARD, "no gradients of a paged cache");
+}
+
+Definition define() {
+  const char* option = host().option("fault");
+  const std::string name = option == nullptr ? "none" : option;
+  chosen_fault = find_fault(name);
+  if (chosen_fault == kNoFault && name != "none") {
+    std::string reason = "unknown fault '" + name + "'; the faults are none";
+    for (const Fault& fault : kFaults) reason.append(", ").append(fault.name);
+    throw Refusal(reason);
+  }
+  return {.description = "a tiled kernel with the fault: " + name,
+          .features = kAllFeatures,
+          .accept = accept,
+          .prepare = [](const Problem& problem) -> std::unique_ptr<Plan> {
+            return std::make_unique<TiledPlan>(problem);
+          }};
+}
+
+}  // namespace
+}  // namespace sdpa::kernels::mutants
+
+const SdpaBackend* sdpa_backend(const SdpaHost* host) {
+  return sdpa::kernels::publish(host, sdpa::kernels::mutants::define);
+}
