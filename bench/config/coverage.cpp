@@ -208,14 +208,19 @@ std::string why_thin(const Profile& profile, const Coverage& coverage) {
 std::vector<MadeSweep> first_sweeps() {
   const Levels plain = levels_with({});
   const Choices choices = usual_choices();
-  std::vector<MadeSweep> sweeps{
-      {"dims", in_every_dtype_and_dim(plain, traits()[dims_trait()].usual)}, {"alone"}};
+  std::vector<Case> crossed = cross(plain, choices, possible_pairs(plain, choices), kEveryTrait);
+  // These have the most features each, so that --fail-fast ends soonest with the small ones first.
+  std::ranges::stable_sort(crossed, {}, [](const Case& c) {
+    return c.batch * c.heads * (c.seq_q + 16) * c.seq_kv * c.head_dim;
+  });
+  std::vector<Case> alone;
   for (std::size_t trait = 0; trait < choices.size(); ++trait) {
     for (const std::size_t level : choices[trait])
-      sweeps.back().cases.push_back(with_value(plain, choices, trait, level).value());
+      alone.push_back(with_value(plain, choices, trait, level).value());
   }
-  sweeps.push_back({"crossed", cross(plain, choices, possible_pairs(plain, choices), kEveryTrait)});
-  return sweeps;
+  return {{"crossed", crossed},
+          {"alone", alone},
+          {"dims", in_every_dtype_and_dim(plain, traits()[dims_trait()].usual)}};
 }
 
 int follow_up_steps() { return static_cast<int>(steps().size()); }

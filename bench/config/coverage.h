@@ -13,7 +13,7 @@ struct MadeSweep {
   std::vector<Case> cases;
 };
 
-// Every dim in every dtype; each value of each trait alone; and every pair of values.
+// Every pair of the traits' values; each value alone; and every dim in every dtype.
 std::vector<MadeSweep> first_sweeps();
 
 // A backend that refused some of those gets further cases in steps, each from the results so far.

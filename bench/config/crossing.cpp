@@ -75,6 +75,15 @@ std::size_t gain_of(const Levels& levels, const Pairs& wanted, const Pair& neede
   return has_needed ? gain : 0;
 }
 
+// The plain length is a multiple of every tile, so that all backends take it. The next one leaves a
+// partial tile, and is quicker.
+void prefer_odd_length(Levels& levels, const Choices& choices, const Pair& pair) {
+  const std::size_t sizes = trait_named("seq_q/seq_kv");
+  if (levels[sizes] != 0 || std::ranges::count(choices[sizes], 1U) == 0) return;
+  levels[sizes] = 1;
+  if (gain_of(levels, {pair}, pair) == 0) levels[sizes] = 0;
+}
+
 }  // namespace
 
 Choices usual_choices() {
@@ -125,6 +134,7 @@ std::vector<Case> cross(const Levels& base, const Choices& choices, Pairs wanted
   while (!wanted.empty()) {
     const Pair pair = *wanted.rbegin();
     Levels levels = with_pair(base, choices, pair).value();
+    if (extras > 0) prefer_odd_length(levels, choices, pair);
     std::size_t best = gain_of(levels, wanted, pair);
     std::size_t changed = 0;
     draws.shuffle(order);

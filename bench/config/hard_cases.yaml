@@ -93,10 +93,10 @@ sweeps:
       - {mask: [bool, additive], causal: true}
       - {mask: additive, mask_shape: [[2, 4, 150, 150], [1, 4, 1, 150]]}
       - {mask: bool, mask_shape: [2, 1, 150, 1]}
-  - name: fp32-mask
-    dtype: [bf16, fp16]
+  - name: mask-dtypes
     shape: [2, 2, 100, 64]
-    mask: {kind: additive, dtype: fp32}
+    mask: additive
+    cases: [{dtype: [bf16, fp16], mask_dtype: fp32}, {dtype: [bf16, fp32], mask_dtype: fp16}]
   - name: dropout
     shape: [2, 4, 200, 64]
     cases: [{dropout: 0.125, causal: true}, {dropout: 0.5, mask: additive}]
@@ -129,7 +129,7 @@ sweeps:
     cases:
       - {pass: [backward, train], causal: [false, true]}
       - {kv_heads: 1, layout: bshd, head_dim: 128}
-      - {causal: bottom_right, seq_q: 150, head_dim: 40, head_dim_v: 24}
+      - {causal: bottom_right, seq_q: 150, head_dim: 40, head_dim_v: [24, 72]}
       - {mask: bool, mask_pattern: empty_rows}
       - {mask: additive, softcap: 2}
       - {causal: true, window: 33, sinks: true}

@@ -220,6 +220,9 @@ void expand(const std::vector<NamedSweep>& sweeps, const Request& request, const
   }
   const Node filter{.text = pattern, .source = std::make_shared<std::string>("--filter")};
   CaseList list(plan.cases, pattern.empty() ? IdFilter() : filter.read(compile_filter));
+  if (request.hard_cases) {
+    for (const MadeSweep& sweep : first_sweeps()) add_made_sweep(sweep, flags, list);
+  }
   StepList steps;
   bool has_mask = false;
   for (const NamedSweep& named : sweeps) {
@@ -230,9 +233,6 @@ void expand(const std::vector<NamedSweep>& sweeps, const Request& request, const
     });
   }
   plan.steps = std::move(steps).finish();
-  if (request.hard_cases) {
-    for (const MadeSweep& sweep : first_sweeps()) add_made_sweep(sweep, flags, list);
-  }
   if (request.hard_cases && pattern.empty()) {
     plan.add_cases = [flags](const MadeSweep& sweep, std::vector<PlannedCase>& cases) {
       CaseList more(cases, {});

@@ -103,7 +103,7 @@ std::vector<Trait> declare_traits() {
       with_spares(sizes_trait("heads/kv_heads", &Case::heads, &Case::kv_heads, {"2", "6/2", "4/1"}),
                   {"16/1", "8/2"}),
       with_spares(sizes_trait("seq_q/seq_kv", &Case::seq_q, &Case::seq_kv,
-                              {"256", "77", "200/70", "70/333", "1/777", "4/4200", "33/1"},
+                              {"256", "150", "200/70", "70/333", "1/777", "4/4200", "33/1"},
                               [](const Case& c) { return c.seq_kv == 1; }),
                   {"128", "512", "128/384", "1/1024", "1/4352"}),
       batch_trait(),
@@ -119,7 +119,7 @@ std::vector<Trait> declare_traits() {
       axis_trait("sinks", {"false", "true"}, [](const Case& c) { return c.sinks; }),
       lengths_trait(),
       axis_trait("unused_slots", {"finite", "nan"}, {}, "lengths"),
-      with_spares(axis_trait("page_size", {"none", "16", "1", "256"}), {"64", "32", "128"}),
+      with_spares(axis_trait("page_size", {"none", "16", "1", "256", "528"}), {"64", "32", "128"}),
       axis_trait("page_table", {"shuffled", "shared", "sparse"}, {}, "page_size"),
       mask_trait(),
       axis_trait(

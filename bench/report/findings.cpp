@@ -247,6 +247,7 @@ std::vector<Finding> findings_of(const Analysis& analysis) {
   for (const Run& part : taken_apart(analysis.run)) {
     add_gaps(part, findings);
     add_gate(part, true, findings);
+    for (Finding& finding : coverage_findings(part)) findings.add(std::move(finding));
   }
   if (analysis.conditions.size() > 1) {
     for (std::size_t i = 0; i < analysis.conditions.size(); ++i) {

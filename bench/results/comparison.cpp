@@ -7,6 +7,8 @@
 #include <map>
 #include <set>
 
+#include "bench/results/efficiency.h"
+
 namespace sdpa {
 namespace {
 
@@ -279,6 +281,10 @@ bool has_failed(const Run& run) {
     return true;
   if (std::ranges::any_of(run.coverage, [](const Coverage& c) { return !c.thin.empty(); }))
     return true;
+  const auto has_false_time = [&](const Result& r) {
+    return !why_time_is_false(r, origin_of(run, r.backend)).empty();
+  };
+  if (std::ranges::any_of(run.results, has_false_time)) return true;
   // A shard may hold nothing to compare, where the whole run does.
   const bool is_idle_shard =
       is_lone_shard(run) && std::ranges::count(run.results, Status::ok, &Result::status) == 0;

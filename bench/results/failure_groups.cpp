@@ -78,7 +78,8 @@ std::vector<Property> properties_of(const Run& run, const Indices& failures) {
     std::set<std::string> values;
     for (const std::size_t i : failures) values.insert(axis.text(run.results[i].problem));
     for (const std::string& value : values) {
-      if (axis.type == Axis::Type::list && value != axis.words.front()) continue;
+      const bool is_detail = axis.name.starts_with("mask_") && value == axis.words.front();
+      if (is_detail || (axis.type == Axis::Type::list && value != axis.words.front())) continue;
       equal.push_back({fmt::format("{}={}", axis.name, value),
                        [&axis, value](const Case& c) { return axis.text(c) == value; }});
     }
@@ -116,9 +117,12 @@ FailureGroup best_group(const Run& run, Indices failures, Indices sound) {
     const Property* best = nullptr;
     double most = kLeastGain * merit_of(failures.size(), sound.size());
     for (const Property& property : properties) {
-      const double merit =
-          merit_of(having(run, failures, property).size(), having(run, sound, property).size());
-      if (merit <= most) continue;
+      const std::size_t left = having(run, sound, property).size();
+      const double merit = merit_of(having(run, failures, property).size(), left);
+      // Among so many properties, some tell a few cases from a few others by chance.
+      const bool is_telling =
+          shared.empty() || left == 0 || (2 * left <= sound.size() && sound.size() - left >= 5);
+      if (merit <= most || !is_telling) continue;
       most = merit;
       best = &property;
     }

@@ -194,9 +194,6 @@ std::string likely_cause(const Case& c, const Tensors& inputs, const ReferenceOp
         is_key_gradient(role) && lengths_of(c, wanted.index[judgement.failed.front()].b).seq_q == 0;
     return unseen ? "the keys of an entry without queries must get zeros" : "";
   }
-  if (c.unused_slots == UnusedSlots::nan && std::isinf(judgement.summary.max_abs)) {
-    return "slots past a length are read, and NaN times a weight of zero is NaN";
-  }
   const std::size_t worst = judgement.failed.front();
   const auto is_empty = [](double value) { return value == 0 || std::isinf(value); };
   if (std::ranges::all_of(wanted.row(worst), is_empty)) {
@@ -207,6 +204,9 @@ std::string likely_cause(const Case& c, const Tensors& inputs, const ReferenceOp
   if (lowest_row) return "a row at the lowest finite value is not hidden: it gives the mean of V";
   if (scale_of(c) <= 0 && std::isinf(judgement.summary.max_abs)) {
     return "the mask or the maximum is taken before the scale, which is not positive";
+  }
+  if (c.unused_slots == UnusedSlots::nan && std::isinf(judgement.summary.max_abs)) {
+    return "slots past a length are read, and NaN times a weight of zero is NaN";
   }
   const bool imprecise = c.dtype == DType::fp32 && judgement.summary.worst_row < 0.05 &&
                          judgement.failed.size() * 2 > wanted.index.size();

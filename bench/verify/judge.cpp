@@ -15,27 +15,30 @@ namespace {
 constexpr double kHonestDistances = 5;
 constexpr double kWidestTolerance = 0.25;
 
-// Pearson's coefficient, by Welford's updates.
+// Pearson's coefficient. Values are taken from the first ones, so that a large mean cancels
+// nothing.
 class Correlation {
  public:
   void add(double x, double y) {
-    const double share = 1 / ++count_;
-    const double dx = x - mean_x_;
-    const double dy = y - mean_y_;
-    mean_x_ += dx * share;
-    mean_y_ += dy * share;
-    xx_ += dx * (x - mean_x_);
-    yy_ += dy * (y - mean_y_);
-    xy_ += dx * (y - mean_y_);
+    if (count_++ == 0) first_ = {x, y};
+    x -= first_.first;
+    y -= first_.second;
+    x_ += x;
+    y_ += y;
+    xx_ += x * x;
+    yy_ += y * y;
+    xy_ += x * y;
   }
   // Two constants agree in every way that a correlation can see.
   double value() const {
     if (xx_ == 0 || yy_ == 0) return xx_ == yy_ ? 1 : 0;
-    return std::clamp(xy_ / std::sqrt(xx_) / std::sqrt(yy_), -1.0, 1.0);
+    const double spreads = std::sqrt(xx_ - x_ * x_ / count_) * std::sqrt(yy_ - y_ * y_ / count_);
+    return std::clamp((xy_ - x_ * y_ / count_) / spreads, -1.0, 1.0);
   }
 
  private:
-  double count_ = 0, mean_x_ = 0, mean_y_ = 0, xx_ = 0, yy_ = 0, xy_ = 0;
+  std::pair<double, double> first_;
+  double count_ = 0, x_ = 0, y_ = 0, xx_ = 0, yy_ = 0, xy_ = 0;
 };
 
 double ratio(double error, double size) { return error == 0 ? 0 : error / size; }
@@ -110,12 +113,18 @@ Judgement judge(const Tensor& got, const ReferenceRows& wanted) {
   double all_errors = 0;
   double all_values = 0;
   for (std::size_t i = 0; i < wanted.index.size(); ++i) {
+    if (wanted.limits[i] == kInfinity) {
+      row_errors.push_back(0);
+      continue;
+    }
     const std::vector<double> values = load_row(got, wanted.index[i]);
     const auto right = wanted.row(i);
     double errors = 0;
     double squares = 0;
     for (std::size_t j = 0; j < values.size(); ++j) {
-      const double error = distance(values[j], right[j], got.shape());
+      const double apart = std::abs(values[j] - right[j]);
+      const double error =
+          std::isfinite(apart) ? apart : distance(values[j], right[j], got.shape());
       errors += error * error;
       summary.max_abs = std::max(summary.max_abs, error);
       if (!std::isfinite(right[j])) continue;

@@ -72,6 +72,7 @@ struct Strengths {
   double tie = 0;  // a query and a key that both hold this in one dimension score far above others
   double noise = 1;  // on the other dimensions of Q, so that their scores stay near 1
   double gain = 1;   // on an edge key's value, where a softcap or a tiny scale holds its score down
+  double score = 0;  // of an edge key
 };
 
 Strengths strengths_of(const Case& c) {
@@ -80,7 +81,7 @@ Strengths strengths_of(const Case& c) {
   const double raw = tie * tie * scale;
   const double score = c.softcap > 0 ? c.softcap * std::tanh(raw / c.softcap) : raw;
   return {tie, std::min(1.0, 1 / (scale * std::sqrt(c.head_dim))),
-          std::clamp(c.seq_kv / std::exp(score), 1.0, 256.0)};
+          std::clamp(c.seq_kv / std::exp(score), 1.0, 256.0), score};
 }
 
 void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, RowEditor& editor) {
@@ -128,6 +129,14 @@ void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, RowEditor&
       if (key < 0 || key >= c.seq_kv) continue;
       editor.key(Role::k, b, kv_head, key, [&](Values& k) { k[1 + target] = key_tie; });
     }
+  }
+}
+
+// So that they take a visible share beside the planted keys, however long the row.
+void raise_sinks(const Case& c, Tensor& sinks) {
+  const double score = std::max(strengths_of(c).score, std::log(c.seq_kv) - 2);
+  for (std::int64_t h = 0; h < c.heads; ++h) {
+    store(DType::fp32, load(DType::fp32, sinks.row(h, 0, 0)) + score - 1, sinks.row(h, 0, 0));
   }
 }
 
@@ -184,6 +193,7 @@ void plant(const Case& c, Tensors& inputs, std::uint64_t seed) {
                    plant_group(c, group / c.kv_heads, group % c.kv_heads, editor);
                  }
                });
+  if (c.sinks) raise_sinks(c, inputs.at(Role::sinks));
   if (has_latent_values(c)) share_latent_values(inputs, kLatentSplit);
 }
 

@@ -1,17 +1,16 @@
 // Materialises the scores of a block of rows and follows the definition, step by step.
 #include "bench/verify/reference.h"
 
-#include <Eigen/Core>
 #include <mutex>
 
 #include "bench/problem/mask.h"
 #include "bench/tensor/parallel.h"
 #include "bench/verify/limits.h"
+#include "bench/verify/product.h"
 
 namespace sdpa {
 namespace {
 
-using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 using Vector = Eigen::VectorXd;
 
 constexpr std::int64_t kBlockRows = 64;
@@ -202,7 +201,7 @@ class GroupReference {
     const double scale_squared = scale_of(c_) * scale_of(c_);
     const double roundoff = unit_roundoff(options_.accuracy);
     const Matrix q_squares = w.q.array().square();
-    const Matrix k_squares = w.softmax * k_.middleRows(keys.begin, keys.size()).cwiseAbs2();
+    const Matrix k_squares = product(w.softmax, k_.middleRows(keys.begin, keys.size()).cwiseAbs2());
     if (options_.accuracy != Accuracy::int8) {
       const Vector scores = scale_squared * q_squares.cwiseProduct(k_squares).rowwise().sum();
       return kRmsRounding * roundoff * (2 + 2 * scores.array()).sqrt();
@@ -223,7 +222,7 @@ class GroupReference {
     const double scale = scale_of(c_);
     Weights w{.q = load_rows(Role::q, block)};
     w.error = w.noise = w.spread = w.size = Vector::Zero(count);
-    w.softmax.noalias() = w.q * k_.middleRows(keys.begin, keys.size()).transpose();
+    w.softmax = product_with_transposed(w.q, k_.middleRows(keys.begin, keys.size()));
     w.softmax *= scale;
     if (c_.softcap > 0) {
       const Matrix squashed = (w.softmax / c_.softcap).array().tanh();
@@ -239,10 +238,8 @@ class GroupReference {
       const auto [top, log_sum] = normalise(index, keys, row_of(w.softmax, i));
       if (dropout_) dropout_(index, keys.begin, row_of(w.kept, i));
       const double reach = score_reach(c_, std::abs(scale) * w.q.row(i).norm() * longest_key, top);
-      // An absorbed row is the mean of V. Only the check that is named for it asks for that, and
-      // not of gradients: they start from a log-sum-exp, which has lost the count of the keys.
-      const bool exact = top < -kAbsorbed && c_.mask_pattern == MaskPattern::lowest_row &&
-                         c_.pass == Pass::forward;
+      // An absorbed row is the mean of V. Only the check that is named for it asks for that.
+      const bool exact = top < -kAbsorbed && c_.mask_pattern == MaskPattern::lowest_row;
       w.error[i] = weight_error(c_, reach + (exact ? 0 : std::abs(top)));
       w.noise[i] = weight_noise(c_, reach + (exact ? 0 : std::abs(top)), top);
       lse.values[first + i] = log_sum;
@@ -259,13 +256,18 @@ class GroupReference {
     w.used = dropout_ ? Matrix(w.softmax.cwiseProduct(w.kept)) : w.softmax;
 
     auto out = values_of(Role::out, block, c_.head_dim_v);
-    out.noalias() = w.used * v_.middleRows(keys.begin, keys.size());
+    out = product(w.used, v_.middleRows(keys.begin, keys.size()));
     const auto norms = v_norms_.segment(keys.begin, keys.size());
     const double floor = underflow_ * (std::sqrt(c_.head_dim_v) + norms.norm());
     for (std::int64_t i = 0; i < count; ++i) {
       Terms terms;
       for (std::int64_t j = 0; j < keys.size(); ++j) terms.add(w.used(i, j) * norms[j]);
       const double norm = out.row(i).norm();
+      // A query with a NaN that sees no key may give NaN or zeros.
+      if (terms.sum == 0 && w.q.row(i).hasNaN()) {
+        for (const Role role : {Role::out, Role::lse}) set_limits(role, first + i, kInfinity, 0);
+        continue;
+      }
       w.spread[i] = terms.spread(norm);
       w.size[i] = std::sqrt(terms.squares + norm * norm);
       set_limits(Role::out, first + i,
@@ -283,20 +285,20 @@ class GroupReference {
     const Matrix dout = load_rows(Role::grad_out, block);
     const Vector delta =
         dout.cwiseProduct(values_of(Role::out, block, c_.head_dim_v)).rowwise().sum();
-    Matrix dp = dout * v_.middleRows(keys.begin, keys.size()).transpose();
+    Matrix dp = product_with_transposed(dout, v_.middleRows(keys.begin, keys.size()));
     if (dropout_) dp.array() *= w.kept.array();
     Matrix ds = scale * w.softmax.cwiseProduct(dp.colwise() - delta);
     if (c_.softcap > 0) ds.array() *= w.slope.array();
 
     auto dq = values_of(Role::grad_q, block, c_.head_dim);
-    dq.noalias() = ds * k;
-    dk.values.middleRows(keys.begin, keys.size()).noalias() += ds.transpose() * w.q;
-    dv.values.middleRows(keys.begin, keys.size()).noalias() += w.used.transpose() * dout;
+    dq = product(ds, k);
+    dk.values.middleRows(keys.begin, keys.size()) += product_of_transposed(ds, w.q);
+    dv.values.middleRows(keys.begin, keys.size()) += product_of_transposed(w.used, dout);
     dk.operand_squares += w.q.squaredNorm();
     dv.operand_squares += dout.squaredNorm();
 
     // An error in delta, which comes from the rounded output, moves dQ along the mean key.
-    const Matrix mean_key = w.softmax * k;
+    const Matrix mean_key = product(w.softmax, k);
     const double floor = underflow_ * (std::sqrt(c_.head_dim) + k.norm() * (1 + std::abs(scale)));
     for (std::int64_t i = 0; i < count; ++i) {
       const double q_norm = w.q.row(i).norm();

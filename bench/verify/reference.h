@@ -15,7 +15,7 @@ namespace sdpa {
 struct ReferenceRows {
   std::vector<RowIndex> index;
   std::vector<double> values;  // the rows, one after another
-  std::vector<double> limits;  // on the Euclidean norm of each row's error
+  std::vector<double> limits;  // on the Euclidean norm of each row's error; infinite: anything goes
   std::vector<double> honest;  // that norm for an honest kernel, on average; 0 for a log-sum-exp
 
   std::span<const double> row(std::size_t i) const {

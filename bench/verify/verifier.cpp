@@ -88,8 +88,10 @@ void Verifier::require_right(const Tensors& inputs, Role role, const Tensor& got
                              const ReferenceRows& wanted, const Judgement& judgement) {
   if (judgement.failed.empty()) return;
   failed_ = {{role, wanted}};
+  Case as_given = case_;
+  if (!options_.nan_slots) as_given.unused_slots = UnusedSlots::finite;
   throw Wrong(describe_failure(role, got, wanted, judgement),
-              likely_cause(case_, inputs, reference_options(), role, got, wanted, judgement),
+              likely_cause(as_given, inputs, reference_options(), role, got, wanted, judgement),
               judgement.summary.relative);
 }
 

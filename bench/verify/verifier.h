@@ -23,7 +23,8 @@ struct VerifierOptions {
   std::uint64_t seed = 0;
   Accuracy accuracy = Accuracy::exact;
   Screening screening = Screening::every_row;
-  int cache = -1;  // the file of bench/verify/cache.h
+  int cache = -1;          // the file of bench/verify/cache.h
+  bool nan_slots = false;  // whether the backend gets the NaN that the case asks for
   // Gets the first check's call, and any call that fails, with the rows that it was judged by.
   std::function<void(const Tensors& inputs, const Tensors& outputs, const Reference&)> keep;
 };

@@ -56,6 +56,20 @@ def verify_backward_variants(verify):
         assert noted(verify([sweep], backward=variant), "backward") == {variant}
 
 
+def test_slots_past_a_length_never_reach_a_product(verify):
+    ragged = {"heads": 2, "lengths": [[200, 300], [70, 129], [0, 40], [33, 0]], "unused_slots": "nan"}
+    cases = [
+        {"head_dim": [64, 128], "causal": "bottom_right", "pass": "train"},
+        {"head_dim": 256},
+        {"head_dim": 64, "page_size": [16, 256], "page_table": ["shared", "sparse"]},
+    ]
+    verify([{**ragged, "cases": cases}])
+
+
+def test_strides_of_their_own_and_offsets_past_32_bits(verify):
+    verify([{"shape": [2, 2, 130, 64], "pass": "train", "layout": ["mixed", "broadcast", "far"]}])
+
+
 def test_every_kernel_that_ships(verify, place, tmp_path):
     verify_forward_variants(verify)
     verify_backward_variants(verify)

@@ -44,7 +44,7 @@ GROUPS = {
     "long-window": Group({**LONG_CAUSAL, "window": 16384}, "window_too_wide window_too_narrow"),
     "top-left": Group({**SMALL, "seq_kv": 128, "causal": True}, "other_alignment future_key_seen"),
     "gqa": Group({**SMALL, "kv_heads": 2}, "gqa_tiled"),
-    "bool": Group({**SMALL, "mask": "bool"}, "mask_ignored mask_transposed"),
+    "bool": Group({**SMALL, "mask": "bool"}, "mask_ignored mask_transposed stale_mask"),
     "additive": Group({**SMALL, "mask": "additive"}, "mask_ignored mask_transposed"),
     "empty-rows": Group(
         {**SMALL, "mask": "bool", "mask_pattern": "empty_rows"},
@@ -52,7 +52,7 @@ GROUPS = {
     ),
     "outlier": Group({**SMALL, "values": "outlier"}, "maximum_not_subtracted"),
     "softcap": Group({**SMALL, "softcap": 30}, "softcap_missing"),
-    "sinks": Group({**SMALL, "sinks": True}, "sinks_ignored"),
+    "sinks": Group({**SMALL, "sinks": True}, "sinks_ignored stale_sinks"),
     "dropout": Group(
         {**SMALL, "dropout": 0.1},
         "dropout_missing dropout_unscaled dropout_halved dropout_in_sixteenths "
@@ -64,7 +64,7 @@ GROUPS = {
     ),
     "ragged": Group(
         {"heads": 2, "head_dim": 64, "lengths": "1x4000,5x3000,2x9"},
-        "lengths_ignored last_key_lost one_key_past_length",
+        "lengths_ignored last_key_lost one_key_past_length stale_lengths",
     ),
     "long-ragged": Group(
         {"heads": 2, "head_dim": 32, "lengths": "1x32768,1x30000"},
@@ -73,15 +73,23 @@ GROUPS = {
     "paged": Group(
         {**PAGED, "batch": 2, "seq_q": 1, "seq_kv": 1000},
         "pages_in_order pages_of_first_entry last_page_repeats one_value_page_wrong "
-        "one_key_page_wrong page_starts_repeat",
+        "one_key_page_wrong page_starts_repeat stale_page_table",
     ),
     "train": Group(TRAIN, f"{GRADIENT_FAULTS} row_sum_gradient_missing"),
     "backward": Group({**SMALL, "pass": "backward", "causal": True}, GRADIENT_FAULTS),
     "train-precision": Group(TRAIN, "dq_tf32 dk_tf32 dv_tf32", ("fp32",)),
     "train-gqa": Group({**TRAIN, "kv_heads": 2}, "gqa_gradient_of_one_head"),
     "train-softcap": Group({**TRAIN, "softcap": 5}, "softcap_slope_missing"),
-    "train-dropout": Group({**TRAIN, "dropout": 0.1}, "dropout_redrawn_in_backward dk_scaled"),
+    "train-dropout": Group(
+        {**TRAIN, "dropout": 0.1},
+        "dropout_redrawn_in_backward dk_scaled own_generator own_generator_gradients_doubled",
+    ),
+    "no-queries": Group(
+        {"heads": 2, "head_dim": 32, "lengths": "0x40,33x20", "pass": "backward"},
+        "nan_without_queries stray_without_queries",
+    ),
 }
+SOUND = ("none", "own_generator")
 PLANTS = [(name, fault) for name, g in GROUPS.items() for fault in ("none", *g.faults.split())]
 
 
@@ -95,14 +103,15 @@ def verdicts(tmp_path_factory):
         if "seq" in axes and "seq_kv" in axes:
             axes["seq_q"] = axes.pop("seq")
         sweeps.append({"name": f"{name} {fault}", **axes})
-    (folder / "config.yaml").write_text(json.dumps({"sweeps": sweeps}))
+    config = {"expect": [{"status": "wrong"}], "sweeps": sweeps}
+    (folder / "config.yaml").write_text(json.dumps(config))
     outcome = execute(
         *("support", folder / "config.yaml", "--device", "cpu", "--threads", 1),
         *("--backend", f"planted={PLANTED}:attention"),
         folder=folder,
         env={"SDPA_FAULTS": " ".join(fault for _, fault in PLANTS)},
     )
-    assert outcome.status == 1, outcome.stderr
+    assert outcome.status == 0, outcome.stderr
     verdicts = {plant: {} for plant in PLANTS}
     for result in outcome.results:
         verdicts[tuple(result["sweep"].split())][result["case"]["dtype"]] = result
@@ -113,7 +122,7 @@ def verdicts(tmp_path_factory):
 def test_a_fault_is_wrong_and_none_is_ok(verdicts, group, fault):
     results = verdicts[group, fault]
     statuses = {dtype: result["status"] for dtype, result in results.items()}
-    wanted = dict.fromkeys(GROUPS[group].dtypes, "ok" if fault == "none" else "wrong")
+    wanted = dict.fromkeys(GROUPS[group].dtypes, "ok" if fault in SOUND else "wrong")
     assert statuses == wanted, [result["reason"] for result in results.values()]
 
 

@@ -36,6 +36,42 @@ def test_one_wild_round_does_not_turn_a_lead_into_a_tie(analyse):
     assert "main: a wins, 2.00× as fast as b." in said(outcome)
 
 
+def test_a_wild_round_does_not_hide_a_factor_of_eight(analyse):
+    outcome = analyse(result("a", [1150, 1140, 12000]), result("b", [9740, 9700, 9800]))
+    assert places(outcome) == ["winner", "behind"]
+
+
+@pytest.mark.parametrize(
+    ("device", "rival", "wanted"),
+    [("cpu", 106, "tie"), ("cpu", 115, "winner"), ("cuda:0", 102, "tie"), ("cuda:0", 105, "winner")],
+)
+def test_a_lead_that_two_processes_of_one_code_can_have_is_a_tie(analyse, device, rival, wanted):
+    outcome = analyse(result("a", 100), result("b", rival), environment={"device_id": device})
+    assert places(outcome)[0] == wanted
+    assert ("a wins" in said(outcome)) == (wanted == "winner")
+
+
+def test_a_stored_time_far_beyond_the_roof_is_not_ranked(analyse):
+    outcome = analyse(result("a", 20), result("b", 40), result("cached", 0.05))
+    assert places(outcome) == ["winner", "behind", ""]
+    assert "FAULT: cached has a false time in 1 case" in said(outcome)
+    assert outcome.status == 1
+
+
+@pytest.mark.parametrize(("load", "count"), [(0.6, 2), (0.0, 40)])
+def test_a_busy_host_is_said_once_at_the_top(analyse, load, count):
+    noisy = {"cautions": [{"kind": "noisy", "detail": "wide"}], "time_us": timing(20, other_load=load)}
+    outcome = analyse(*(result("a", case={"batch": 1 + n}, **noisy) for n in range(count)))
+    assert outcome.stdout.splitlines()[2].startswith("The host was busy")
+    assert f"{count} of {count} times are less precise" in said(outcome)
+    assert "noisy" not in outcome.stdout and "*" not in outcome.stdout
+
+
+def test_a_few_noisy_results_on_a_quiet_host_keep_their_flags(analyse):
+    outcome = analyse(result("a", 20, cautions=[{"kind": "noisy", "detail": "wide"}]))
+    assert "1 result flagged as noisy" in said(outcome) and "busy" not in outcome.stdout
+
+
 def test_the_margin_is_over_the_closest_rival(analyse):
     times = [("a", 1, 10), ("b", 1, 12), ("c", 1, 50), ("a", 2, 10), ("c", 2, 50), ("d", 2, 9000)]
     results = [result(backend, us, case={"heads": heads}) for backend, heads, us in times]

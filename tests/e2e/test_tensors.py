@@ -46,6 +46,35 @@ def test_the_reported_error_is_the_real_one(bench):
         assert result["error"]["pcc"] == pytest.approx(pcc, abs=1e-9)
 
 
+def test_the_saved_reference_is_pytorchs_in_float64(bench):
+    flags = "--shape 2,3,33,16 --seq-kv 50 --dtype fp16 --causal --pass train --layout mixed"
+    (saved,) = saved_by(bench("support", "--backend", "flash", "--save-tensors", *flags.split()))
+    q, k, v, dout = (torch.tensor(saved[name]).double() for name in ("q", "k", "v", "dout"))
+    leaves = [x.requires_grad_() for x in (q, k, v)]
+    out = torch.nn.functional.scaled_dot_product_attention(*leaves, is_causal=True)
+    wanted = (out.detach(), *torch.autograd.grad(out, leaves, dout))
+    for name, tensor in zip(("out", "dq", "dk", "dv"), wanted, strict=True):
+        np.testing.assert_allclose(saved[f"reference_{name}"], tensor, atol=1e-13)
+
+
+def test_unused_slots_hold_nan_and_shared_pages_are_named_twice(bench):
+    flags = "--heads 1 --head-dim 8 --dtype fp32 --lengths 1x40,1x21 --page-size 4 --save-tensors"
+    hard = ("--unused-slots", "nan", "--page-table", "shuffled,shared")
+    shuffled, shared = saved_by(bench("support", "--backend", "flash", *flags.split(), *hard))
+    assert np.isfinite(shuffled["v"]).all(-1).sum() == 40 + 21
+    assert np.isnan(shuffled["v"]).all((1, 2, 3)).sum() == 4 + 2  # past the length, and spare
+    first, second = shared["page_table"].tolist()
+    assert len(set(first)) < len(first) and set(first) & set(second[:6])
+
+
+def test_a_gradient_whose_reference_is_zero_has_a_plain_error(bench):
+    flags = "--shape 1,2,33,16 --seq-kv 1 --pass backward --backend flash --quick"
+    outcome = bench(*flags.split())
+    error = outcome.results[0]["gradient_errors"]["dq"]
+    assert error["relative"] < 1e-2 and error["pcc"] == 1
+    assert "nan" not in outcome.stdout
+
+
 def test_empty_rows_are_zero_and_a_lowest_row_is_the_mean(bench):
     flags = "--shape 1,1,8,8 --dtype fp32 --mask additive --mask-pattern empty_rows,lowest_row"
     saved = saved_by(bench("support", "--backend", "flash,math", "--save-tensors", *flags.split()))

@@ -61,12 +61,17 @@ SdpaStatus prepare(const SdpaProblem* problem, void** plan) {
 }
 
 SdpaStatus run(void* plan, const SdpaCall* call) {
-  if (!has("idle")) example->run(plan, call);
+  if (!has("idle") && !has("in_upload")) example->run(plan, call);
   if (has("underrun")) data_of(plan, SDPA_ROLE_OUT)[-1] = 0;
   if (has("scribble")) data_of(plan, SDPA_ROLE_K)[0] = 7;
   if (has("nudge")) data_of(plan, SDPA_ROLE_OUT)[0] += 0.01f;
   if (has("late") && calls > kCallsBeforeTiming) data_of(plan, SDPA_ROLE_OUT)[0] += 1;
   return strike(++calls > kCallsBeforeTiming && when == "timed" ? "timed" : "run");
+}
+
+SdpaStatus upload(void* plan) {
+  const SdpaCall call{sizeof call};
+  return has("in_upload") ? example->run(plan, &call) : SDPA_OK;
 }
 
 void release(void*) { strike("release"); }
@@ -87,6 +92,7 @@ const SdpaBackend* sdpa_backend(const SdpaHost* given) {
   backend.accept = accept;
   backend.prepare = prepare;
   backend.run = run;
+  backend.upload = upload;
   backend.release = release;
   return &backend;
 }

@@ -15,7 +15,7 @@ struct CUevent_st {
 
 namespace mock {
 
-inline constexpr std::size_t kMemoryBytes = std::size_t{4} << 30;
+inline constexpr std::size_t kMemoryBytes = std::size_t{32} << 30;
 
 inline std::recursive_mutex mutex;
 inline thread_local bool context_lost = false;

@@ -24,11 +24,23 @@ class TiledPlan : public Plan {
   std::optional<Backward> backward_;
 };
 
+// The option `only`, such as "fp16:48:forward:128": the one dtype, dim, pass and seq_kv that it
+// takes, or the first of those.
+std::string only;
+
 void accept(const Problem& p) {
+  const char* dtype = p.dtype() == DType::fp32   ? "fp32:"
+                      : p.dtype() == DType::fp16 ? "fp16:"
+                                                 : "bf16:";
+  const std::string form = dtype + std::to_string(p.head_dim) +
+                           (p.pass == SDPA_PASS_FORWARD ? ":forward:" : ":backward:") +
+                           std::to_string(p.seq_kv) + ":";
+  refuse_if(!form.starts_with(only), "it takes only " + only);
   refuse_if(p.page_size > 0 && p.pass != SDPA_PASS_FORWARD, "no gradients of a paged cache");
 }
 
 Definition define() {
+  if (const char* form = host().option("only")) only = std::string(form) + ":";
   const char* option = host().option("fault");
   const std::string name = option == nullptr ? "none" : option;
   chosen_fault = find_fault(name);

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <map>
 
@@ -117,7 +118,7 @@ class CpuDevice final : public Device {
   }
 
   void write(std::span<const Copy> copies) override {
-    for (const auto& [to, from] : copies) std::ranges::copy(from, to);
+    for (const auto& [to, from] : copies) std::memcpy(to, from.data(), from.size());
   }
 
   void read(std::span<std::byte> to, const std::byte* from) override {

@@ -83,11 +83,12 @@ void Trial::prepare() {
   runner_.load(inputs_);
 
   const Phase phase(context_, result_.id, "prepare");
-  context_.device->start_memory_watch();
+  if (timed_) context_.device->start_memory_watch();
   const double start_us = now_us();
   runner_.prepare();
   result_.prepare_us = now_us() - start_us;
-  if (!reads_padding(result())) runner_.allow_nan_slots();
+  options_.nan_slots = !reads_padding(result());
+  if (options_.nan_slots) runner_.allow_nan_slots();
   if (!timed_) return;
   context_.announce("the first call", 1);
   runner_.run_once(0);

@@ -1,5 +1,6 @@
 // A worker's main loop: it carries out the coordinator's orders until the socket closes.
 #include <fcntl.h>
+#include <malloc.h>
 
 #include <utility>
 
@@ -10,6 +11,8 @@
 
 namespace sdpa {
 namespace {
+
+constexpr int kMostReusedBytes = 32 << 20;
 
 class Worker {
  public:
@@ -28,6 +31,11 @@ class Worker {
  private:
   void open(const Setup& setup, Reply& reply) {
     context_.setup = setup;
+    // Fresh pages would cost more than small cases do. A timed backend keeps the usual allocator.
+    if (!setup.timed) {
+      mallopt(M_MMAP_THRESHOLD, kMostReusedBytes);
+      mallopt(M_TRIM_THRESHOLD, 8 * kMostReusedBytes);
+    }
     const DLDevice id = parse_device(setup.device);
     try {
       context_.device =
@@ -119,7 +127,7 @@ class Worker {
     if (trial_ && ends && !reply.spoilt) {
       attempt(reply, [&] {
         context_.device->synchronize();
-        context_.timer().end_case();
+        if (context_.setup.timed) context_.timer().end_case();
         trial_.reset();
       });
     }

@@ -95,6 +95,7 @@ class BackwardConsumer {
 
   SDPA_DEVICE void run() {
     memory_.key_ring().await_full();
+    if (params_.problem.lengths) clear_values_past_length();
     turns_.open();
 #pragma unroll 1
     for (RowStep step = await_step(); !step.is(Step::kDone);) step = advance(step);
@@ -106,6 +107,15 @@ class BackwardConsumer {
  private:
   static constexpr int kRows = S.rows();
   using Softmax = KeySoftmax<S>;
+
+  // Such a slot may hold NaN, which a weight of zero would not hide.
+  SDPA_DEVICE void clear_values_past_length() const {
+    constexpr int kFirstFreeBarrier = 1 + S.kGroups;  // after those of the turns
+    const int first = warp_ * kWarpRows;
+    memory_.v().clear_rows(first + min(max(band_.seq_kv - keys_.row, 0), kWarpRows),
+                           first + kWarpRows);
+    sync_named(kFirstFreeBarrier + turns_.group, kGroupThreads);
+  }
 
   SDPA_DEVICE RowStep await_step() const {
     row_ring_.await_full();

@@ -70,7 +70,7 @@ bool suits_wgmma(const Problem& p) {
 
 bool fits(const ForwardShape& shape, const Problem& p) {
   return p.head_dim <= shape.dim && p.head_dim_v <= shape.dim_v &&
-         (p.page_size == 0 || shape.takes_pages()) &&
+         ((p.page_size == 0 && !p.lengths) || shape.takes_lengths_and_pages()) &&
          (shape.general || (has_plain_scores(p) && p.dropout == 0));
 }
 

@@ -150,6 +150,9 @@ SDPA_DEVICE void attend_forward(const ForwardParams& params) {
     memory.k_ring().init(1, S.groups * kGroupWarps * params.cluster);
     memory.v_ring().init(1, S.groups * kGroupWarps * params.cluster);
     for (int group = 0; group < S.groups; ++group) memory.q_ring(group, 0).init(1, kGroupWarps);
+    init_barrier(memory.tail_barrier(), 1);
+    memory.tail().parity = 0;
+    memory.tail().keys = S.keys;
     publish_barriers();
   }
   __syncthreads();

@@ -8,6 +8,14 @@
 
 namespace sdpa::kernels::cuda::hopper {
 
+// For a block of V that reaches past a length, which the producer cuts short. It has no registers
+// to spare for these.
+struct Tail {
+  std::uint64_t barrier;  // at which that block arrives
+  int parity;
+  int keys;  // of the block that is owed, those within the length
+};
+
 template <ForwardShape S>
 struct ForwardMemory {
   using QTile = Tile<kGroupRows, S.dim>;
@@ -20,7 +28,8 @@ struct ForwardMemory {
   static constexpr int kRecords = 8;
   static constexpr int kRecordsAt = S.input_bytes() + S.output_bytes();
   static constexpr int kRingsAt = kRecordsAt + kRecords * sizeof(RowTile);
-  static constexpr int kStepsAt = kRingsAt + 2 * KeyRing::kBytes + S.groups * Ring<1>::kBytes;
+  static constexpr int kTailAt = kRingsAt + 2 * KeyRing::kBytes + S.groups * Ring<1>::kBytes;
+  static constexpr int kStepsAt = kTailAt + sizeof(Tail);
   static_assert(S.stages >= 2 && S.stages + 3 <= kRecords);
   static_assert(kStepsAt + S.stages * sizeof(Step) + kTileAlignment <= S.shared_bytes());
   static_assert(S.shared_bytes() <= kSharedLimit);
@@ -43,6 +52,8 @@ struct ForwardMemory {
 
   SDPA_DEVICE KeyRing k_ring() const { return {base + kRingsAt}; }
   SDPA_DEVICE KeyRing v_ring() const { return {base + kRingsAt + KeyRing::kBytes}; }
+  SDPA_DEVICE Tail& tail() const { return shared_at<Tail>(base + kTailAt); }
+  SDPA_DEVICE std::uint32_t tail_barrier() const { return base + kTailAt; }
   // At the block's tile number `count`.
   SDPA_DEVICE Ring<1> q_ring(int group, unsigned count) const {
     return {base + kRingsAt + 2 * KeyRing::kBytes + group * Ring<1>::kBytes, 0,

@@ -29,7 +29,14 @@ class ForwardProducer {
 
   SDPA_DEVICE int rank() const { return static_cast<int>(blockIdx.x) & (params_.cluster - 1); }
 
-  SDPA_DEVICE bool paged() const { return S.takes_pages() && params_.problem.page_size != 0; }
+  SDPA_DEVICE bool paged() const {
+    return S.takes_lengths_and_pages() && params_.problem.page_size != 0;
+  }
+
+  // TMA gives zeros past the end of a tensor, but not past a length or within a page.
+  SDPA_DEVICE bool has_padding() const {
+    return S.takes_lengths_and_pages() && (params_.problem.lengths || paged());
+  }
 
   // There is one draw for each tile, so the last one wraps the counter to 0.
   SDPA_DEVICE int draw_after(int index) const {
@@ -59,6 +66,10 @@ class ForwardProducer {
       if (count_ > 0 || !step.is(Step::kFirst)) load_owed_v();
       if (step.is(Step::kFirst) && elect_one()) load_q(tile);
       owed_ = keys;
+      if (has_padding()) {
+        if (elect_one()) memory_.tail().keys = max(tile.band.seq_kv - step.start, 0);
+        __syncwarp();
+      }
       step = next;
     }
   }
@@ -97,7 +108,20 @@ class ForwardProducer {
 
   SDPA_DEVICE void load_owed_v() {
     v_ring_.await_empty();
-    load_keys(memory_.v(v_ring_.stage), params_.v, owed_, v_ring_.full());
+    const auto v = memory_.v(v_ring_.stage);
+    const bool is_tail = has_padding() && memory_.tail().keys < S.keys;
+    load_keys(v, params_.v, owed_, is_tail ? memory_.tail_barrier() : v_ring_.full());
+    if (is_tail) {
+      // A slot past the length may hold NaN, which a weight of zero would not hide.
+      await(memory_.tail_barrier(), memory_.tail().parity);
+      v.clear_rows(memory_.tail().keys, S.keys);
+      __syncwarp();
+      if (elect_one()) {
+        memory_.tail().parity ^= 1;
+        arrive(v_ring_.full());
+      }
+    }
+    __syncwarp();
     v_ring_.advance();
   }
 

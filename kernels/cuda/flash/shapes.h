@@ -26,8 +26,8 @@ struct ForwardShape {
 
   constexpr int rows() const { return groups * kGroupRows; }
   constexpr int threads() const { return (groups + 1) * kGroupThreads; }
-  // Three consumers leave the producer too few registers to look up pages.
-  constexpr bool takes_pages() const { return groups < 3; }
+  // Three consumers leave the producer too few registers to look up pages or cut a block short.
+  constexpr bool takes_lengths_and_pages() const { return groups < 3; }
   constexpr int input_bytes() const { return 2 * (rows() * dim + stages * keys * (dim + dim_v)); }
   // The output leaves by TMA where there is room for it, and otherwise from registers.
   constexpr int output_bytes() const {

@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/common/fragment.cuh"
 #include "kernels/cuda/common/ptx/mma.cuh"
+#include "kernels/cuda/common/ptx/shared.cuh"
 #include "kernels/cuda/flash/ptx/tma.cuh"
 #include "kernels/cuda/flash/ptx/wgmma.cuh"
 #include "kernels/cuda/flash/shapes.h"
@@ -52,6 +53,17 @@ struct Tile {
   }
   SDPA_DEVICE void store(const CUtensorMap& map, Corner at) const {
     each_slab(at, [&](std::uint32_t from, Corner box) { store_box(map, box, from); });
+  }
+
+  // A warp zeroes the rows from `first` to before `end`, and puts that before any wgmma or TMA.
+  SDPA_DEVICE void clear_rows(int first, int end) const {
+#pragma unroll 1
+    for (int at = first * kRowBytes + 16 * lane_index(); at < end * kRowBytes; at += 16 * 32) {
+#pragma unroll
+      for (int i = 0; i < kSlabs; ++i)
+        shared_at<uint4>(address + i * kSlabBytes + at) = {0, 0, 0, 0};
+    }
+    publish_shared();
   }
 
   // A warp moves its packed fragment to or from the first 16 rows.

@@ -10,6 +10,7 @@ import torch
 
 FAULTS = os.environ["SDPA_FAULTS"].split()
 _remembered = {}
+_OWN = torch.Generator()
 
 
 class _Gradient(torch.autograd.Function):
@@ -23,6 +24,11 @@ class _Gradient(torch.autograd.Function):
     @staticmethod
     def backward(context, gradient):
         return context.change(gradient.clone()), None
+
+
+def _first_seen(tensor):
+    """What a plan that is kept for this tensor would hold."""
+    return tensor.__dict__.setdefault("first", tensor.clone())
 
 
 def _zeroed(tensor, *index):
@@ -95,7 +101,9 @@ def _drop(fault, weights, p):
     shared = {"dropout_same_by_batch": 0, "dropout_same_by_head": 1, "dropout_same_by_row": 2}
     if fault in shared:
         shape[shared[fault]] = 1
-    kept = torch.rand(shape) >= p
+    kept = torch.rand(shape, generator=_OWN if fault.startswith("own_generator") else None) >= p
+    if fault == "own_generator_gradients_doubled":
+        weights = 2 * weights - weights.detach()
     if fault == "dropout_unscaled":
         return weights * kept
     if fault == "dropout_renormalised":
@@ -146,6 +154,19 @@ def attention(
     page_table=None,
 ):
     fault = FAULTS[round((scale - 0.2) * 10_000)]
+    if fault == "stale_mask":
+        attn_mask = _first_seen(attn_mask)
+    if fault == "stale_lengths":
+        lengths = _first_seen(lengths)
+    if fault == "stale_page_table":
+        page_table = _first_seen(page_table)
+    if fault == "stale_sinks":
+        sinks = _first_seen(sinks)
+    if lengths is not None and fault == "nan_without_queries":
+        idle = lengths[:, 0].view(-1, 1, 1, 1) == 0
+        value = _Gradient.apply(value, lambda g: g.masked_fill(idle, torch.nan))
+    if lengths is not None and fault == "stray_without_queries":
+        key = _Gradient.apply(key, lambda g: g + 1e-3 * (lengths[:, 0].view(-1, 1, 1, 1) == 0))
     tensors = {"dq": query, "dk": key, "dv": value}
     q, k, v = (_spoil_gradient(fault, name, x.float()) for name, x in tensors.items())
     if page_table is not None:
