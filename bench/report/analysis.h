@@ -48,7 +48,7 @@ struct Entry {
 
 // With what two processes that run the same code can differ by, which no rounds show. That shrinks
 // as it is averaged over so many of them.
-Ratio with_process_noise(const Ratio& ratio, const Run& run, double processes);
+Ratio with_process_noise(const Ratio& ratio, const Run& run, double call_us, double processes);
 
 // The time of `a` over that of `b`. Rounds of one run pair up, so that drift cancels.
 Ratio ratio_of(const Entry& a, const Entry& b);

@@ -21,6 +21,9 @@ constexpr double kLeastDifference = 1.01;
 
 // What two processes that run one kernel on one case differ by, in all but 1 of 200 pairs.
 constexpr double kCpuProcessNoise = 0.09;
+// Where their threads and buffers happen to lie adds this, which only a short call feels.
+constexpr double kCpuProcessNoiseUs = 3;
+constexpr double kMostProcessNoise = 0.3;
 constexpr double kGpuProcessNoise = 0.03;
 // A disturbance only ever adds time. So a backend whose best round is this far behind another's
 // median is slower, however wild some of that one's rounds were.
@@ -130,7 +133,7 @@ Margin margin_of(const Field& field, std::size_t rival, std::size_t winner) {
   Ratio ratio{mean(0), {mean(-std::sqrt(squares[0])), mean(std::sqrt(squares[1]))}};
   // Part of a process's luck stays with it from case to case.
   constexpr double kMostAveraged = 4;
-  if (count > 1) ratio = with_process_noise(ratio, *field[0][0]->origin, kMostAveraged);
+  if (count > 1) ratio = with_process_noise(ratio, *field[0][0]->origin, HUGE_VAL, kMostAveraged);
   return {ratio, count, is_slower(ratio) || (never_behind && 2 * won > count)};
 }
 
@@ -229,8 +232,13 @@ bool is_slower(const Ratio& ratio) {
   return ratio.value > kLeastDifference && ratio.interval[0] > 1;
 }
 
-Ratio with_process_noise(const Ratio& ratio, const Run& run, double processes) {
-  const double noise = (is_cuda(run) ? kGpuProcessNoise : kCpuProcessNoise) / std::sqrt(processes);
+Ratio with_process_noise(const Ratio& ratio, const Run& run, double call_us, double processes) {
+  const double noise =
+      (is_cuda(run)
+           ? kGpuProcessNoise
+           : kCpuProcessNoise +
+                 kCpuProcessNoiseUs / std::max(call_us, kCpuProcessNoiseUs / kMostProcessNoise)) /
+      std::sqrt(processes);
   const auto beyond = [&](double end) {
     return std::exp(std::hypot(std::log(end / ratio.value), noise));
   };
@@ -241,8 +249,9 @@ Ratio with_process_noise(const Ratio& ratio, const Run& run, double processes) {
 Ratio ratio_of(const Entry& a, const Entry& b) {
   const Timing& x = *a.result->time;
   const Timing& y = *b.result->time;
-  Ratio ratio = with_process_noise(ratio_of_rounds(a, b), *a.origin,
-                                   std::max<double>(log_ratios(x, y).size(), 1));
+  Ratio ratio =
+      with_process_noise(ratio_of_rounds(a, b), *a.origin, std::min(x.median_us, y.median_us),
+                         std::max<double>(log_ratios(x, y).size(), 1));
   if (x.rounds_us.empty() || y.rounds_us.empty()) return ratio;
   auto& [low, high] = ratio.interval;
   low = std::max(low, std::ranges::min(x.rounds_us) / y.median_us / kBeyondDisturbance);

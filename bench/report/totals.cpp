@@ -127,7 +127,7 @@ std::optional<Standing> standing_of(const Analysis& analysis, const Total& total
     if (best.is_exact && !time.is_exact) continue;
     const Ratio ratio = with_process_noise(
         {time.us / best.us, {time.ci_us[0] / best.ci_us[1], time.ci_us[1] / best.ci_us[0]}},
-        analysis.run, std::max(analysis.run.measure.sessions, 1));
+        analysis.run, best.us / total.calls, std::max(analysis.run.measure.sessions, 1));
     if (!is_slower(ratio)) {
       standing.winners.push_back(time.backend);
     } else if (standing.margin.empty()) {

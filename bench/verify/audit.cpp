@@ -72,7 +72,9 @@ void Audit::vary(bool lightly) {
   const bool with_key = case_.batch * case_.kv_heads >= 8 || case_.dropout > 0 || looks_ % 2 == 0;
   const auto marked =
       std::min(static_cast<std::int64_t>(call_s_ / kCallSPerMarkedHead), kMostMarkedHeads);
-  variation_ = draw_variation(case_, inputs_, with_key && !lightly, lightly ? 0 : marked, draws_);
+  if (!next_) next_ = draw_variation(case_, inputs_, with_key, marked, draws_);
+  variation_ = lightly ? draw_variation(case_, inputs_, false, 0, draws_)
+                       : std::exchange(next_, std::nullopt);
   unsent_.insert(unsent_.end(), variation_->patches.begin(), variation_->patches.end());
   apply(*variation_, inputs_);
   live_.write(std::exchange(unsent_, {}));
@@ -121,11 +123,12 @@ void Audit::compare(Role role, const RowBlock& block) {
     std::ranges::copy_if(
         differing_rows(seen_.at(role), verified_.at(role), verifier_.tolerance(role), head),
         std::back_inserter(suspects), [&](RowIndex index) { return !has_changed(role, index); });
-    if (suspects.size() >= kMostJudgedAtOnce) break;
   }
   if (suspects.empty()) return;
-  suspects.resize(std::min(suspects.size(), kMostJudgedAtOnce));
-  verifier_.judge_rows(inputs_, role, seen_.at(role), suspects);
+  std::vector<RowIndex> some;
+  for (std::size_t i = 0; i < suspects.size(); i += (suspects.size() - 1) / kMostJudgedAtOnce + 1)
+    some.push_back(suspects[i]);
+  verifier_.judge_rows(inputs_, role, seen_.at(role), some);
   ++acquitted_;
 }
 

@@ -28,7 +28,8 @@ class Audit {
   Audit(const Case& c, Tensors& inputs, Tensors outputs, Verifier& verifier, LiveTensors live,
         double call_s);
 
-  // Before a call. `lightly` is for one whose outputs will not be looked at.
+  // Before a call. `lightly` is for calls that will not be looked at, and leaves the next change
+  // little to do.
   void vary(bool lightly = false);
   // After one call or several.
   void look();
@@ -66,6 +67,7 @@ class Audit {
   double call_s_;
   Draws draws_;
   std::optional<Variation> variation_;
+  std::optional<Variation> next_;
   std::vector<Patch> unsent_;  // places at which the backend's inputs differ from ours
   std::vector<Witness> witnesses_;
   std::int64_t looks_ = 0;

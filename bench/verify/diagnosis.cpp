@@ -119,12 +119,20 @@ std::string known_mistake(const Case& c, const Tensors& inputs, const ReferenceO
                           Role role, const Tensor& got, const ReferenceRows& wanted,
                           const Judgement& judgement) {
   std::vector<RowIndex> rows;
+  std::vector<double> limits;
   const std::size_t step = judgement.failed.size() / kRowsTried + 1;
-  for (std::size_t i = 0; i < judgement.failed.size(); i += step)
+  for (std::size_t i = 0; i < judgement.failed.size(); i += step) {
     rows.push_back(wanted.index[judgement.failed[i]]);
+    limits.push_back(wanted.limits[judgement.failed[i]]);
+  }
   // Rows that fail only among many others would fit any mistake that changes little.
   const auto is_tried = [&](RowIndex index) { return std::ranges::count(rows, index) > 0; };
-  if (judge(got, wanted.only(is_tried)).failed.empty()) return "";
+  if (judge(role, got, wanted.only(is_tried)).failed.empty()) return "";
+  // It has to leave the rows that are right as they are.
+  for (std::size_t i = 0; i < wanted.index.size() && !judgement.excess;
+       i += wanted.index.size() / kRowsTried + 1) {
+    if (std::ranges::count(judgement.failed, i) == 0) rows.push_back(wanted.index[i]);
+  }
   std::vector<Group> groups;
   for (const RowIndex& index : rows) {
     groups.emplace_back(groups_of(c, {index}).front()).gradients = role == Role::grad_q;
@@ -138,7 +146,14 @@ std::string known_mistake(const Case& c, const Tensors& inputs, const ReferenceO
              ? compute_reference(c, with_pages_in_order(inputs), groups, options)
              : compute_reference(attempt.c, inputs, attempt.groups, attempt.options))[role];
     for (double& value : mistaken.values) value *= attempt.factor;
-    if (judge(got, mistaken).failed.empty()) return mistake.name;
+    // Zeros are what any lost row gives, and a limit that the mistake has widened fits anything.
+    bool is_telling = false;
+    for (std::size_t i = 0; i < limits.size(); ++i) {
+      const double size = norm_of(mistaken.row(i));
+      const bool is_tight = mistaken.limits[i] < std::max(2 * limits[i], size / 3);
+      is_telling = is_telling || (size > 0 && std::isfinite(size) && is_tight);
+    }
+    if (is_telling && judge(role, got, mistaken).failed.empty()) return mistake.name;
   }
   return "";
 }
@@ -167,7 +182,7 @@ std::string wrong_factor(Role role, const Tensor& got, const ReferenceRows& want
       scaled.limits[i] *= std::abs(factor_of_row(i));
       scaled.honest[i] *= 0.6 * std::abs(factor_of_row(i));  // a fit has to be clear
     }
-    return judge(got, scaled).failed.empty();
+    return judge(role, got, scaled).failed.empty();
   };
   const double common = median(factors);
   if (rows.values.size() >= kFewestValues && fits([&](std::size_t) { return common; })) {

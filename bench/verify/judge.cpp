@@ -58,7 +58,7 @@ struct Mean {
 };
 
 // Each row counts alike, so that the small outputs of long rows do not vanish beside short ones'.
-void judge_together(const ReferenceRows& wanted, const std::vector<double>& errors,
+void judge_together(Role role, const ReferenceRows& wanted, const std::vector<double>& errors,
                     Judgement& judgement) {
   const auto head_of = [&](std::size_t i) {
     return std::pair(wanted.index[i].b, wanted.index[i].h);
@@ -78,7 +78,7 @@ void judge_together(const ReferenceRows& wanted, const std::vector<double>& erro
   if (!judgement.failed.empty()) return;
 
   const auto exceeds = [&](const Mean& mean) {
-    const double multiple = honest_multiple(mean.rows, wanted.row(0).size());
+    const double multiple = honest_multiple(role, mean.rows, wanted.row(0).size());
     if (mean.root() <= multiple) return false;
     if (!judgement.excess) judgement.excess = {mean.root(), multiple};
     return true;
@@ -105,7 +105,7 @@ double distance(double got, double wanted, const Shape& shape) {
   return std::isfinite(got) ? std::abs(got - wanted) : kInfinity;
 }
 
-Judgement judge(const Tensor& got, const ReferenceRows& wanted) {
+Judgement judge(Role role, const Tensor& got, const ReferenceRows& wanted) {
   Judgement judgement;
   ErrorSummary& summary = judgement.summary;
   Correlation correlation;
@@ -149,7 +149,7 @@ Judgement judge(const Tensor& got, const ReferenceRows& wanted) {
       std::sqrt(ratio(all_errors, all_values > 0 ? all_values : wanted.values.size()));
   summary.pcc = all_values > 0 ? correlation.value() : judgement.failed.empty() ? 1 : 0;
   summary.rows = std::ssize(wanted.index);
-  judge_together(wanted, row_errors, judgement);
+  judge_together(role, wanted, row_errors, judgement);
   return judgement;
 }
 

@@ -23,7 +23,7 @@ struct Judgement {
   std::optional<Excess> excess;     // where those rows pass one by one, and fail together
 };
 
-Judgement judge(const Tensor& got, const ReferenceRows& wanted);
+Judgement judge(Role role, const Tensor& got, const ReferenceRows& wanted);
 
 // Infinite where one is finite and the other is not. The log-sum-exp of a NaN row may be anything.
 double distance(double got, double wanted, const Shape& shape);

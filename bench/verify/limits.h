@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "bench/problem/case.h"
+#include "bench/problem/inputs.h"
 
 namespace sdpa {
 
@@ -80,8 +80,9 @@ inline double accumulation_noise(double terms) { return accumulation_error(terms
 
 // How many times an honest kernel's error so many rows may have. Few values can be unlucky
 // together.
-inline double honest_multiple(double rows, double width) {
-  return 2.5 * (1 + 1.5 / std::sqrt(rows) + 1 / std::sqrt(width));
+// Kernels round a gradient's partial sums to the case's type: for each query head, or each block.
+inline double honest_multiple(Role role, double rows, double width) {
+  return (is_gradient(role) ? 4 : 2.5) * (1 + 0.5 / std::sqrt(rows) + 1 / std::sqrt(width));
 }
 
 // A declared accuracy is modelled as rounding Q, K, V and the weights, which leaves nothing for the

@@ -101,7 +101,7 @@ void Verifier::judge_rows(const Tensors& inputs, Role role, const Tensor& got,
     const auto is_asked = [&](RowIndex index) { return std::ranges::binary_search(rows, index); };
     for (Group& group : groups_seeing(case_, rows)) {
       const ReferenceRows wanted = compute(inputs, {std::move(group)})[role].only(is_asked);
-      require_right(inputs, role, got, wanted, judge(got, wanted));
+      require_right(inputs, role, got, wanted, judge(role, got, wanted));
     }
     return;
   }
@@ -113,7 +113,7 @@ void Verifier::judge_rows(const Tensors& inputs, Role role, const Tensor& got,
     std::vector<Group> groups = groups_of(case_, batch);
     for (Group& group : groups) group.gradients = role == Role::grad_q;
     const ReferenceRows wanted = std::move(compute(inputs, groups)[role]);
-    require_right(inputs, role, got, wanted, judge(got, wanted));
+    require_right(inputs, role, got, wanted, judge(role, got, wanted));
   }
 }
 
@@ -137,7 +137,7 @@ void Verifier::judge_every_row(const Tensors& inputs, const Tensors& outputs,
     Reference reference = compute(inputs, whole_groups(case_, first, count));
     for (const Role role : unscreened_) {
       const Tensor& got = outputs.at(role);
-      require_right(inputs, role, got, reference[role], judge(got, reference[role]));
+      require_right(inputs, role, got, reference[role], judge(role, got, reference[role]));
     }
   }
 }
@@ -155,7 +155,7 @@ void Verifier::check_output(const Tensors& inputs, Role role, const Tensor& got,
   }
   const ReferenceRows none;
   const ReferenceRows& wanted = reference.contains(role) ? reference.at(role) : none;
-  const Judgement judgement = judge(got, wanted);
+  const Judgement judgement = judge(role, got, wanted);
   if (reference.contains(role)) {
     record(role, judgement.summary, planted, result);
     if (!planted) tolerances_[role] = tolerance_of(role, wanted);

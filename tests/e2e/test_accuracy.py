@@ -103,6 +103,8 @@ def test_a_lossy_backend_is_timed_and_marked_and_never_wins_over_an_exact_one(tm
 
 
 def test_lossy_backends_alone_compete_with_each_other(tmp_path):
-    outcome = report(tmp_path, run([result(b, us, accuracy="fp8") for b, us in (("a", 9), ("b", 18))]))
+    outcome = report(
+        tmp_path, run([result(b, us, accuracy="fp8") for b, us in (("a", 9), ("b", 18))])
+    )
     assert list(table_of(outcome).place) == ["winner", "behind"]
     assert "All are lossy: a and b." in said(outcome)

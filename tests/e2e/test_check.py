@@ -14,7 +14,9 @@ AXES = {
     "dims": (lambda c: (c["head_dim"], c["head_dim_v"]), [(33, 33), (128, 128), (192, 128)]),
     "group": (lambda c: c["heads"] // c["kv_heads"], [1, 3, 4]),
     "rows": (
-        lambda c: "long" if c["seq_kv"] > 4096 else "one" if c["seq_q"] == 1 else c["seq_q"] > c["seq_kv"],
+        lambda c: (
+            "long" if c["seq_kv"] > 4096 else "one" if c["seq_q"] == 1 else c["seq_q"] > c["seq_kv"]
+        ),
         ["long", "one", True, False],
     ),
     "causal": (lambda c: c["causal"], ["none", "bottom_right"]),
@@ -24,7 +26,7 @@ AXES = {
     "scale": (lambda c: c["scale"] if c["scale"] in (1, 0) else c["scale"] > 0, [1, 0]),
     "softcap": (lambda c: bool(c["softcap"]), [False, True]),
     "sinks": (lambda c: c["sinks"], [False, True]),
-    "lengths": (lambda c: c["lengths"] and min(min(c["lengths"]) ) > 0, [None, True, False]),
+    "lengths": (lambda c: c["lengths"] and min(min(c["lengths"])) > 0, [None, True, False]),
     "page_size": (lambda c: c["page_size"], [None, 1, 16, 256]),
     "page_table": (lambda c: c.get("page_table"), ["shared", "sparse"]),
     "unused_slots": (lambda c: c.get("unused_slots"), ["nan"]),
@@ -33,7 +35,10 @@ AXES = {
     "values": (lambda c: c["values"], ["far_below", "very_low", "outlier", "offset", "nan_row"]),
 }
 GRADIENTS = [("pass", "backward"), ("pass", "train")]
-PAGES = [*(("page_size", size) for size in (1, 16, 256)), *(("page_table", t) for t in ("shared", "sparse"))]
+PAGES = [
+    *(("page_size", size) for size in (1, 16, 256)),
+    *(("page_table", t) for t in ("shared", "sparse")),
+]
 # What the axes themselves rule out.
 IMPOSSIBLE = [
     *product(GRADIENTS, [*PAGES, ("values", "nan_row")]),
@@ -60,7 +65,9 @@ def test_every_pair_of_values_meets(bench):
         for first, second in combinations(AXES, 2)
         for a, b in product(AXES[first][1], AXES[second][1])
     }
-    assert {pair for pair in wanted - met if pair not in IMPOSSIBLE and pair[::-1] not in IMPOSSIBLE} == set()
+    assert {
+        pair for pair in wanted - met if pair not in IMPOSSIBLE and pair[::-1] not in IMPOSSIBLE
+    } == set()
 
 
 def test_the_suite_moves_to_the_dtype_and_dim_that_a_backend_takes(bench):
@@ -72,7 +79,9 @@ def test_the_suite_moves_to_the_dtype_and_dim_that_a_backend_takes(bench):
     assert coverage["not_covered"]["dtype"] == ["bf16", "fp32"]
     assert coverage["not_covered"]["pass"] == ["backward", "train"]
     # One of the hand-written cases, which is at dim 64.
-    assert "fp16/2x40x35x48/kv_heads=2/seq_kv=515" in {r["id"] for r in outcome.results if r["status"] == "ok"}
+    assert "fp16/2x40x35x48/kv_heads=2/seq_kv=515" in {
+        r["id"] for r in outcome.results if r["status"] == "ok"
+    }
 
 
 def test_a_fault_of_such_a_backend_is_found(bench):

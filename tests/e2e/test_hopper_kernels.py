@@ -57,7 +57,11 @@ def verify_backward_variants(verify):
 
 
 def test_slots_past_a_length_never_reach_a_product(verify):
-    ragged = {"heads": 2, "lengths": [[200, 300], [70, 129], [0, 40], [33, 0]], "unused_slots": "nan"}
+    ragged = {
+        "heads": 2,
+        "lengths": [[200, 300], [70, 129], [0, 40], [33, 0]],
+        "unused_slots": "nan",
+    }
     cases = [
         {"head_dim": [64, 128], "causal": "bottom_right", "pass": "train"},
         {"head_dim": 256},

@@ -5,7 +5,9 @@ import re
 from conftest import ROOT, TEST_PLUGINS
 
 PLUGIN = TEST_PLUGINS / "mutants.so"
-FAULTS = re.findall(r'^    \{"(\w+)", ".+"\},$', (ROOT / "tests/mutants/faults.h").read_text(), re.M)
+FAULTS = re.findall(
+    r'^    \{"(\w+)", ".+"\},$', (ROOT / "tests/mutants/faults.h").read_text(), re.M
+)
 
 
 def test_every_fault_is_found_and_the_kernel_without_one_passes(bench):

@@ -43,7 +43,12 @@ def test_a_wild_round_does_not_hide_a_factor_of_eight(analyse):
 
 @pytest.mark.parametrize(
     ("device", "rival", "wanted"),
-    [("cpu", 106, "tie"), ("cpu", 115, "winner"), ("cuda:0", 102, "tie"), ("cuda:0", 105, "winner")],
+    [
+        ("cpu", 106, "tie"),
+        ("cpu", 115, "winner"),
+        ("cuda:0", 102, "tie"),
+        ("cuda:0", 105, "winner"),
+    ],
 )
 def test_a_lead_that_two_processes_of_one_code_can_have_is_a_tie(analyse, device, rival, wanted):
     outcome = analyse(result("a", 100), result("b", rival), environment={"device_id": device})
@@ -60,7 +65,10 @@ def test_a_stored_time_far_beyond_the_roof_is_not_ranked(analyse):
 
 @pytest.mark.parametrize(("load", "count"), [(0.6, 2), (0.0, 40)])
 def test_a_busy_host_is_said_once_at_the_top(analyse, load, count):
-    noisy = {"cautions": [{"kind": "noisy", "detail": "wide"}], "time_us": timing(20, other_load=load)}
+    noisy = {
+        "cautions": [{"kind": "noisy", "detail": "wide"}],
+        "time_us": timing(20, other_load=load),
+    }
     outcome = analyse(*(result("a", case={"batch": 1 + n}, **noisy) for n in range(count)))
     assert outcome.stdout.splitlines()[2].startswith("The host was busy")
     assert f"{count} of {count} times are less precise" in said(outcome)

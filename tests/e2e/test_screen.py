@@ -62,7 +62,13 @@ def test_no_backend_is_its_own_screen_even_under_another_name(bench, tmp_path):
     copy = shutil.copy(BUILD / "lib/sdpa-bench/backends/cpu/flash.so", tmp_path / "mine.so")
     case = ("--batch", 9000, "--heads", 1, "--seq", 2, "--head-dim", 4)
     screens = [
-        [result["notes"]["screen"] for result in bench("support", *case, "--backend", names).results]
+        [
+            result["notes"]["screen"]
+            for result in bench("support", *case, "--backend", names).results
+        ]
         for names in (f"mine={copy}", "math,flash")
     ]
-    assert screens == [["every row against math"], ["every row against flash", "every row against math"]]
+    assert screens == [
+        ["every row against math"],
+        ["every row against flash", "every row against math"],
+    ]

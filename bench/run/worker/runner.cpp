@@ -45,6 +45,8 @@ void Runner::prepare() {
   void* plan = nullptr;
   require_ok(backend_.prepare(problem_.get(), &plan), "prepare");
   plan_ = plan;
+  needs_upload_ =
+      backend_.upload && !(backend_.reads_in_place && backend_.reads_in_place(plan) != 0);
   wait();
 }
 
@@ -100,10 +102,11 @@ double Runner::run_once(std::uint64_t seed) {
   return call_s_ = (now_us() - start_us) / 1e6;
 }
 
-// A graph has the addresses of what the forward pass saved, and another one would move them. Only
-// dout changes before a backward pass, so what was saved still holds.
+// Only dout changes before a backward pass. An upload may undo what the forward pass saved, so that
+// is made again, but not under a graph, which has its addresses.
 void Runner::write(const Tensors& inputs, std::span<const Patch> patches) {
   buffers_->write_patches(inputs, patches);
+  if (!needs_upload_) return;
   invoke(backend_.upload, "upload");
   if (context_.setup.measure.launch == Launch::eager) forward(0);
   wait();

@@ -20,6 +20,7 @@ namespace {
 constexpr double kLongCallS = 0.05;
 // A call this short would feel in its caches that the one before it was checked.
 constexpr double kShortCallS = 1e-3;
+constexpr double kSettlingUs = 100;
 constexpr double kLongestWarmUpS = 2;
 // No rounding takes an output further than so many of its unit roundoffs.
 constexpr double kMostRoundoffs = 60;
@@ -223,8 +224,8 @@ double Trial::begin(const Order& order) {
 Round Trial::audited_round() {
   Audit& audit = audit_.value();
   const Measure& measure = context_.setup.measure;
-  const bool settles_caches = call_s_ < kShortCallS && measure.timer == Timer::steady &&
-                              measure.cache == Cache::warm && case_.pass != Pass::backward;
+  const bool settles_caches =
+      call_s_ < kShortCallS && measure.timer == Timer::steady && measure.cache == Cache::warm;
   const Between between = [&](bool after_call, bool before_call) {
     if (after_call) {
       runner_.fetch();
@@ -233,7 +234,10 @@ Round Trial::audited_round() {
     if (!before_call) return;
     if (settles_caches) {
       audit.vary(true);
-      runner_.call();
+      const double until_us = now_us() + kSettlingUs;
+      do {
+        runner_.call();
+      } while (now_us() < until_us);
     }
     audit.vary();
   };

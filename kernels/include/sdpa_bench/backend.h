@@ -138,7 +138,8 @@ typedef struct SdpaBackend {
 
   /* All that follows is optional. */
 
-  /* Required with SDPA_FEATURE_BACKWARD. OUT and LSE then stay as it left them. */
+  /* Required with SDPA_FEATURE_BACKWARD. OUT and LSE then stay as it left them. GRAD_OUT may
+   * change after it. */
   SdpaStatus (*forward)(void* plan, const SdpaCall* call);
   /* The backend's own tensor for an output role, valid until its next call; NULL where it wrote
    * the harness's buffer. Any strides; in host memory or on SdpaHost.device. */
@@ -155,6 +156,9 @@ typedef struct SdpaBackend {
   /* Untimed, in place of release and prepare, after MASK, SINKS, LENGTHS, PAGE_TABLE and
    * SdpaProblem.lengths have changed in place. */
   SdpaStatus (*replan)(void* plan);
+  /* Non-zero where this plan reads the harness's own tensors, and so can do without `upload`
+   * between timed calls. */
+  int32_t (*reads_in_place)(void* plan);
 } SdpaBackend;
 
 /* Returns a backend that outlives the call, or NULL after explaining why it is unavailable. */

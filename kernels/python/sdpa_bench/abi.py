@@ -95,4 +95,5 @@ class SdpaBackend(Structure):
         ("download", Step),
         ("peak_memory", PeakMemory),
         ("replan", Step),
+        ("reads_in_place", Step),
     ]

@@ -67,6 +67,8 @@ class Host:
 class Plan(ABC):
     """A backend's state for one case."""
 
+    reads_in_place = False  # then it needs no `upload` between timed calls
+
     @abstractmethod
     def run(self, call: abi.SdpaCall) -> None: ...
 

@@ -64,6 +64,7 @@ class Bridge:
             upload=abi.Step(self._guarded(self._upload)),
             download=abi.Step(self._guarded(self._download)),
             peak_memory=abi.PeakMemory(self._peak_memory),
+            reads_in_place=abi.Step(lambda handle: self._plans[handle].reads_in_place),
         )
         if backend.replans:
             table.replan = abi.Step(self._guarded(self._replan))

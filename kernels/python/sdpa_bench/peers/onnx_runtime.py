@@ -116,6 +116,8 @@ class Session:
 
 
 class OnnxPlan(Plan):
+    reads_in_place = True
+
     def __init__(self, problem: Problem, host: Host, exports: bool) -> None:
         self._host = host
         joins_heads, views = problem.compact_views(*QKV, Role.OUT)

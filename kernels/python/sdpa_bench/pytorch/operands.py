@@ -38,6 +38,10 @@ class Operands:
         self._seq_major: set[Role] = set()
         self._is_latent = False
 
+    @property
+    def has_copies(self) -> bool:
+        return bool(self._derived)
+
     def refresh(self) -> None:
         _rewrite(self._derived)
         if self._is_latent:

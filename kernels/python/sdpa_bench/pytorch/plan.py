@@ -105,6 +105,7 @@ class TorchPlan(Plan):
         self._drops = operands.problem.dropout > 0
         self._leaves = call.args[:3]
         self._grad_out = None if self._is_forward else operands.grad_out()
+        self.reads_in_place = not operands.has_copies
         self._stream: int | None = None
         self._result: object = None
         self._gradients: tuple[torch.Tensor, ...] = ()
