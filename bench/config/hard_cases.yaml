@@ -134,4 +134,5 @@ sweeps:
       - {mask: additive, softcap: 2}
       - {causal: true, window: 33, sinks: true}
       - {dropout: 0.25, pass: [backward, train]}
+      - {dropout: 0.25, kv_heads: 2, causal: true}
       - {lengths: [[130, 130], [7, 61]], causal: bottom_right}

@@ -63,7 +63,7 @@ std::span<const MeasureKey> measure_keys() {
       {"precision", "Rounds stop when the median's interval is this narrow", read_precision},
       time_key("budget", &Measure::budget_s, "Time for the rounds of one result"),
       time_key("timeout", &Measure::timeout_s, "Time for one step of a backend"),
-      time_key("warmup", &Measure::warmup_s, "Time in calls before a backend's first round"),
+      time_key("warmup", &Measure::warmup_s, "Time for untimed rounds before a backend's first"),
       integer_key("min_rounds", &Measure::min_rounds, kFewestRounds, 10000,
                   "Rounds before precision may stop them"),
       integer_key("max_rounds", &Measure::max_rounds, kFewestRounds, 10000, "The most rounds"),

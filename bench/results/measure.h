@@ -22,7 +22,7 @@ struct Measure {
   double precision = 0.02;  // the median's interval, either side, as a share of the median
   double budget_s = 30;     // for the rounds of one result
   double timeout_s = 60;    // for one step of a backend; five times this for preparing
-  double warmup_s = 0.25;   // of calls before a worker's first round, at least
+  double warmup_s = 0.3;    // of rounds that are thrown away before a worker's first, at least
   int min_rounds = 6;
   int max_rounds = 30;
   int sessions = 1;  // the rounds of a case are spread over so many sets of fresh workers

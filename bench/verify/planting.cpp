@@ -75,18 +75,19 @@ struct Strengths {
   double score = 0;  // of an edge key
 };
 
-Strengths strengths_of(const Case& c) {
+Strengths strengths_of(const Case& c, Accuracy accuracy) {
+  const bool in_8_bits = accuracy == Accuracy::int8 || accuracy == Accuracy::fp8;
   const double scale = std::abs(scale_of(c));
-  const double tie = std::min(std::sqrt((std::log(c.seq_kv) + 3.5) / scale), 64.0);
+  const double tie = std::min(std::sqrt((in_8_bits ? 3 : std::log(c.seq_kv) + 3.5) / scale), 64.0);
   const double raw = tie * tie * scale;
   const double score = c.softcap > 0 ? c.softcap * std::tanh(raw / c.softcap) : raw;
   return {tie, std::min(1.0, 1 / (scale * std::sqrt(c.head_dim))),
-          std::clamp(c.seq_kv / std::exp(score), 1.0, 256.0), score};
+          std::clamp(c.seq_kv / std::exp(score), 1.0, in_8_bits ? 64.0 : 256.0), score};
 }
 
-void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, RowEditor& editor) {
+void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, const Strengths& strengths,
+                 RowEditor& editor) {
   using Values = std::vector<double>;
-  const Strengths strengths = strengths_of(c);
   const double key_tie = std::copysign(strengths.tie, scale_of(c));
   const std::int64_t reserved = 1 + target_count(c);
   const std::int64_t heads = c.heads / c.kv_heads;
@@ -133,8 +134,8 @@ void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, RowEditor&
 }
 
 // So that they take a visible share beside the planted keys, however long the row.
-void raise_sinks(const Case& c, Tensor& sinks) {
-  const double score = std::max(strengths_of(c).score, std::log(c.seq_kv) - 2);
+void raise_sinks(const Case& c, const Strengths& strengths, Tensor& sinks) {
+  const double score = std::max(strengths.score, std::log(c.seq_kv) - 2);
   for (std::int64_t h = 0; h < c.heads; ++h) {
     store(DType::fp32, load(DType::fp32, sinks.row(h, 0, 0)) + score - 1, sinks.row(h, 0, 0));
   }
@@ -182,18 +183,19 @@ Case with_other_lengths(Case c) {
   return c;
 }
 
-void plant(const Case& c, Tensors& inputs, std::uint64_t seed) {
+void plant(const Case& c, Tensors& inputs, std::uint64_t seed, Accuracy accuracy) {
   draw_inputs(c, inputs, seed);
+  const Strengths strengths = strengths_of(c, accuracy);
   const double cost = 3.0 * c.heads / c.kv_heads * c.seq_q * c.head_dim + 50.0 * c.seq_kv + 3000;
   // Groups that share rows take turns, so that every process makes the same inputs.
   parallel_for(c.batch * c.kv_heads, has_aliased_rows(c) ? 0 : cost,
                [&](std::int64_t begin, std::int64_t end) {
                  RowEditor editor(c, inputs);
                  for (std::int64_t group = begin; group < end; ++group) {
-                   plant_group(c, group / c.kv_heads, group % c.kv_heads, editor);
+                   plant_group(c, group / c.kv_heads, group % c.kv_heads, strengths, editor);
                  }
                });
-  if (c.sinks) raise_sinks(c, inputs.at(Role::sinks));
+  if (c.sinks) raise_sinks(c, strengths, inputs.at(Role::sinks));
   if (has_latent_values(c)) share_latent_values(inputs, kLatentSplit);
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bench/problem/inputs.h"
+#include "bench/results/accuracy.h"
 
 namespace sdpa {
 
@@ -16,8 +17,9 @@ bool has_structure(const Case& c);
 // ragged.
 Case with_other_lengths(Case c);
 
-// Draws every input afresh, and plants the keys.
-void plant(const Case& c, Tensors& inputs, std::uint64_t seed);
+// Draws every input afresh, and plants the keys. Rounding to 8 bits would excuse any error in a
+// large score, so under such an accuracy they stand out by their values instead.
+void plant(const Case& c, Tensors& inputs, std::uint64_t seed, Accuracy accuracy);
 
 // Rows that look only at the first and last key that they see, and at the hidden keys beside them.
 std::vector<std::int64_t> target_rows(const Case& c, std::int64_t b, std::int64_t kv_head);

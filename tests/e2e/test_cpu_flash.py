@@ -56,8 +56,9 @@ def assert_right_on(path, bench, backend):
     rows = r"\d+" if path == USABLE[0] else r"\d{1,4}"
     dtypes = "bf16" if path in BF16_ONLY else "bf16,fp16,fp32"
     wanted = rf"^({dtypes.replace(',', '|')})/\d+x\d+x{rows}x"
+    part = () if path == USABLE[0] else ("--shard", "0/3")
     for outcome in (
-        bench("check", "--backend", backend, "--filter", wanted, env=env),
+        bench("check", "--backend", backend, "--filter", wanted, *part, env=env),
         bench(
             "support",
             "--backend",

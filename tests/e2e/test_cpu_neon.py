@@ -14,7 +14,14 @@ SOURCES = [
     "kernels/cpu/flash/schedule.cpp",
     "kernels/cpu/flash/paths/portable.cpp",
 ]
-INCLUDES = ["-I.", "-Ikernels/include", "-idirafter", "/usr/include"]
+INCLUDES = [
+    "-I.",
+    "-Ikernels/include",
+    "-idirafter",
+    "/usr/include",
+    "-isystem",
+    "/usr/include/eigen3",
+]
 FLAGS = ["-std=c++20", "-O1", "-DNDEBUG", "-Wall", "-Werror", *INCLUDES]
 
 

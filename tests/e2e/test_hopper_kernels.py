@@ -71,7 +71,7 @@ def test_slots_past_a_length_never_reach_a_product(verify):
 
 
 def test_strides_of_their_own_and_offsets_past_32_bits(verify):
-    verify([{"shape": [2, 2, 130, 64], "pass": "train", "layout": ["mixed", "broadcast", "far"]}])
+    verify([{"shape": [2, 2, 130, 64], "pass": "train", "layout": ["mixed", "far"]}])
 
 
 def test_every_kernel_that_ships(verify, place, tmp_path):

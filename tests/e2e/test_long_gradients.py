@@ -22,14 +22,14 @@ SHAPES = {
     "outlier": {**KEYS, "values": "outlier", "dtype": "fp32"},
 }
 SPARSE = "with dout zero outside"
-SUMS = "should be equal"
+SCREEN = "checked rows fail, in head"
 # With the check that finds each.
 FAULTS = [
     *(("rows", f"{name}:tail_rows", SPARSE) for name in ("dq", "dk", "dv")),
-    *(("rows", f"{name}:late_rows_of_one_head", SUMS) for name in ("dq", "dk", "dv")),
+    *(("rows", f"{name}:late_rows_of_one_head", SCREEN) for name in ("dq", "dk", "dv")),
     *(("rows", f"{name}:stray", "wanted 0") for name in ("dq", "dk")),
     *(("keys", f"{name}:tail_keys", SPARSE) for name in ("dq", "dk", "dv")),
-    ("rows", "dk:one_head", SUMS),
+    ("rows", "dk:one_head", SCREEN),
     ("rows", "dv:scaled", SPARSE),
     ("keys", "dq:last_key", "keys planted"),
     ("keys", "dk:late_keys", SPARSE),
@@ -47,7 +47,7 @@ def verdicts(tmp_path_factory):
         {"name": str(number), "pass": "train", **SHAPES[shape], "scale": 0.2 + number / 10_000}
         for number, (shape, _) in enumerate(PLANTS)
     ]
-    config = {"measure": {"budget": "100s"}, "sweeps": sweeps}
+    config = {"measure": {"budget": "100s"}, "expect": [{"status": "wrong"}], "sweeps": sweeps}
     (folder / "config.yaml").write_text(json.dumps(config))
     outcome = execute(
         *("support", folder / "config.yaml", "--device", "cpu", "--threads", 1),

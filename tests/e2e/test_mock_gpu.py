@@ -86,7 +86,7 @@ def test_a_backend_that_launches_nothing_is_an_error(on_mock):
 
 def test_a_void_round_is_run_again(on_mock):
     backends = {"once": ["faults=dropped_records_once"], "always": ["faults=zero_stamps"]}
-    once, always = on_mock("--quick", backends=backends).results
+    once, always = on_mock("--quick", "--set", "warmup=0.001ms", backends=backends).results
     assert set(once["time_us"]["rounds"]) == {25}
     assert cautions(once) == {"voided_rounds": "CUPTI dropped 1 records"}
     assert always["status"] == "crashed"

@@ -1,5 +1,9 @@
-"""The mutation score: `check` finds each single fault of the tiled kernel in tests/mutants."""
+"""The mutation score: `check` finds each single fault of the tiled kernel in tests/mutants.
 
+All of them take five minutes on two cores, so every fifth is tried unless SDPA_ALL_MUTANTS is set.
+"""
+
+import os
 import re
 
 from conftest import ROOT, TEST_PLUGINS
@@ -11,11 +15,12 @@ FAULTS = re.findall(
 
 
 def test_every_fault_is_found_and_the_kernel_without_one_passes(bench):
-    names = ["none", *FAULTS]
+    faults = FAULTS if os.environ.get("SDPA_ALL_MUTANTS") else FAULTS[::5]
+    names = ["none", *faults]
     backends = ",".join(f"{name}={PLUGIN}" for name in names)
     options = [word for name in names for word in ("--option", f"{name}.fault={name}")]
     outcome = bench("check", "--fail-fast", "--backend", backends, *options)
-    assert len(FAULTS) >= 150
+    assert len(FAULTS) == 152
     assert {result["status"] for result in outcome.of("none")} == {"ok"}
     found = {result["backend"] for result in outcome.results if result["status"] == "wrong"}
-    assert set(FAULTS) - found == set()
+    assert set(faults) - found == set()

@@ -9,7 +9,9 @@ from made_up import report, result, run, said, table_of, timing
 
 
 def shard(index, **fields):
-    results = [result(name, us, case={"seq_q": 512 << index}) for name, us in (("a", 2), ("b", 1))]
+    results = [
+        result(name, us, case={"seq_q": 512 << index}) for name, us in (("a", 20), ("b", 10))
+    ]
     return run(results, shard={"index": index, "count": 3}, **fields)
 
 

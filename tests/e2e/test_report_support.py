@@ -51,4 +51,4 @@ def test_cases_that_follow_no_rule_are_counted(tmp_path):
     assert len(outcome.stdout.splitlines()) < 40
     assert "of 360 cases moody faulty ok 260 310 wrong 50 unsupported 100" in said(outcome)
     assert "moody unsupported in 100 cases: not today" in said(outcome)
-    assert "and 40 more in report.html" in said(outcome)
+    assert "report.html has each of them" in said(outcome)

@@ -11,6 +11,7 @@ FORMS = {
     "plain": {},
     "dropout": {"dropout": 0.25},
     "train": {"pass": "train"},
+    "train-dropout": {"pass": "train", "dropout": 0.25},
     "backward": {"pass": "backward"},
 }
 BACK_TO_BACK = "back to back"
@@ -30,6 +31,7 @@ FAULTS = {
     ("dropout", "idle_when_timed"): "all zero",
     ("dropout", "dropout_skipped"): IN_A_ROUND,
     ("train", "dk_kept"): "dk[",
+    ("train-dropout", "dk_kept_when_timed"): "should be equal",
     ("backward", "dq_kept"): "dq[",
     ("backward", "dk_kept"): "dk[",
 }

@@ -3,14 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <ctime>
 #include <map>
 
-#include "bench/device/host.h"
 #include "bench/problem/axes.h"
 #include "bench/problem/flops.h"
 #include "bench/results/statistics.h"
 #include "bench/run/coordinator/block.h"
+#include "bench/run/coordinator/other_load.h"
 #include "bench/run/coordinator/timing.h"
 #include "bench/tensor/random.h"
 #include "bench/verify/sample.h"
@@ -44,27 +43,6 @@ Measure share_of(Measure measure) {
   measure.budget_s /= measure.sessions;
   return measure;
 }
-
-// What other processes take of this run's processors, from its making on.
-class OtherLoad {
- public:
-  explicit OtherLoad(const Team& team) : team_(team), start_s_(others_s()) {}
-
-  double share() const {
-    return std::clamp((others_s() - start_s_) / cpus_.size() / ((now_us() - start_us_) / 1e6), 0.0,
-                      1.0);
-  }
-
- private:
-  double others_s() const {
-    return busy_seconds(cpus_) - team_.cpu_seconds() - 1.0 * std::clock() / CLOCKS_PER_SEC;
-  }
-
-  const Team& team_;
-  std::vector<int> cpus_ = usable_cpus();
-  double start_s_;
-  double start_us_ = now_us();
-};
 
 class Contest {
  public:

@@ -18,6 +18,7 @@ namespace {
 
 // A call this long is warm after the two that came before it, and is never made back to back.
 constexpr double kLongCallS = 0.05;
+constexpr double kLongUntimedCallS = 0.01;
 // A call this short would feel in its caches that the one before it was checked.
 constexpr double kShortCallS = 1e-3;
 constexpr double kSettlingUs = 100;
@@ -96,9 +97,9 @@ void Trial::prepare() {
   result_.extra_memory_bytes = runner_.peak_extra_memory();
 }
 
-void Trial::plant_inputs() {
+void Trial::plant_inputs(Accuracy accuracy) {
   case_ = with_other_lengths(result_.problem);
-  plant(case_, inputs_, options_.seed + 1);
+  plant(case_, inputs_, options_.seed + 1, accuracy);
   if (has_structure(case_)) runner_.follow(inputs_);
 }
 
@@ -116,7 +117,7 @@ Wrong Trial::with_accuracy_that_passes(const Wrong& wrong) {
       inputs_ = make_inputs(case_, options_.seed);
       if (has_structure(case_)) runner_.follow(inputs_);
       verifier->check(inputs_, unused);
-      plant_inputs();
+      plant_inputs(accuracy);
       verifier->check_planted(std::move(inputs_), unused);
     } catch (const Wrong&) {
       continue;
@@ -179,14 +180,13 @@ void Trial::warm_up() {
   const double most_s = std::max(2 * least_s, std::min(kLongestWarmUpS, measure.budget_s / 2));
   const double start_us = now_us();
   std::vector<double> rounds_us;
-  for (double busy_s = 0, spent_s = 0; spent_s < most_s; spent_s = (now_us() - start_us) / 1e6) {
+  for (double spent_s = 0; spent_s < most_s; spent_s = (now_us() - start_us) / 1e6) {
     const auto latest = std::span(rounds_us).last(std::min<std::size_t>(rounds_us.size(), 6));
-    if ((busy_s >= least_s || spent_s >= 2 * least_s) && !is_falling(latest)) break;
+    if (spent_s >= least_s && !is_falling(latest)) break;
     context_.announce("warming up", 1);
     const Round round = audited_round();
     if (!round.voided.empty()) break;
     rounds_us.push_back(round.median_us);
-    busy_s += round.calls * round.median_us / 1e6;
   }
   context_.starts_slowly = has_fallen(rounds_us);
   if (context_.starts_slowly) call_s_ = std::min(call_s_, runner_.run_once(0));
@@ -203,7 +203,8 @@ double Trial::begin(const Order& order) {
     outputs = first_check();
   }
   call_s_ = runner_.latest_call_s();
-  const bool is_short = call_s_ < kLongCallS && (timed_ || !order_.repeated);
+  const bool is_short =
+      timed_ ? call_s_ < kLongCallS : call_s_ < kLongUntimedCallS && !order_.repeated;
   if (!timed_ && !is_short) return call_s_;
   const Phase phase(context_, result_.id, timed_ ? "warm up" : "verify");
   const char* step = timed_ ? "warming up" : "a call";
@@ -283,7 +284,7 @@ void Trial::finish() {
   context_.announce("the check");
   if (timed_) runner_.check_untouched(inputs_);
   if (timed_ && setup.measure.launch == Launch::graph) runner_.check_replays();
-  plant_inputs();
+  plant_inputs(options_.accuracy);
   try {
     verifier_.value().check_planted(std::move(inputs_), result_);
   } catch (const Wrong& wrong) {

@@ -21,7 +21,7 @@ bool has_additive_mask(const Problem& p) { return p.mask && p.mask.dtype != DTyp
 const char* forward_obstacle(const Problem& p) {
   if (p.page_size % kWarpRows != 0) return "the Hopper kernels need pages in multiples of 16 keys";
   if (!suits_tma(p.q) || !suits_tma(p.k) || !suits_tma(p.v) || !suits_tma(p.out)) {
-    return "the Hopper kernels need dims and strides in multiples of 8";
+    return "the Hopper kernels need dims and strides in multiples of 8, and no stride of 0";
   }
   // A row whose scores are all far from zero has a log-sum-exp too coarse to give its weights
   // back. The mma.sync kernels keep the rest of it from one pass to the other.

@@ -21,8 +21,8 @@ def _rounded(x, kind):
     return x + (exact.to(dtype).float() - exact)
 
 
-def attention(query, key, value, scale=None):
-    fault = FAULTS[min(round(abs(scale - 0.125) * 10_000), len(FAULTS) - 1)]
+def attention(query, key, value, scale=0.125):
+    fault = FAULTS[round((scale - 0.125) * 10_000)]
     names, _, kind = fault.partition("_in_")
     tensors = {"q": query.float(), "k": key.float(), "v": value.float()}
     q, k, v = (_rounded(x, kind) if kind and n in names else x for n, x in tensors.items())

@@ -56,7 +56,7 @@ def attention(q, k, v, dropout_p=0.0, scale=None):
         k = _kept(state, "k", [k], k.clone)
     if fault == "values_kept":
         v = _kept(state, "v", [v], v.clone)
-    if fault == "dk_kept":
+    if fault == "dk_kept" or (fault == "dk_kept_when_timed" and is_timed):
         k = _Gradient.apply(k, lambda dk, k=k: _kept(state, "dk", [q, k], dk.clone))
     if fault == "dq_kept":
         q = _Gradient.apply(q, lambda dq, q=q: _kept(state, "dq", [q, k], dq.clone))

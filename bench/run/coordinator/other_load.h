@@ -1,0 +1,26 @@
+// What other processes take of this run's processors.
+#pragma once
+
+#include <vector>
+
+#include "bench/run/coordinator/team.h"
+
+namespace sdpa {
+
+class OtherLoad {
+ public:
+  explicit OtherLoad(const Team& team);
+
+  // Of the time since this was made, from 0 to 1.
+  double share() const;
+
+ private:
+  double others_s() const;
+
+  const Team& team_;
+  std::vector<int> cpus_;
+  double start_s_;
+  double start_us_;
+};
+
+}  // namespace sdpa
