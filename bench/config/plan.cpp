@@ -263,18 +263,20 @@ void warn_of_top_left(Plan& plan) {
       std::ranges::count_if(plan.cases, is_suspect), first->id, first->problem.seq_q));
 }
 
-// The reference for dK and dV takes a whole key head: some 0.7 ns for each pair and dim.
+// Under dropout every row is judged in float64: some 0.2 ns for each pair and dim, or 0.7 with
+// gradients.
 void warn_of_long_checks(Plan& plan) {
   const auto core_minutes = [](const PlannedCase& planned) {
     const Case& c = planned.problem;
-    if (c.pass == Pass::forward) return 0.0;
+    if (c.dropout == 0) return 0.0;
     const double keys = c.window > 0 ? std::min(c.window, c.seq_kv) : c.seq_kv;
-    return 0.7e-9 / 60 * c.heads / c.kv_heads * c.seq_q * keys * (c.head_dim + c.head_dim_v);
+    return (c.pass == Pass::forward ? 0.2e-9 : 0.7e-9) / 60 * c.batch * c.heads * c.seq_q * keys *
+           (c.head_dim + c.head_dim_v);
   };
   const auto longest = std::ranges::max_element(plan.cases, {}, core_minutes);
   if (core_minutes(*longest) < 10) return;
   plan.warnings.push_back(
-      fmt::format("each check of the gradients of {} takes the host some {:.0f} core-minutes",
+      fmt::format("verifying {} takes the host some {:.0f} core-minutes for each backend",
                   longest->id, core_minutes(*longest)));
 }
 

@@ -23,7 +23,7 @@ struct Property {
 using Indices = std::vector<std::size_t>;
 
 template <class Holds>
-bool in_some_entry(const Case& c, Holds holds) {
+bool in_some_entry(const Case& c, const Holds& holds) {
   return c.lengths.empty() ? holds(Lengths{c.seq_q, c.seq_kv})
                            : std::ranges::any_of(c.lengths, holds);
 }
@@ -38,6 +38,8 @@ std::vector<Property> relations() {
       {"a 16-bit dtype", [](const Case& c) { return c.dtype != DType::fp32; }},
       {"batch > 1", [](const Case& c) { return c.batch > 1; }},
       {"kv_heads < heads", [](const Case& c) { return c.kv_heads < c.heads; }},
+      {"1 < kv_heads < heads",
+       [](const Case& c) { return c.kv_heads > 1 && c.kv_heads < c.heads; }},
       {"kv_heads > 1", [](const Case& c) { return c.kv_heads > 1; }},
       {"head_dim ≠ head_dim_v", [](const Case& c) { return c.head_dim != c.head_dim_v; }},
       {"scale ≤ 0", [](const Case& c) { return scale_of(c) <= 0; }},

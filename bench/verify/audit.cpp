@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <random>
 #include <utility>
@@ -65,15 +66,24 @@ void Audit::take_back() {
   unsent_ = std::exchange(variation_, std::nullopt)->patches;
 }
 
+Renewed Audit::choose_renewed() {
+  if (looks_ == 0) return {};
+  // A new key leaves the rest of its head with nothing to be compared to, so few heads take turns.
+  if (case_.batch * case_.kv_heads < 8 && case_.dropout == 0 && looks_ % 2 == 1)
+    return {true, false, false};
+  // Latent values are part of their key, and under dropout only a dominant key can be judged.
+  constexpr std::array<Renewed, 4> kKinds{
+      {{true, true, true}, {false, true, true}, {false, true, false}, {false, false, true}}};
+  return kKinds.at(draws_.between(0, has_latent_values(case_) ? 1 : case_.dropout > 0 ? 2 : 3));
+}
+
 void Audit::vary(bool lightly) {
   if (!variation_) round_start_ = Clock::now();
   take_back();
-  // A new key leaves the rest of its head with nothing to be compared to, so few heads take turns.
-  const bool with_key = case_.batch * case_.kv_heads >= 8 || case_.dropout > 0 || looks_ % 2 == 0;
   const auto marked =
       std::min(static_cast<std::int64_t>(call_s_ / kCallSPerMarkedHead), kMostMarkedHeads);
-  if (!next_) next_ = draw_variation(case_, inputs_, with_key, marked, draws_);
-  variation_ = lightly ? draw_variation(case_, inputs_, false, 0, draws_)
+  if (!next_) next_ = draw_variation(case_, inputs_, choose_renewed(), marked, draws_);
+  variation_ = lightly ? draw_variation(case_, inputs_, {true, false, false}, 0, draws_)
                        : std::exchange(next_, std::nullopt);
   unsent_.insert(unsent_.end(), variation_->patches.begin(), variation_->patches.end());
   apply(*variation_, inputs_);
@@ -243,6 +253,47 @@ void Audit::judge_under_dropout(const Variation& variation) const {
       name_of(Role::out, variation.row)));
 }
 
+// Whether the latest call dropped anything, in the last rows of one head. A mask of our own shows
+// how many such rows dropout would leave as they are.
+void Audit::check_for_drops() {
+  constexpr std::int64_t kRows = 32;
+  const RowIndex changed = variation_.value().row;
+  const RowBlock block{changed.b, changed.h, 1, lengths_of(case_, changed.b).seq_q - kRows, kRows};
+  if (block.first_row < 0) return;
+  Tensor& got = seen_.at(Role::out);
+  live_.read(Role::out, block, got);
+  std::vector<RowIndex> rows;
+  for_each_row(block, [&](RowIndex index) { rows.push_back(index); });
+  const std::uint64_t seed = draws_.bits();
+  const auto dropped_at = [&](double rate) {
+    const auto drop = [&](RowIndex index, std::int64_t, std::span<double> factors) {
+      Draws draws({seed, Stream::variation}, index.row);
+      for (double& factor : factors)
+        factor = rate > 0 && draws.chance(rate) ? 0 : 1 / (1 - case_.dropout);
+    };
+    return compute_reference(case_, inputs_, groups_of(case_, rows),
+                             {drop, verifier_.accuracy()})[Role::out];
+  };
+  const ReferenceRows whole = dropped_at(0);
+  const auto count_whole = [&](auto row_at) {
+    std::int64_t count = 0;
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      std::vector<double> row = row_at(i);
+      std::ranges::transform(row, whole.row(i), row.begin(), std::minus());
+      count += norm_of(row) > whole.limits[i] ? 0 : 1;
+    }
+    return count;
+  };
+  if (count_whole([&](std::size_t i) { return load_row(got, rows[i]); }) < kRows) return;
+  const ReferenceRows ours = dropped_at(case_.dropout);
+  if (count_whole([&](std::size_t i) {
+        return std::vector(ours.row(i).begin(), ours.row(i).end());
+      }) > kRows / 8)
+    return;
+  throw Wrong(fmt::format("nothing is dropped in {} rows from {} on", kRows,
+                          name_of(Role::out, rows.front())));
+}
+
 void Audit::judge_witness(Witness& witness) {
   const auto [b, h, row] = witness.variation.row;
   apply(witness.variation, inputs_);
@@ -266,6 +317,7 @@ void Audit::conclude() {
   };
   const bool is_due = ++rounds_ <= kRoundsAlwaysJudged || credit_.count() > 0;
   if (is_due && case_.pass != Pass::forward) check_sums();
+  if (is_due && case_.pass != Pass::backward && case_.dropout > 0) check_for_drops();
   take_back();
 
   draws_.shuffle(witnesses_);

@@ -53,7 +53,9 @@ class Audit {
   bool has_changed(Role role, RowIndex index) const;
   void compare(Role role, const RowBlock& block);
   void compare_under_dropout(Role role, const RowBlock& block) const;
+  Renewed choose_renewed();
   void check_sums();
+  void check_for_drops();
   void judge_witness(Witness& witness);
   void judge_under_dropout(const Variation& variation) const;
   void take_back();

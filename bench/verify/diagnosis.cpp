@@ -223,9 +223,7 @@ std::string likely_cause(const Case& c, const Tensors& inputs, const ReferenceOp
   if (c.unused_slots == UnusedSlots::nan && std::isinf(judgement.summary.max_abs)) {
     return "slots past a length are read, and NaN times a weight of zero is NaN";
   }
-  const bool imprecise = c.dtype == DType::fp32 && judgement.summary.worst_row < 0.05 &&
-                         judgement.failed.size() * 2 > wanted.index.size();
-  return imprecise ? "reduced precision inside fp32, such as TF32 or 16-bit products" : "";
+  return "";
 }
 
 }  // namespace sdpa

@@ -64,6 +64,7 @@ void judge_together(Role role, const ReferenceRows& wanted, const std::vector<do
     return std::pair(wanted.index[i].b, wanted.index[i].h);
   };
   Mean all;
+  double beyond = 0;
   std::map<std::pair<std::int64_t, std::int64_t>, Mean> heads;
   for (std::size_t i = 0; i < errors.size(); ++i) {
     // An empty row or a NaN has no error to compare.
@@ -71,10 +72,12 @@ void judge_together(Role role, const ReferenceRows& wanted, const std::vector<do
         std::ranges::all_of(wanted.row(i), [](double x) { return x == 0; }))
       continue;
     all.add(errors[i] / wanted.honest[i]);
+    beyond += errors[i] > 2 * wanted.honest[i] ? 1 : 0;
     heads[head_of(i)].add(errors[i] / wanted.honest[i]);
   }
   if (all.rows == 0) return;
   judgement.summary.over_honest = all.root();
+  judgement.is_widespread = 3 * beyond > all.rows;
   if (!judgement.failed.empty()) return;
 
   const auto exceeds = [&](const Mean& mean) {

@@ -21,6 +21,7 @@ struct Judgement {
   ErrorSummary summary;
   std::vector<std::size_t> failed;  // positions in the reference; the worst row first
   std::optional<Excess> excess;     // where those rows pass one by one, and fail together
+  bool is_widespread = false;       // over a third of the rows are well beyond an honest error
 };
 
 Judgement judge(Role role, const Tensor& got, const ReferenceRows& wanted);

@@ -78,7 +78,12 @@ struct Strengths {
 Strengths strengths_of(const Case& c, Accuracy accuracy) {
   const bool in_8_bits = accuracy == Accuracy::int8 || accuracy == Accuracy::fp8;
   const double scale = std::abs(scale_of(c));
-  const double tie = std::min(std::sqrt((in_8_bits ? 3 : std::log(c.seq_kv) + 3.5) / scale), 64.0);
+  double tie = std::min(std::sqrt((in_8_bits ? 3 : std::log(c.seq_kv) + 3.5) / scale), 64.0);
+  if (in_8_bits) {
+    // Exact in fp8, since every row would share the error of rounding it.
+    const double step = std::exp2(std::floor(std::log2(tie)) - 3);
+    tie = std::round(tie / step) * step;
+  }
   const double raw = tie * tie * scale;
   const double score = c.softcap > 0 ? c.softcap * std::tanh(raw / c.softcap) : raw;
   return {tie, std::min(1.0, 1 / (scale * std::sqrt(c.head_dim))),
@@ -100,7 +105,11 @@ void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, const Stre
         for (double& value : q) value *= target < targets.size() ? 0 : strengths.noise;
         std::fill_n(q.begin(), reserved, 0);
         if (has_latent_values(c)) std::fill_n(q.begin() + kLatentSplit, kLatentSplit, 0);
-        q[target < targets.size() ? 1 + target : 0] = strengths.tie;
+        // Some rows see all keys alike, or the planted ones would hide what a mask does to the
+        // rest.
+        const bool is_plain = c.mask != MaskKind::none && (b + h + row) % 3 == 1;
+        if (target < targets.size() || !is_plain)
+          q[target < targets.size() ? 1 + target : 0] = strengths.tie;
       });
     }
   }

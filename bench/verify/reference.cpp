@@ -6,6 +6,7 @@
 #include "bench/problem/mask.h"
 #include "bench/tensor/parallel.h"
 #include "bench/verify/limits.h"
+#include "bench/verify/loss.h"
 #include "bench/verify/product.h"
 
 namespace sdpa {
@@ -195,28 +196,6 @@ class GroupReference {
     return {top, top + std::log(sum)};
   }
 
-  // The root mean square of the relative error that the declared accuracy leaves in each row's
-  // terms.
-  Vector loss_of(const Weights& w, KeyRange keys) const {
-    const double scale_squared = scale_of(c_) * scale_of(c_);
-    const double roundoff = unit_roundoff(options_.accuracy);
-    const Matrix q_squares = w.q.array().square();
-    const Matrix k_squares = product(w.softmax, k_.middleRows(keys.begin, keys.size()).cwiseAbs2());
-    if (options_.accuracy != Accuracy::int8) {
-      const Vector scores = scale_squared * q_squares.cwiseProduct(k_squares).rowwise().sum();
-      return kRmsRounding * roundoff * (2 + 2 * scores.array()).sqrt();
-    }
-    // Each error is a share of the largest value, which is at least that of a large normal tensor.
-    const auto step_squared = [&](const Matrix& x) {
-      const Matrix squares = x.array().isFinite().select(x.cwiseAbs2(), 0);
-      return roundoff * roundoff / 3 * std::max(squares.maxCoeff(), 18 * squares.mean());
-    };
-    const Vector scores = scale_squared * (step_squared(k_) * q_squares.rowwise().sum() +
-                                           step_squared(w.q) * k_squares.rowwise().sum());
-    const double values = v_.isZero(0) ? 0 : step_squared(v_) / v_.cwiseAbs2().mean();
-    return (values + scores.array()).sqrt();
-  }
-
   Weights forward(const Block& block) {
     const auto [first, count, keys] = block;
     const double scale = scale_of(c_);
@@ -247,7 +226,9 @@ class GroupReference {
           weight_error(c_, reach + std::abs(top)) + accumulation_error(keys.size());
     }
     if (options_.accuracy != Accuracy::exact && keys.size() > 0) {
-      const Vector loss = kLossShare * loss_of(w, keys);
+      const Vector loss = kLossShare * loss_of(options_.accuracy, scale, w.q,
+                                               k_.middleRows(keys.begin, keys.size()),
+                                               v_.middleRows(keys.begin, keys.size()), w.softmax);
       for (std::int64_t i = 0; i < count; ++i) {
         w.noise[i] = std::hypot(w.noise[i], loss[i]);
         lse.limits[first + i] += kLossDeviations * loss[i];

@@ -5,6 +5,7 @@
 
 #include "bench/problem/mask.h"
 #include "bench/verify/judge.h"
+#include "bench/verify/rows.h"
 
 namespace sdpa {
 namespace {
@@ -15,6 +16,7 @@ using Row = std::vector<double>;
 constexpr double kMostKeyFactor = 16;
 constexpr double kMostValueGain = 8;
 constexpr double kMostGradientGain = 16;
+constexpr double kMostForwardGain = 64;  // and this keeps a value within fp8
 
 Row normal_row(std::int64_t width, double factor, Draws& draws) {
   std::vector<std::uint16_t> bits(width);
@@ -50,17 +52,16 @@ std::optional<std::int64_t> visible_key(const Case& c, const Tensors& inputs, Ro
 
 // The key is a multiple of the query. Where its score is held down, its value is larger instead.
 void add_key(const Case& c, const Tensors& inputs, const Row& q, std::int64_t first,
-             Variation& variation, Draws& draws) {
+             Renewed renewed, Variation& variation, Draws& draws) {
   const auto [b, h, row] = variation.row;
   const double scale = scale_of(c);
   const double keys = keys_of(c, b, row).size();
   const double per_factor = std::abs(scale) * std::pow(norm_of(std::span(q).subspan(first)), 2);
   const double wanted = std::log(keys) + 3 + 3 * std::abs(scale) * std::sqrt(c.head_dim);
-  const double factor = std::min(wanted / per_factor, kMostKeyFactor);
+  const double factor = renewed.k ? std::min(wanted / per_factor, kMostKeyFactor) : 0;
   const double score =
       c.softcap > 0 ? std::min(factor * per_factor, c.softcap) : factor * per_factor;
-  const double most_gain =
-      c.pass == Pass::forward ? kMostValueGain * kMostGradientGain : kMostValueGain;
+  const double most_gain = c.pass == Pass::forward ? kMostForwardGain : kMostValueGain;
 
   Row k = q;
   for (double& value : k) value *= std::copysign(factor, scale);
@@ -69,7 +70,8 @@ void add_key(const Case& c, const Tensors& inputs, const Row& q, std::int64_t fi
   const auto offset = [&](Role role) {
     return key_offset(c, inputs, role, b, h / (c.heads / c.kv_heads), *variation.key);
   };
-  variation.patches.push_back(patch_of(c, Role::k, offset(Role::k), k, first));
+  if (renewed.k) variation.patches.push_back(patch_of(c, Role::k, offset(Role::k), k, first));
+  if (!renewed.v) return;
   variation.patches.push_back(
       patch_of(c, Role::v, offset(Role::v), v, has_latent_values(c) ? first : 0));
 }
@@ -101,7 +103,7 @@ void exchange(Patch& patch, Tensors& inputs) {
 
 }  // namespace
 
-Variation draw_variation(const Case& c, const Tensors& inputs, bool with_key,
+Variation draw_variation(const Case& c, const Tensors& inputs, Renewed renewed,
                          std::int64_t marked_heads, Draws& draws) {
   Variation variation;
   auto& [b, h, row] = variation.row;
@@ -126,11 +128,14 @@ Variation draw_variation(const Case& c, const Tensors& inputs, bool with_key,
   if (c.pass == Pass::backward) return variation;
   const std::int64_t first =
       c.values == Values::normal || c.head_dim == 1 ? 0 : 1;  // column 0 makes them hard
-  const Row q = normal_row(c.head_dim, 1, draws);
-  variation.patches.push_back(
-      patch_of(c, Role::q, inputs.at(Role::q).shape().offset(b, h, row), q, first));
-  if (with_key) variation.key = visible_key(c, inputs, variation.row, draws);
-  if (variation.key) add_key(c, inputs, q, first, variation, draws);
+  Row q = load_row(inputs.at(Role::q), variation.row);
+  if (renewed.k || renewed.v) variation.key = visible_key(c, inputs, variation.row, draws);
+  if (renewed.q || !variation.key || !std::isfinite(norm_of(q))) {
+    q = normal_row(c.head_dim, 1, draws);
+    variation.patches.push_back(
+        patch_of(c, Role::q, inputs.at(Role::q).shape().offset(b, h, row), q, first));
+  }
+  if (variation.key) add_key(c, inputs, q, first, renewed, variation, draws);
   return variation;
 }
 

@@ -17,16 +17,23 @@ struct Patch {
   std::vector<std::byte> bytes;
 };
 
+// Each changes alone at times, so that watching some of them does not tell when the others change.
+// Before a backward pass alone none does, and dout changes whenever there is one.
+struct Renewed {
+  bool q = true;
+  bool k = true;
+  bool v = true;
+};
+
 struct Variation {
-  RowIndex row;  // is new in Q and dout; in a backward pass alone, in dout only
-  // Is new in K and V, and takes most of that row's weight. All rows of its key head change with
-  // it.
+  RowIndex row;  // whose outputs change most
+  // Has a large share in that row. All rows of its key head change with it.
   std::optional<std::int64_t> key;
   std::vector<Patch> patches;
 };
 
 // So many key heads also get another last bit in one value, so that none can be recognised whole.
-Variation draw_variation(const Case& c, const Tensors& inputs, bool with_key,
+Variation draw_variation(const Case& c, const Tensors& inputs, Renewed renewed,
                          std::int64_t marked_heads, Draws& draws);
 
 // Each exchanges the patches' bytes with those of the inputs.

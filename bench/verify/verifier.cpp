@@ -76,7 +76,15 @@ Reference Verifier::compute(const Tensors& inputs, const std::vector<Group>& gro
 }
 
 Reference Verifier::sampled_reference(const Tensors& inputs, bool planted) const {
-  const auto make = [&] { return compute(inputs, choose_sample(case_, options_.seed, planted)); };
+  const auto make = [&] {
+    Reference reference = compute(inputs, choose_sample(case_, options_.seed, planted));
+    // Planted scores are the same in all rows, so their errors add up where others' average out.
+    for (auto& [role, rows] : reference) {
+      if (!planted || (!is_gradient(role) && options_.accuracy == Accuracy::exact)) continue;
+      for (double& honest : rows.honest) honest *= 2;
+    }
+    return reference;
+  };
   return probe_ ? make() : cached_reference(options_.cache, planted, options_.accuracy, make);
 }
 
@@ -90,9 +98,15 @@ void Verifier::require_right(const Tensors& inputs, Role role, const Tensor& got
   failed_ = {{role, wanted}};
   Case as_given = case_;
   if (!options_.nan_slots) as_given.unused_slots = UnusedSlots::finite;
-  throw Wrong(describe_failure(role, got, wanted, judgement),
-              likely_cause(as_given, inputs, reference_options(), role, got, wanted, judgement),
-              judgement.summary.relative);
+  std::string cause =
+      likely_cause(as_given, inputs, reference_options(), role, got, wanted, judgement);
+  // Coarse rounding touches most rows, and is no excuse for a known mistake.
+  const bool may_be_rounding = cause.empty() && judgement.is_widespread;
+  if (may_be_rounding && case_.dtype == DType::fp32 && judgement.summary.worst_row < 0.05) {
+    cause = "reduced precision inside fp32, such as TF32 or 16-bit products";
+  }
+  throw Wrong(describe_failure(role, got, wanted, judgement), cause,
+              may_be_rounding ? judgement.summary.relative : kInfinity);
 }
 
 void Verifier::judge_rows(const Tensors& inputs, Role role, const Tensor& got,
@@ -112,7 +126,11 @@ void Verifier::judge_rows(const Tensors& inputs, Role role, const Tensor& got,
     for (std::size_t i = first; i < rows.size(); i += batches) batch.push_back(rows[i]);
     std::vector<Group> groups = groups_of(case_, batch);
     for (Group& group : groups) group.gradients = role == Role::grad_q;
-    const ReferenceRows wanted = std::move(compute(inputs, groups)[role]);
+    ReferenceRows wanted = std::move(compute(inputs, groups)[role]);
+    // Rows that were picked out have no others to average their luck with.
+    if (options_.accuracy != Accuracy::exact) {
+      for (double& honest : wanted.honest) honest /= kLossShare;
+    }
     require_right(inputs, role, got, wanted, judge(role, got, wanted));
   }
 }
@@ -121,7 +139,14 @@ void Verifier::screen(const Tensors& inputs, Role role, const Tensor& got) {
   if (!unscreened_.contains(role) || probe_) return;
   const std::optional<Tensor> other = load_screen(options_.cache, role, got.shape());
   if (!other) return;
-  judge_rows(inputs, role, got, differing_rows(case_, role, got, *other, tolerance(role)));
+  const std::vector<RowIndex> rows = differing_rows(case_, role, got, *other, tolerance(role));
+  try {
+    judge_rows(inputs, role, got, rows);
+  } catch (const Wrong& wrong) {
+    throw Wrong(
+        fmt::format("{} (of all rows, {} differed from the screen)", wrong.what(), rows.size()),
+        wrong.cause);
+  }
   unscreened_.erase(role);
 }
 

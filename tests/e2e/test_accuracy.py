@@ -58,8 +58,9 @@ def test_a_loss_passes_only_where_it_is_declared_and_its_failure_names_that(outc
             assert found["status"] == "ok", (backend, found["reason"])
             continue
         assert found["status"] == "wrong", backend
-        assert ("passes with the option" in found["reason"]) == bool(finest), found["reason"]
-        assert not finest or f"accuracy={finest}" in found["reason"]
+        is_rounding = "_in_" in plant[1] or plant[1] == "summed_coarsely"
+        named = found["reason"].partition("it passes with the option accuracy=")[2].split(";")[0]
+        assert named == (finest if is_rounding else ""), found["reason"]
 
 
 def test_a_small_bias_is_named_with_its_place(outcome):
@@ -77,6 +78,13 @@ def test_what_rounding_leaves_nothing_of_is_not_verified(bench):
     flags = ("--shape", "1,2,128,64", "--scale", 4, "--option", "flash.accuracy=fp8")
     (found,) = bench("support", "--backend", "flash", *flags).results
     assert found["status"] == "unsupported" and "nothing that could be verified" in found["reason"]
+
+
+def test_an_honest_int8_kernel_passes_its_timed_calls_on_values_with_a_mean(bench):
+    flags = "--heads 2 --head-dim 64 --seq-kv 256 --seq-q 1,256 --values normal,offset --quick"
+    backend = ("--backend", f"mine={COARSE}:attention", "--option", "mine.accuracy=int8")
+    outcome = bench(*flags.split(), *backend, env={"SDPA_FAULTS": "qkv_in_int8"})
+    assert [found["status"] for found in outcome.results] == ["ok"] * 4, outcome.faults()
 
 
 def test_an_unknown_accuracy_is_refused(bench):

@@ -45,6 +45,7 @@ GROUPS = {
     "top-left": Group({**SMALL, "seq_kv": 128, "causal": True}, "other_alignment future_key_seen"),
     "gqa": Group({**SMALL, "kv_heads": 2}, "gqa_tiled"),
     "bool": Group({**SMALL, "mask": "bool"}, "mask_ignored mask_transposed stale_mask"),
+    "padding": Group({**SMALL, "batch": 4, "seq": 256, "mask": "padding"}, "stale_mask"),
     "additive": Group({**SMALL, "mask": "additive"}, "mask_ignored mask_transposed"),
     "empty-rows": Group(
         {**SMALL, "mask": "bool", "mask_pattern": "empty_rows"},

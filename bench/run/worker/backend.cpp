@@ -59,11 +59,11 @@ std::string take_reason(const std::string& otherwise) {
 }
 
 void refuse_unknown_options() {
+  state().asked.insert(kAccuracyOption);
   const std::vector<std::string_view> known(state().asked.begin(), state().asked.end());
   for (const auto& [key, value] : state().options) {
-    if (state().asked.contains(key) || key == kAccuracyOption) continue;
-    throw InputError(fmt::format("unknown option '{}'{}", key,
-                                 known.empty() ? "; it takes none" : suggestion(key, known)));
+    if (state().asked.contains(key)) continue;
+    throw InputError(fmt::format("unknown option '{}'{}", key, suggestion(key, known)));
   }
 }
 

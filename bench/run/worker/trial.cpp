@@ -180,9 +180,10 @@ void Trial::warm_up() {
   const double most_s = std::max(2 * least_s, std::min(kLongestWarmUpS, measure.budget_s / 2));
   const double start_us = now_us();
   std::vector<double> rounds_us;
-  for (double spent_s = 0; spent_s < most_s; spent_s = (now_us() - start_us) / 1e6) {
+  while (true) {
+    const double spent_s = (now_us() - start_us) / 1e6;
     const auto latest = std::span(rounds_us).last(std::min<std::size_t>(rounds_us.size(), 6));
-    if (spent_s >= least_s && !is_falling(latest)) break;
+    if (spent_s >= (is_falling(latest) ? most_s : least_s)) break;
     context_.announce("warming up", 1);
     const Round round = audited_round();
     if (!round.voided.empty()) break;

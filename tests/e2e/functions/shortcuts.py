@@ -71,6 +71,13 @@ def attention(q, k, v, dropout_p=0.0, scale=None):
     def compute():
         return scaled_dot_product_attention(q, k, v, dropout_p=dropout_p, scale=scale)
 
+    if fault == "nothing_dropped" and is_timed:
+        return scaled_dot_product_attention(q, k, v, scale=scale) / (1 - dropout_p)
+    if fault == "heads_kept_by_queries" and is_timed:
+        old_q, old = state.get("heads", (q + 1, q))
+        out = torch.where((q == old_q).flatten(2).all(-1)[..., None, None], old, compute())
+        state["heads"] = q.clone(), out
+        return out
     if fault == "answer_kept" and (is_timed or not dropout_p):
         return _kept(state, "out", [q, k, v], compute)
     if fault == "deferred" or (fault == "deferred_when_timed" and is_timed):
