@@ -65,7 +65,7 @@ sweeps:
     heads: 2
     seq: 77
     cases:
-      - head_dim: [1, 33, 40, 72, 96, 160, 256]
+      - head_dim: [1, 33, 40, 72, 80, 96, 160, 256]
       - {head_dim: 64, head_dim_v: [32, 128]}
       - {head_dim: 192, head_dim_v: 128, causal: true}
   - name: tile-edges

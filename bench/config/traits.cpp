@@ -87,8 +87,7 @@ Trait lengths_trait() {
 Texts spare_dims() {
   Texts dims{"576/512", "512", "384", "320"};
   for (int dim = 8; dim < 256; dim += 8) {
-    if (dim != 32 && dim != 40 && dim != 64 && dim != 80 && dim != 128)
-      dims.push_back(std::to_string(dim));
+    if (dim != 32 && dim != 40 && dim != 64 && dim != 128) dims.push_back(std::to_string(dim));
   }
   return dims;
 }
@@ -98,7 +97,7 @@ std::vector<Trait> declare_traits() {
   return {
       axis_trait("dtype", {"bf16", "fp16", "fp32"}),
       with_spares(sizes_trait("head_dim/head_dim_v", &Case::head_dim, &Case::head_dim_v,
-                              {"64", "128", "32", "40", "80", "256", "33", "192/128"}),
+                              {"64", "128", "32", "40", "256", "33", "192/128"}),
                   spare_dims()),
       with_spares(sizes_trait("heads/kv_heads", &Case::heads, &Case::kv_heads, {"2", "6/2", "4/1"}),
                   {"16/1", "8/2"}),
@@ -163,6 +162,8 @@ std::optional<Case> case_of(const Levels& levels) {
   if (c.mask != MaskKind::none && c.page_size > 0 && c.seq_kv % c.page_size != 0) return {};
   // A GPU has no room for all of these tensors.
   if (c.layout == Layout::far && c.dtype == DType::fp32 && c.pass != Pass::forward) return {};
+  // These would take a tenth of the suite's time, and each pair of them meets elsewhere.
+  if (c.seq_kv > 4096 && c.head_dim > 128 && c.pass != Pass::forward) return {};
   try {
     complete(c);
   } catch (const InputError&) {

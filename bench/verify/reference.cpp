@@ -372,14 +372,20 @@ Reference compute_reference(const Case& c, const Tensors& inputs, const std::vec
                             const ReferenceOptions& options) {
   // A large group spreads its own rows over the cores, and the others share them.
   const double key_cost = 0.2 * c.seq_kv * (c.head_dim + c.head_dim_v);
-  const auto is_large = [&](const Group& group) { return group.rows.size() * key_cost > 1e8; };
+  const auto is_large = [&](const Group& group) {
+    return groups.size() == 1 || group.rows.size() * key_cost > 1e8;
+  };
   std::vector<Reference> parts(groups.size());
   const auto compute = [&](std::size_t i, bool large) {
     if (is_large(groups[i]) != large) return;
     parts[i] = GroupReference(c, inputs, groups[i], options).compute();
   };
   for (std::size_t i = 0; i < groups.size(); ++i) compute(i, true);
-  const double cost = groups.empty() ? 0 : (groups[0].rows.size() + 10) * key_cost + 1e4;
+  double cost = 0;
+  for (const Group& group : groups) {
+    const double row_cost = (key_cost + 20.0 * c.seq_kv) * (group.gradients ? 3 : 1);
+    cost += ((group.rows.size() + 10) * row_cost + 1e4) / groups.size();
+  }
   parallel_for(std::ssize(groups), cost, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) compute(i, false);
   });
