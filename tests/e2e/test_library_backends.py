@@ -107,6 +107,11 @@ def test_each_form_of_onednn(verify, form):
     assert verify("onednn", sweep, form=form)[0]["notes"]["form"] == form
 
 
+def test_onednn_is_given_no_mask_with_gaps_between_its_rows(verify):
+    sweep = {"dtype": "fp32", "shape": [2, 2, 33, 16], "mask": "document", "layout": "far"}
+    assert refusals(verify("onednn", {**sweep, "softcap": 2}, form="select")) == set()
+
+
 def test_onednn_names_a_bad_form(verify):
     results = verify("onednn", {"shape": [1, 1, 8, 8]}, form="fast")
     assert "one of bias, select, folded_bias, folded_select; not 'fast'" in results[0]["reason"]

@@ -45,12 +45,21 @@ bool can_fold(const Problem& p, const Tensor& tensor) {
   return p.seq_q == 1 || tensor.stride[1] == p.seq_q * tensor.stride[2];
 }
 
+bool is_dense(const Tensor& tensor) {
+  std::int64_t elements = 1;
+  for (int axis = 3; axis >= 0; --axis) {
+    if (tensor.shape[axis] > 1 && tensor.stride[axis] != elements) return false;
+    elements *= tensor.shape[axis];
+  }
+  return true;
+}
+
 // Whether the case's mask can be passed as it is. Select misreads a condition that is broadcast
-// over rows.
+// over rows, or has gaps between them.
 bool mask_serves(const Problem& p, Form form) {
   const KeyRange keys = keys_in_use(p);
   if (has_band(p) || keys.end - keys.begin != p.seq_kv || p.mask.shape[3] != p.seq_kv) return false;
-  if (p.seq_kv > 1 && p.mask.stride[3] != 1) return false;
+  if (!is_dense(p.mask)) return false;
   if (form.folded && !can_fold(p, p.mask)) return false;
   if (form.masking == Masking::bias) return p.mask.dtype != DType::boolean;
   return p.mask.shape[2] == p.seq_q && (!form.folded || p.mask.shape[1] == p.heads);

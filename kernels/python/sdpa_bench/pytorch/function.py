@@ -16,7 +16,7 @@ from sdpa_bench.bridge import Factory
 from sdpa_bench.problem import Problem
 from sdpa_bench.pytorch import compilers
 from sdpa_bench.pytorch.operands import Operands
-from sdpa_bench.pytorch.plan import Call, TorchBackend, check_mask_dtype
+from sdpa_bench.pytorch.plan import Call, TorchBackend
 
 # What a keyword is in a case that does not need it: PyTorch's parameters, and ours.
 _STANDARD = {
@@ -140,7 +140,6 @@ class Function(TorchBackend):
         return overrides | needs, merges
 
     def accept(self, problem: Problem) -> None:
-        check_mask_dtype(problem)
         self._keywords(problem)
         if self._compiler:
             compilers.check_dtype(problem, self.capability)
@@ -151,7 +150,9 @@ class Function(TorchBackend):
         def tensor(role: Role) -> torch.Tensor:
             if role == Role.LENGTHS:
                 return operands.all_lengths()
-            return operands.merged_mask() if role == Role.MASK and merges else operands.given(role)
+            if role == Role.MASK:
+                return operands.widened(operands.merged_mask() if merges else operands.given(role))
+            return operands.given(role)
 
         is_paged = keywords.get("page_table") is not None
         call = Call(

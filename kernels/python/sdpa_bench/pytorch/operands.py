@@ -155,6 +155,13 @@ class Operands:
         padded[rows] = tensor
         return padded.transpose(1, 2)
 
+    def widened(self, mask: torch.Tensor) -> torch.Tensor:
+        """In fp32, if it has a 16-bit type other than the query's, which PyTorch does not take."""
+        given = self.problem.tensors.get(Role.MASK)
+        if not given or given.dtype in ("bool", "fp32", self.problem.dtype):
+            return mask
+        return self._plan(mask.float)
+
     def merged_mask(self) -> torch.Tensor:
         """The case's mask, causality, window and lengths as one mask; bool unless it adds."""
         if self.problem.lengths and not self.problem.page_size:
