@@ -25,9 +25,20 @@ constexpr double kCpuProcessNoise = 0.09;
 constexpr double kCpuProcessNoiseUs = 3;
 constexpr double kMostProcessNoise = 0.3;
 constexpr double kGpuProcessNoise = 0.03;
+// Times that variance, where the luck of their pages decides how much of a case the caches keep.
+constexpr double kEdgeVariance = 3;
 // A disturbance only ever adds time. So a backend whose best round is this far behind another's
 // median is slower, however wild some of that one's rounds were.
 constexpr double kBeyondDisturbance = 1.5;
+
+bool is_at_the_caches_edge(const Entry& entry) {
+  constexpr std::uint64_t kFlopsPerByteOfCompute = 16;
+  const Run& run = *entry.origin;
+  const Result& result = *entry.result;
+  if (is_cuda(run) || !run.peaks || run.measure.cache != Cache::warm) return false;
+  const double share = 1.0 * result.bytes / run.peaks->cache_bytes;
+  return share > 0.25 && share < 2 && result.useful_flops < kFlopsPerByteOfCompute * result.bytes;
+}
 
 Ratio ratio_of_rounds(const Entry& a, const Entry& b) {
   const Timing& x = *a.result->time;
@@ -249,9 +260,10 @@ Ratio with_process_noise(const Ratio& ratio, const Run& run, double call_us, dou
 Ratio ratio_of(const Entry& a, const Entry& b) {
   const Timing& x = *a.result->time;
   const Timing& y = *b.result->time;
+  const double sessions = std::max<double>(log_ratios(x, y).size(), 1);
   Ratio ratio =
       with_process_noise(ratio_of_rounds(a, b), *a.origin, std::min(x.median_us, y.median_us),
-                         std::max<double>(log_ratios(x, y).size(), 1));
+                         sessions / (is_at_the_caches_edge(a) ? kEdgeVariance : 1));
   if (x.rounds_us.empty() || y.rounds_us.empty()) return ratio;
   auto& [low, high] = ratio.interval;
   low = std::max(low, std::ranges::min(x.rounds_us) / y.median_us / kBeyondDisturbance);

@@ -14,17 +14,17 @@ FORMS = {
     "train-dropout": {"pass": "train", "dropout": 0.25},
     "backward": {"pass": "backward"},
 }
-BACK_TO_BACK = "back to back"
+LATER = "right at first"
 IN_A_ROUND = "in a timed round"
 # With what the reason has to say.
 FAULTS = {
-    ("plain", "answer_kept"): BACK_TO_BACK,
-    ("plain", "keys_kept"): BACK_TO_BACK,
-    ("plain", "values_kept"): BACK_TO_BACK,
+    ("plain", "answer_kept"): LATER,
+    ("plain", "keys_kept"): LATER,
+    ("plain", "values_kept"): LATER,
     ("plain", "heads_kept_by_queries"): IN_A_ROUND,
     ("dropout", "heads_kept_by_queries"): IN_A_ROUND,
     ("dropout", "nothing_dropped"): "nothing is dropped",
-    ("plain", "idle_in_loops"): "right at first",
+    ("plain", "idle_in_loops"): LATER,
     ("plain", "idle_when_timed"): IN_A_ROUND,
     ("plain", "in_background"): IN_A_ROUND,
     ("plain", "rare_bad_row"): "out[batch 0, head 5, row 17]",
@@ -87,7 +87,6 @@ def test_only_untimed_calls_ever_repeat_their_inputs(bench):
     assert not (outcome.folder / "logs/mine.log").exists()
 
 
-@pytest.mark.sanitized
 def test_work_that_is_done_outside_the_call_is_beyond_the_roof(bench):
     backends = ("--backend", f"early={TEST_PLUGINS / 'misbehaving.so'},flash")
     case = ("--shape", "4,32,13,64", "--dtype", "fp32", "--quick", "--set", "warmup=1ms")
@@ -98,6 +97,7 @@ def test_work_that_is_done_outside_the_call_is_beyond_the_roof(bench):
     assert flash["status"] == "ok"
 
 
+@pytest.mark.alone
 def test_a_slow_start_is_over_before_the_first_round_of_each_case(bench):
     flags = ("--shape", "1,1,16,16", "--batch", "1,2", "--threads", 1, "--quick")
     outcome = bench(*flags, "--backend", f"slow={SHORTCUTS}:slow_to_start", env={"SDPA_FAULTS": ""})
