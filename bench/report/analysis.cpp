@@ -73,12 +73,11 @@ void gather_sweeps(Analysis& analysis) {
 // The figure that most of the sweep's cases are limited in. Compute's votes count double, since a
 // sweep over lengths often starts with cases too short to reach it.
 Metric metric_of(const Analysis& analysis, const Sweep& sweep) {
-  constexpr double kFlopsPerByteOfCompute = 16;  // for a run without peaks
   std::array<int, 3> votes{};
   for (const SweepCase& c : sweep.cases) {
     const Entry& entry = analysis.contests[c.contest].entries.front();
-    const bool intense = entry.result->useful_flops >= kFlopsPerByteOfCompute * entry.result->bytes;
-    const Bound guess = intense ? Bound::compute : Bound::memory;
+    // For a run without peaks.
+    const Bound guess = is_compute_intense(*entry.result) ? Bound::compute : Bound::memory;
     const Bound bound = entry.efficiency.roof ? entry.efficiency.roof->bound : guess;
     const Metric metric = bound == Bound::compute  ? Metric::tflops
                           : bound == Bound::launch ? Metric::time

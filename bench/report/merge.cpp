@@ -49,17 +49,6 @@ void move_to_end(std::vector<T>& from, std::vector<T>& to) {
   from.clear();
 }
 
-// A roof must hold for every shard.
-void raise(Peaks& peaks, const Peaks& other) {
-  for (const auto& [dtype, rate] : other.flops_per_s) {
-    peaks.flops_per_s[dtype] = std::max(peaks.flops_per_s[dtype], rate);
-  }
-  peaks.bytes_per_s = std::max(peaks.bytes_per_s, other.bytes_per_s);
-  peaks.cached_bytes_per_s = std::max(peaks.cached_bytes_per_s, other.cached_bytes_per_s);
-  peaks.cache_bytes = std::max(peaks.cache_bytes, other.cache_bytes);
-  peaks.launch_us = std::min(peaks.launch_us, other.launch_us);
-}
-
 Facts joint_environment(const std::vector<Run>& shards) {
   std::map<std::string, std::set<std::string>> values;
   for (const Run& shard : shards) {
@@ -100,7 +89,7 @@ Run merge_shards(std::vector<Run> shards) {
     merged.started = std::min(merged.started, shard.started);
     merged.complete = merged.complete && shard.complete;
     if (!merged.peaks) merged.peaks = shard.peaks;
-    if (shard.peaks) raise(*merged.peaks, *shard.peaks);
+    if (shard.peaks) raise_peaks(*merged.peaks, *shard.peaks);
     for (Span& span : shard.trace)
       span.process += fmt::format(" (shard {})", shard.shard ? shard.shard->index : 0);
     move_to_end(shard.results, merged.results);

@@ -19,7 +19,7 @@ namespace {
 // Two runs of one kernel differ by this much, however steady the rounds of each.
 constexpr double kLeastDifference = 1.01;
 
-// What two processes that run one kernel on one case differ by, in all but 1 of 200 pairs.
+// What two processes that run one kernel on one case seldom differ by more than.
 constexpr double kCpuProcessNoise = 0.09;
 // Where their threads and buffers happen to lie adds this, which only a short call feels.
 constexpr double kCpuProcessNoiseUs = 3;
@@ -32,12 +32,11 @@ constexpr double kEdgeVariance = 3;
 constexpr double kBeyondDisturbance = 1.5;
 
 bool is_at_the_caches_edge(const Entry& entry) {
-  constexpr std::uint64_t kFlopsPerByteOfCompute = 16;
   const Run& run = *entry.origin;
   const Result& result = *entry.result;
   if (is_cuda(run) || !run.peaks || run.measure.cache != Cache::warm) return false;
   const double share = 1.0 * result.bytes / run.peaks->cache_bytes;
-  return share > 0.25 && share < 2 && result.useful_flops < kFlopsPerByteOfCompute * result.bytes;
+  return share > 0.25 && share < 2 && !is_compute_intense(result);
 }
 
 Ratio ratio_of_rounds(const Entry& a, const Entry& b) {

@@ -135,6 +135,21 @@ const Run& origin_of(const Run& run, const std::string& backend) {
   return *(part != run.parts.end() ? &*part : &run);
 }
 
+void raise_peaks(Peaks& peaks, const Peaks& other) {
+  for (const auto& [dtype, rate] : other.flops_per_s) {
+    peaks.flops_per_s[dtype] = std::max(peaks.flops_per_s[dtype], rate);
+  }
+  peaks.bytes_per_s = std::max(peaks.bytes_per_s, other.bytes_per_s);
+  peaks.cached_bytes_per_s = std::max(peaks.cached_bytes_per_s, other.cached_bytes_per_s);
+  peaks.cache_bytes = std::max(peaks.cache_bytes, other.cache_bytes);
+  peaks.launch_us = std::min(peaks.launch_us, other.launch_us);
+}
+
+bool is_compute_intense(const Result& result) {
+  constexpr double kFlopsPerByte = 16;
+  return result.useful_flops >= kFlopsPerByte * result.bytes;
+}
+
 std::string why_time_is_false(const Result& result, const Run& run) {
   // Peaks vary by a factor of two between runs, and a kernel may read K for V.
   constexpr double kMostOfRoof = 4;

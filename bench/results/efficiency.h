@@ -32,6 +32,12 @@ struct Efficiency {
 // The run that measured this backend: one of `run.parts`, or `run` itself.
 const Run& origin_of(const Run& run, const std::string& backend);
 
+// Keeps the better of two measurements of one device.
+void raise_peaks(Peaks& peaks, const Peaks& other);
+
+// Whether a case has so many FLOPs for each byte that compute bounds it on most devices.
+bool is_compute_intense(const Result& result);
+
 // Empty unless the time is far shorter than the device, at the run's peaks, needs for the work.
 std::string why_time_is_false(const Result& result, const Run& run);
 

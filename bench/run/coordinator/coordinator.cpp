@@ -111,11 +111,7 @@ void Coordinator::refuse_false_times(std::vector<Result>& results) {
   };
   if (std::ranges::any_of(results, is_false) && peaks_measured_again_++ < kMostChances) {
     if (const auto again = team_.device().ask({Operation::peaks}).peaks) {
-      Peaks& peaks = head_.peaks.value();
-      for (const auto& [dtype, rate] : again->flops_per_s)
-        peaks.flops_per_s[dtype] = std::max(peaks.flops_per_s[dtype], rate);
-      peaks.bytes_per_s = std::max(peaks.bytes_per_s, again->bytes_per_s);
-      peaks.cached_bytes_per_s = std::max(peaks.cached_bytes_per_s, again->cached_bytes_per_s);
+      raise_peaks(head_.peaks.value(), *again);
     }
   }
   for (Result& result : results) {

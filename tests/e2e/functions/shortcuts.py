@@ -9,6 +9,7 @@ import threading
 import time
 
 import torch
+from planted import _Gradient
 from torch.nn.functional import scaled_dot_product_attention
 
 FAULTS = os.environ["SDPA_FAULTS"].split()
@@ -20,17 +21,6 @@ class _Deferred(torch.Tensor):
     @classmethod
     def __torch_function__(cls, func, types, args=(), kwargs=None):
         return func(*(getattr(x, "compute", lambda x=x: x)() for x in args), **(kwargs or {}))
-
-
-class _Gradient(torch.autograd.Function):
-    @staticmethod
-    def forward(context, tensor, change):
-        context.change = change
-        return tensor.clone()
-
-    @staticmethod
-    def backward(context, gradient):
-        return context.change(gradient), None
 
 
 def _kept(state, name, tensors, make):
