@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <memory>
+#include <span>
 
 #include "bench/cli/flags.h"
 #include "bench/report/table.h"
@@ -52,7 +53,22 @@ void list_cuda_libraries(const Setup& setup) {
   print("\n");
 }
 
-// Returns whether all are available. One loads at a time, to spare the memory.
+// As many load at once as the memory allows.
+std::vector<BackendInfo> loaded(const Setup& setup, std::span<const BackendInfo> wanted,
+                                const std::string& python) {
+  constexpr std::size_t kBytesOfAWorker = std::size_t{1} << 30;
+  const std::size_t most = std::max<std::size_t>(available_host_memory() / kBytesOfAWorker, 1);
+  std::vector<BackendInfo> backends;
+  while (!wanted.empty()) {
+    const auto some = wanted.first(std::min(most, wanted.size()));
+    std::ranges::move(Team(setup, {some.begin(), some.end()}, python).backends(),
+                      std::back_inserter(backends));
+    wanted = wanted.subspan(some.size());
+  }
+  return backends;
+}
+
+// Returns whether all are available.
 bool list_device(const std::string& device, const std::vector<BackendInfo>& backends,
                  const std::string& python) {
   const Setup setup{.device = device, .measure = resolve({}, parse_device(device)), .timed = false};
@@ -62,8 +78,7 @@ bool list_device(const std::string& device, const std::vector<BackendInfo>& back
     list_cuda_libraries(setup);
   }
   bool all = true;
-  for (const BackendInfo& wanted : backends) {
-    const BackendInfo backend = Team(setup, {wanted}, python).backends().front();
+  for (const BackendInfo& backend : loaded(setup, backends, python)) {
     all = all && backend.unavailable.empty();
     std::string state = backend.description.empty() ? "available" : backend.description;
     if (runs_in_python(backend) && backend.notes.contains("cupti")) {

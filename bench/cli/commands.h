@@ -11,7 +11,7 @@ class Option;
 
 namespace sdpa {
 
-enum ExitStatus : unsigned char { kFine = 0, kFailed = 1, kBadInput = 2 };
+enum ExitStatus : unsigned char { kFine = 0, kFailed = 1, kBadInput = 2, kInconclusive = 3 };
 
 struct Command {
   CLI::App* parser;

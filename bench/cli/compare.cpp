@@ -20,22 +20,27 @@ struct CompareOptions {
   VerdictOptions verdict;
 };
 
-Run read_gateable(const std::string& path) {
-  Run run = read_run(path);
+Run read_gateable(const std::string& path, const CompareOptions& options) {
+  Run run = options.verdict.reports.shown(read_run(path));
   require_gateable(run, path);
   return run;
 }
 
 ExitStatus give_verdict(const Comparison& comparison, const VerdictOptions& options) {
-  if (!options.out.empty()) write_gate(comparison, options.out);
-  fmt::print("{}", options.format == "json"    ? gate_json(comparison)
-                   : options.format == "junit" ? gate_junit(comparison)
-                                               : options.text_of(gate_document(comparison)));
-  return comparison.passed() ? kFine : kFailed;
+  const bool allowed = options.reports.allow_inconclusive;
+  if (!options.out.empty()) {
+    ReportFolder folder(options.out);
+    folder.require_replaceable(gate_files());
+    write_gate(comparison, folder, allowed);
+  }
+  print(options.format == "json"    ? gate_json(comparison)
+        : options.format == "junit" ? gate_junit(comparison, allowed)
+                                    : options.text_of(gate_document(comparison)));
+  return options.reports.status_of(comparison.outcome());
 }
 
 ExitStatus gate_one(const CompareOptions& options) {
-  Run run = read_gateable(options.base);
+  Run run = read_gateable(options.base, options);
   if (!run.threshold) {
     throw InputError(fmt::format(
         "give a second run to compare with: {} is not a paired run, which --threshold makes",
@@ -46,8 +51,8 @@ ExitStatus gate_one(const CompareOptions& options) {
 }
 
 ExitStatus gate_two(const CompareOptions& options) {
-  const Run before = read_gateable(options.base);
-  const Run after = read_gateable(options.next);
+  const Run before = read_gateable(options.base, options);
+  const Run after = read_gateable(options.next, options);
   const Comparison comparison =
       compare_runs(before, after, options.verdict.threshold.value_or(kUsualThreshold));
   if (!comparison.unlike.empty() && !options.allow_unlike) {
@@ -68,6 +73,7 @@ Command add_compare(CLI::App& app) {
   parser->add_option("new", options->next, "The later run; without it, BASE must be a paired run");
   parser->add_flag("--allow-unlike,--force", options->allow_unlike,
                    "Compare runs whose device, timer, cache, load, launch or threads differ");
+  add_inconclusive_flag(*parser, options->verdict.reports);
   add_verdict_options(*parser, options->verdict, "The slowdown that is tolerated (default: 5)",
                       {"terminal", "markdown", "json", "junit"});
   return {parser,

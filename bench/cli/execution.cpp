@@ -5,13 +5,15 @@
 
 #include <algorithm>
 #include <ctime>
+#include <set>
 
 #include "bench/config/twins.h"
 #include "bench/problem/values.h"
 #include "bench/report/reports.h"
 #include "bench/report/text.h"
 #include "bench/results/comparison.h"
-#include "bench/results/statistics.h"
+#include "bench/results/format.h"
+#include "bench/results/privacy.h"
 #include "bench/run/coordinator/coordinator.h"
 #include "bench/run/coordinator/interrupt.h"
 #include "bench/run/coordinator/progress.h"
@@ -22,6 +24,8 @@ namespace {
 
 constexpr int kSessionsOfAGate = 4;
 constexpr const char* kOptionalBackend = "torch.auto";
+constexpr const char* kResumeAdvice =
+    "; what is finished is in the journal, and --resume continues";
 
 std::optional<Shard> read_shard(const std::string& text) {
   if (text.empty()) return std::nullopt;
@@ -36,12 +40,6 @@ std::optional<Shard> read_shard(const std::string& text) {
 Measure measure_of(const Plan& plan, const RunFlags& flags) {
   Measure measure = plan.measure;
   measure.counters = measure.counters || flags.counters;
-  if (flags.quick) {
-    measure.min_rounds = kFewestRounds;
-    measure.max_rounds = 2 * kFewestRounds;
-    measure.precision = std::max(measure.precision, 0.05);
-    measure.sessions = 1;
-  }
   if (flags.threshold && measure.sessions == 1) measure.sessions = kSessionsOfAGate;
   if (!flags.timed || flags.profile) measure.sessions = 1;
   return measure;
@@ -105,7 +103,7 @@ std::optional<Peaks> measure_peaks(Team& team, bool cuda) {
 // A refusal's first line says it all. After a crash, the cause is in what was printed.
 void leave_out_optional_backend(Team& team) {
   const Member& member = team.members().back();
-  if (member.client) return;
+  if (member.client || member.info.required) return;
   std::string why = member.info.unavailable;
   if (member.absent == Status::unsupported) why = why.substr(0, why.find('\n'));
   say(fmt::format("{} is left out: {}", kOptionalBackend, plain(why)));
@@ -145,22 +143,37 @@ Run start_or_resume(Run head, const RunFlags& flags, Team& team, OutputFolder& f
   return head;
 }
 
+void require_room(const OutputFolder& folder, const Plan& plan, const RunFlags& flags) {
+  std::set<std::string> inputs{""};
+  const bool may_collide = flags.save_tensors && std::filesystem::exists(folder.path() / "tensors");
+  for (const PlannedCase& planned : plan.cases) {
+    if (flags.folder.force && inputs.insert(planned.problem.inputs).second)
+      folder.require_spared(planned.problem.inputs);
+    for (const BackendInfo& backend : plan.backends) {
+      if (may_collide) folder.require_room_for_tensors(tensors_file(planned.id, backend.name));
+    }
+  }
+}
+
 // Whatever stops the work, what is finished is reported.
-Run work(Coordinator& coordinator, OutputFolder& folder, std::string& failure) {
+Run work(Coordinator& coordinator, OutputFolder& folder, bool is_gate, std::string& failure) {
   try {
     coordinator.carry_out(folder.journal());
     coordinator.follow_up(folder.journal());
+    if (is_gate) coordinator.recheck(folder.journal());
     Run run = coordinator.run();
     coordinator.shrink_failures(run);
-    if (run.threshold)
-      recheck_suspects(run, [&](const auto& ids) { return coordinator.measure_again(ids); });
+    release_interrupts();
     return run;
+  } catch (const CodeChanged& error) {
+    failure = std::string(error.what()) + "; start again with --force, or restore it and --resume";
   } catch (const std::runtime_error& error) {
-    failure = error.what();
-    Run run = coordinator.run();
-    run.complete = false;
-    return run;
+    failure = std::string(error.what()) + kResumeAdvice;
   }
+  if (was_interrupted()) say("Interrupted; writing the reports. Ctrl-C again skips them.");
+  Run run = coordinator.run();
+  run.complete = false;
+  return run;
 }
 
 }  // namespace
@@ -175,46 +188,63 @@ ExitStatus execute_run(RunFlags flags, std::string (*table)(const Run&)) {
            .threshold = flags.threshold,
            .shard = read_shard(flags.shard),
            .steps = plan.steps};
-  catch_interrupts();
   const std::string device = choose_device(flags.backends);
   const bool by_default = choose_backends(flags.backends, device != "cpu", plan);
   if (!flags.against.empty()) add_twins(plan.backends, flags.against, device != "cpu");
   head.baseline = baseline_of(plan, flags);
+  for (BackendInfo& backend : plan.backends) {
+    const bool is_named = !by_default || !backend.options.empty() || backend.name == head.baseline;
+    backend.required = is_named && !(head.threshold && backend.name.ends_with(kBaseSuffix));
+  }
   if (head.threshold) require_pairs(head, plan);
   plan.measure = measure_of(plan, flags);
   head.measure = resolve(plan.measure, parse_device(device));
-  const Setup setup{device, head.measure, flags.timed, flags.quick, flags.profile, flags.trace};
+  const Setup setup{device,        head.measure, flags.timed, flags.request.quick,
+                    flags.profile, flags.trace};
   head.plan = digest_of(plan, setup);
   if (head.shard) plan.cases = shard_of(std::move(plan.cases), *head.shard);
   if (head.shard && head.shard->count > 1) plan.add_cases = nullptr;
   for (const std::string& warning : plan.warnings) say("warning: " + plain(warning));
 
-  OutputFolder folder(flags.folder, plan.name);
-  Team team(setup, plan.backends, choose_python(flags.backends));
-  if (by_default && head.baseline != kOptionalBackend) leave_out_optional_backend(team);
+  const std::string python = choose_python(flags.backends);
+  catch_interrupts();
+  OutputFolder folder(flags.folder, plan.name,
+                      report_files(head.threshold.has_value(), flags.trace));
+  require_room(folder, plan, flags);
+  Team team(setup, plan.backends, python,
+            [&](const std::string& name) { return folder.open_log(name); });
+  if (by_default) leave_out_optional_backend(team);
   require_fitting_build(team);
   head.environment = team.environment();
+  head.environment["build"] = team.code().add_program();
+  if (!flags.reports.with_names) head.environment["host"] = hashed_host(head.environment["host"]);
   head.backends = team.backends();
   std::vector<JournalEntry> finished;
   head = start_or_resume(std::move(head), flags, team, folder, finished);
-  Coordinator coordinator(plan, {setup, folder.path(), flags.save_tensors, flags.fail_fast}, team,
-                          head);
+  Coordinator coordinator(std::move(plan),
+                          {setup, folder.path(), flags.save_tensors, flags.fail_fast}, team, head);
   coordinator.restore(finished);
+  folder.resume();
 
   std::string failure;
-  const Run run = work(coordinator, folder, failure);
-  const std::string advice = "; what is finished is in the journal, and --resume continues";
+  const Run run =
+      flags.reports.shown(work(coordinator, folder, head.threshold.has_value(), failure));
   try {
-    write_reports(run, folder.path());
-    team.write_logs(folder.path() / "logs");
+    ReportFolder reports(folder.path());
+    reports.write("results.json", run_to_text(run));
+    write_reports(run, reports, flags.reports.allow_inconclusive);
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error((failure.empty() ? error.what() : failure) + advice);
+    throw std::runtime_error(failure.empty() ? std::string(error.what()) + kResumeAdvice : failure);
   }
   print(table(run));
   say("Report: " + plain((folder.path() / "report.html").string()));
-  if (!failure.empty()) throw std::runtime_error(failure + advice);
-  if (ran_nothing(run)) say("sdpa-bench: nothing could be run");
-  return has_failed(run) ? kFailed : kFine;
+  if (!failure.empty()) throw std::runtime_error(failure);
+  say_shortfalls(run);
+  return flags.reports.status_of(outcome_of(run));
+}
+
+void say_shortfalls(const Run& run) {
+  for (const std::string& reason : shortfalls_of(run)) say("sdpa-bench: " + plain(reason));
 }
 
 }  // namespace sdpa

@@ -10,6 +10,7 @@ struct RunFlags {
   Request request;
   BackendFlags backends;
   FolderFlags folder;
+  ReportFlags reports;
   std::string shard;
   std::optional<double> threshold;
   std::string against;
@@ -17,7 +18,6 @@ struct RunFlags {
   bool save_tensors = false;
   bool fail_fast = false;
   bool timed = true;
-  bool quick = false;
   bool counters = false;
   bool trace = false;
   bool profile = false;
@@ -25,5 +25,8 @@ struct RunFlags {
 
 // `table` makes what goes to stdout.
 ExitStatus execute_run(RunFlags flags, std::string (*table)(const Run&));
+
+// On stderr: why it fails, apart from its results.
+void say_shortfalls(const Run& run);
 
 }  // namespace sdpa

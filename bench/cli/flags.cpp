@@ -10,8 +10,10 @@
 #include "bench/config/keys.h"
 #include "bench/problem/axes.h"
 #include "bench/problem/values.h"
+#include "bench/results/privacy.h"
 #include "bench/run/coordinator/progress.h"
 #include "bench/run/coordinator/team.h"
+#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace {
@@ -104,6 +106,33 @@ CLI::Option* add_threshold_flag(CLI::App& parser, std::optional<double>& thresho
   return parser.add_option_function<std::string>("--threshold", set, help)->type_name("PERCENT");
 }
 
+ExitStatus ReportFlags::status_of(Outcome outcome) const {
+  switch (outcome) {
+    case Outcome::passed:
+      return kFine;
+    case Outcome::inconclusive:
+      return allow_inconclusive ? kFine : kInconclusive;
+    case Outcome::failed:
+      break;
+  }
+  return kFailed;
+}
+
+Run ReportFlags::shown(Run run) const {
+  if (!with_names) anonymise(run);
+  return run;
+}
+
+void add_names_flag(CLI::App& parser, ReportFlags& flags) {
+  parser.add_flag("--with-names", flags.with_names,
+                  "Keep the host's name and home paths in the reports");
+}
+
+void add_inconclusive_flag(CLI::App& parser, ReportFlags& flags) {
+  parser.add_flag("--allow-inconclusive", flags.allow_inconclusive,
+                  "Exit 0, not 3, where the gate could have missed a slowdown");
+}
+
 void add_backend_flags(CLI::App& parser, BackendFlags& flags) {
   parser.add_option("--device", flags.device,
                     "cpu, cuda or cuda:N (default: CUDA where there is one)");
@@ -128,7 +157,7 @@ std::string choose_device(const BackendFlags& flags) {
 // Not made canonical: a virtual environment's interpreter is a link.
 std::string choose_python(const BackendFlags& flags) {
   if (flags.python.find('/') == std::string::npos) return flags.python;
-  const std::filesystem::path path = std::filesystem::absolute(flags.python);
+  const std::filesystem::path path = std::filesystem::absolute(expand_home(flags.python));
   std::error_code ignored;
   return std::filesystem::is_directory(path, ignored) ? path / "bin/python" : path;
 }

@@ -7,6 +7,7 @@
 
 #include "bench/cli/commands.h"
 #include "bench/config/plan.h"
+#include "bench/results/outcome.h"
 #include "bench/run/protocol.h"
 
 namespace sdpa {
@@ -21,6 +22,19 @@ void add_setting_flag(CLI::App& parser, Request& request, const std::string& fla
 // Written as a percentage, and kept as a share.
 CLI::Option* add_threshold_flag(CLI::App& parser, std::optional<double>& threshold,
                                 const std::string& help);
+
+// What every command that writes reports takes.
+struct ReportFlags {
+  bool allow_inconclusive = false;
+  bool with_names = false;
+
+  ExitStatus status_of(Outcome outcome) const;
+  // As it may be shared.
+  Run shown(Run run) const;
+};
+
+void add_names_flag(CLI::App& parser, ReportFlags& flags);
+void add_inconclusive_flag(CLI::App& parser, ReportFlags& flags);
 
 struct BackendFlags {
   std::string device;

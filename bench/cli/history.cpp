@@ -56,14 +56,14 @@ ExitStatus show_history(const HistoryOptions& options) {
   std::set<std::string> seen;  // a `latest` link or a copy names a run a second time
   for (const std::string& input : options.inputs) {
     for (const fs::path& file : files_of(input)) {
-      const Run run = read_run(file);
+      const Run run = options.verdict.reports.shown(read_run(file));
       require_gateable(run, file);
       if (seen.insert(identity_of(run)).second) builder.add(run);
     }
   }
   const VerdictOptions& verdict = options.verdict;
   const History history = std::move(builder).finish(verdict.threshold.value_or(kLeastChange));
-  if (!verdict.out.empty()) write_history(history, verdict.out);
+  if (!verdict.out.empty()) write_history(history, ReportFolder(verdict.out));
   fmt::print("{}", verdict.format == "json" ? history_json(history)
                                             : verdict.text_of(history_document(history)));
   if (verdict.out.empty() && verdict.format == "terminal") {

@@ -1,5 +1,7 @@
 // Chooses the command, and turns what it throws into a message and an exit status.
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -85,6 +87,10 @@ ExitStatus dispatch(std::vector<std::string> words) {
 }  // namespace sdpa
 
 int main(int count, char** arguments) {
+  // A closed stream would give its number to the next file that is opened.
+  for (int stream = 0; stream <= STDERR_FILENO; ++stream) {
+    if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0) return sdpa::kFailed;
+  }
   // These become errors of the write that caused them, which name the file.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

@@ -2,9 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <memory>
 #include <string>
 
+#include "bench/report/folder.h"
 #include "bench/run/coordinator/journal.h"
+#include "bench/run/coordinator/log.h"
 
 namespace sdpa {
 
@@ -14,11 +18,12 @@ struct FolderFlags {
   bool force = false;
 };
 
-// Throws InputError where it cannot be written, or holds a run that would be lost.
+// Throws InputError where it cannot be written, or holds a run or a file that would be lost.
 class OutputFolder {
  public:
-  // Without --out it is reports/<name>/<time>, or with --resume the latest of those.
-  OutputFolder(const FolderFlags& flags, const std::string& name);
+  // Without --out it is reports/<name>/<time>, or with --resume the latest of those. `reports` are
+  // the files that are to be written.
+  OutputFolder(const FolderFlags& flags, const std::string& name, const Words& reports);
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
   // Leaves nothing behind where no run began.
@@ -27,17 +32,30 @@ class OutputFolder {
   const std::filesystem::path& path() const { return path_; }
   Journal& journal() { return journal_; }
 
+  std::shared_ptr<Log> open_log(const std::string& backend);
+  // `name` starts from the folder.
+  void require_room_for_tensors(const std::string& name) const;
+  // Refuses to go on where `start` would remove this file.
+  void require_spared(const std::filesystem::path& input) const;
+
   // Begins a new journal, clears an earlier run's files, and points `latest` here.
   void start(const Run& head);
-
-  // Removes an earlier run's journal and reports. results.json stays until it is replaced.
-  void clear_all_but_results();
+  // Goes on with the run in the journal.
+  void resume() { has_begun_ = true; }
+  // Removes an earlier run's files, but for results.json and the tensors that `next` refers to.
+  void clear_for(const Run& next);
 
  private:
+  void clear(const Run& next);
+  void point_latest_here() const;
+
   bool is_default_;
   std::filesystem::path path_;
   bool existed_;
+  bool had_logs_;
+  bool has_begun_ = false;
   Journal journal_;
+  std::map<std::filesystem::path, std::shared_ptr<Log>> logs_;
 };
 
 }  // namespace sdpa

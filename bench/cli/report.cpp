@@ -6,11 +6,10 @@
 #include <filesystem>
 #include <memory>
 
-#include "bench/cli/commands.h"
+#include "bench/cli/execution.h"
 #include "bench/cli/output_folder.h"
 #include "bench/report/merge.h"
 #include "bench/report/reports.h"
-#include "bench/results/comparison.h"
 #include "bench/results/format.h"
 #include "bench/tensor/errors.h"
 
@@ -24,6 +23,7 @@ struct ReportOptions {
   std::string out;
   std::string baseline;
   bool force = false;
+  ReportFlags reports;
 };
 
 fs::path folder_of(const fs::path& input) {
@@ -60,12 +60,8 @@ bool holds_another_run(const fs::path& out, const Run& run, const ReportOptions&
   };
   if (fs::exists(out / "journal.jsonl") && std::ranges::none_of(options.inputs, is_out))
     return true;
-  try {
-    return fs::exists(out / "results.json") && !includes(run, read_run(out));
-  } catch (const InputError&) {
-    if (options.force) return true;
-    throw;
-  }
+  return fs::exists(out / "results.json") && !fs::is_empty(out / "results.json") &&
+         !includes(run, read_run(out));
 }
 
 // A merged run says only that it is incomplete.
@@ -95,22 +91,29 @@ ExitStatus make_report(const ReportOptions& options) {
   const std::string unfinished = name_unfinished(runs, options.inputs);
   Run run = combine(std::move(runs));
   if (!options.baseline.empty()) set_baseline(run, options.baseline);
+  ReportFolder folder(out);
+  folder.require_replaceable(report_files(run.threshold.has_value(), !run.trace.empty()));
   if (holds_another_run(out, run, options)) {
     if (!options.force) {
       throw InputError(fmt::format(
           "{} holds the results of another run; choose another --out, or replace them with --force",
           out.string()));
     }
-    OutputFolder({.out = out, .force = true}, "").clear_all_but_results();
+    OutputFolder({.out = out, .force = true}, "", {}).clear_for(run);
   }
 
-  write_reports(run, out);
-  fmt::print("{}", terminal_report(run));
+  // Whatever was stored stays as it is.
+  folder.write("results.json", run_to_text(run));
+  run = options.reports.shown(std::move(run));
+  write_reports(run, folder, options.reports.allow_inconclusive);
+  print(terminal_report(run));
   fmt::print(stderr, "{}Report: {}\n", unfinished, (out / "report.html").string());
-  const std::vector<Run> wholes = run.parts.empty() ? std::vector{run} : taken_apart(run);
-  if (std::ranges::any_of(wholes, ran_nothing))
-    fmt::print(stderr, "sdpa-bench: nothing could be run\n");
-  return std::ranges::any_of(wholes, has_failed) ? kFailed : kFine;
+  Outcome outcome = Outcome::passed;
+  for (const Run& whole : run.parts.empty() ? std::vector{run} : taken_apart(run)) {
+    say_shortfalls(whole);
+    outcome = std::max(outcome, outcome_of(whole));
+  }
+  return options.reports.status_of(outcome);
 }
 
 }  // namespace
@@ -123,6 +126,8 @@ Command add_report(CLI::App& app) {
   parser->add_option("--out", options->out, "The folder to write; for one run, its own by default");
   parser->add_option("--baseline", options->baseline, "The backend that speed-ups are over");
   parser->add_flag("--force", options->force, "Replace another run's results in the folder");
+  add_names_flag(*parser, options->reports);
+  add_inconclusive_flag(*parser, options->reports);
   return {parser, [options] { return make_report(*options); }};
 }
 

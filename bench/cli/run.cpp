@@ -24,12 +24,13 @@ Command add_command(CLI::App* parser, const std::shared_ptr<RunFlags>& flags,
   parser->add_flag("--force", flags->folder.force, "Replace the run in the folder")
       ->excludes(resume);
   parser->add_option("--shard", flags->shard, "Do one part of the cases, from 0")->type_name("I/N");
-  parser->add_flag("--quick", flags->quick, "Verified, but with few rounds");
+  parser->add_flag("--quick", flags->request.quick, "Verified, but with few rounds");
   parser->add_flag("--fail-fast", flags->fail_fast, "Skip a backend's cases after its first fault");
   parser->add_flag("--save-tensors", flags->save_tensors,
                    "Keep inputs, outputs and references as safetensors");
   parser->add_flag("--trace", flags->trace, "Write trace.json, for Perfetto");
   parser->add_flag("--allow-code", flags->allow_code, "Let a config name libraries and scripts");
+  add_names_flag(*parser, flags->reports);
   return {parser, [flags, table] {
             return execute_run(*flags, flags->profile ? terminal_support : table);
           }};
@@ -44,6 +45,7 @@ Command add_run(CLI::App& app) {
   auto* counters = parser->add_flag("--counters", flags->counters, "Read the hardware's counters");
   auto* threshold = add_threshold_flag(*parser, flags->threshold,
                                        "Fail where a backend is this much slower than its base");
+  add_inconclusive_flag(*parser, flags->reports);
   auto* against =
       parser
           ->add_option("--against", flags->against,

@@ -16,6 +16,7 @@ struct VerdictOptions {
   std::optional<double> threshold;  // as a share
   std::string out;
   std::string format = "terminal";
+  ReportFlags reports;
 
   std::string text_of(const Document& document) const {
     return format == "markdown" ? markdown_document(document) : terminal_document(document);
@@ -33,6 +34,7 @@ inline void add_verdict_options(CLI::App& parser, VerdictOptions& options,
         const bool is_file = std::filesystem::exists(path) && !std::filesystem::is_directory(path);
         return is_file ? path + " is not a folder" : "";
       });
+  add_names_flag(parser, options.reports);
   parser.add_option("--format", options.format, "What to print")->check(CLI::IsMember(formats));
   parser.add_flag_callback("--json", [&options] { options.format = "json"; }, "--format json");
 }

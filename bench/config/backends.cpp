@@ -7,6 +7,7 @@
 #include <array>
 
 #include "bench/problem/values.h"
+#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace {
@@ -18,6 +19,15 @@ constexpr std::array<std::string_view, 18> kKnown{
     "math",       "flash",           "efficient",   "cudnn",       "onednn",     "torch.auto",
     "torch.math", "torch.efficient", "torch.flash", "torch.cudnn", "torch.flex", "onnxruntime",
     "jax",        "flash_attn2",     "flash_attn3", "flash_attn4", "flashinfer", "ttnn"};
+
+constexpr std::array<std::string_view, 6> kOnGpusOnly{
+    "torch.efficient", "torch.cudnn", "flash_attn2", "flash_attn3", "flash_attn4", "flashinfer"};
+
+// YAML's two truth values have one spelling each. "on" and "no" may be words of the backend's own.
+std::string option_value(const std::string& written) {
+  const std::string word = folded(written);
+  return word == "true" || word == "false" ? word : expand_home(written);
+}
 
 bool is_known(std::string_view name) { return std::ranges::count(kKnown, name) > 0; }
 
@@ -40,7 +50,7 @@ void set_use(BackendInfo& backend, const Node& use, const fs::path& folder, Code
   require_permission(use, code);
   if (use.text.ends_with(".py"))
     use.fail(fmt::format("name the function too: {}:attention", use.text));
-  backend.use = fs::absolute(folder / use.text).lexically_normal();
+  backend.use = fs::absolute(folder / expand_home(use.text)).lexically_normal();
   std::error_code ignored;
   if (code == Code::allowed && !fs::is_regular_file(file_of(backend), ignored)) {
     use.fail(fmt::format("there is no file {}", file_of(backend).string()));
@@ -56,14 +66,14 @@ void read_long_form(BackendInfo& backend, const Node& node, const fs::path& fold
   if (name && use) backend.name = name->scalar();
   if (const Node* options = node.find("options")) {
     for (const Node& option : options->entries()) {
-      const auto flag = read_bool(option.scalar());
-      backend.options[option.key] = flag ? fmt::to_string(*flag) : option.text;
+      backend.options[option.key] = option_value(option.scalar());
     }
   }
   if (const Node* python = node.find("python")) {
     const bool on_path = python->scalar().find('/') == std::string::npos;
     require_permission(*python, code);
-    backend.python = on_path ? python->text : fs::absolute(folder / python->text).string();
+    backend.python =
+        on_path ? python->text : fs::absolute(folder / expand_home(python->text)).string();
   }
 }
 
@@ -98,6 +108,11 @@ BackendKind kind_of(const BackendInfo& backend) {
 bool runs_in_python(const BackendInfo& backend) {
   const BackendKind kind = kind_of(backend);
   return kind == BackendKind::python || kind == BackendKind::script;
+}
+
+bool needs_cuda(const BackendInfo& backend) {
+  return std::ranges::count(kOnGpusOnly, backend.use) > 0 && !backend.options.contains("device") &&
+         !backend.options.contains("rocm_fa_library");
 }
 
 fs::path file_of(const BackendInfo& backend) {
@@ -185,10 +200,8 @@ void apply_option_flags(const std::vector<std::string>& flags, std::vector<Backe
     if (sign == std::string::npos || dot == std::string::npos) {
       throw InputError(fmt::format("--option: '{}' is not BACKEND.KEY=VALUE", flag));
     }
-    const std::string value = flag.substr(sign + 1);
-    const auto truth = read_bool(value);
     find_backend(backends, flag.substr(0, dot), "--option")
-        .options[flag.substr(dot + 1, sign - dot - 1)] = truth ? fmt::to_string(*truth) : value;
+        .options[flag.substr(dot + 1, sign - dot - 1)] = option_value(flag.substr(sign + 1));
   }
 }
 

@@ -30,6 +30,26 @@ constexpr const char* kOmittedDefaults = R"({
                   "num_hidden_layers": 26, "query_pre_attn_scalar": 256, "sliding_window": 4096}
 })";
 
+// Python writes Infinity and NaN, which JSON lacks. As text, they fail only a key that is read.
+std::string with_non_finite_quoted(const std::string& json) {
+  std::string quoted;
+  for (std::size_t at = 0; at < json.size();) {
+    std::size_t end = at + 1;
+    for (; json[at] == '"' && end < json.size() && json[end] != '"'; ++end)
+      end += json[end] == '\\';
+    end += json[at] == '"';
+    const char* quote = "";
+    for (const std::string_view word : {"Infinity", "-Infinity", "NaN"}) {
+      if (json.compare(at, word.size(), word) != 0) continue;
+      end = at + word.size();
+      quote = "\"";
+    }
+    quoted.append(quote).append(json, at, end - at).append(quote);
+    at = end;
+  }
+  return quoted;
+}
+
 class ModelFile {
  public:
   explicit ModelFile(const std::filesystem::path& file) : file_(file) {
@@ -38,7 +58,8 @@ class ModelFile {
       return true;
     };
     try {
-      json_ = nlohmann::json::parse(read_file(file, kMaxConfigBytes), within_depth);
+      json_ = nlohmann::json::parse(with_non_finite_quoted(read_file(file, kMaxConfigBytes)),
+                                    within_depth);
     } catch (const nlohmann::json::exception& error) {
       fail(fmt::format("not valid JSON: {}", error.what()));
     }

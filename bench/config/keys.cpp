@@ -7,6 +7,7 @@
 
 #include "bench/problem/axes.h"
 #include "bench/problem/values.h"
+#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace {
@@ -156,6 +157,28 @@ void refuse_decimal_comma(const Node& list, const std::string& text, bool takes_
   }
 }
 
+// In "[512, 1,024]" the bare comma may be inside a number. In "[64,128]" it is like all the others.
+void refuse_comma_in_number(const Node& list, bool takes_fractions) {
+  const auto is_whole = [](const std::string& text) {
+    return !text.empty() && text.find_first_not_of("-0123456789") == std::string::npos;
+  };
+  const bool has_spaces = std::ranges::any_of(list.items, &Node::follows_space);
+  for (std::size_t i = 0; i < list.items.size(); ++i) {
+    const Node& item = list.items[i];
+    refuse_comma_in_number(item, takes_fractions);
+    if (!item.follows_bare_comma || !is_whole(item.text) || !is_whole(list.items[i - 1].text))
+      continue;
+    const std::string& before = list.items[i - 1].text;
+    const bool is_padded = item.text.size() > 1 && item.text[0] == '0';
+    const bool may_be_one = takes_fractions || (item.text.size() == 3 && before.size() <= 3);
+    if (!is_padded && !(has_spaces && may_be_one)) continue;
+    item.fail(
+        fmt::format("'{0},{1}' could be one number or two; write '{0}{2}{1}' for one, or put a "
+                    "space after the comma",
+                    before, item.text, takes_fractions ? "." : ""));
+  }
+}
+
 }  // namespace
 
 std::span<const SweepKey> sweep_keys() { return kSweepKeys; }
@@ -182,8 +205,8 @@ Choice KeyReader::read_choice(const std::string& key, const Node& value) {
     return [model](Draft& draft) { draft.model = model; };
   }
   if (key == "inputs") {
-    const auto stored =
-        read_once(files_, value, [&](auto& text) { return read_stored_case(folder_ / text); });
+    const auto stored = read_once(
+        files_, value, [&](auto& text) { return read_stored_case(folder_ / expand_home(text)); });
     return [stored](Draft& draft) { draft.stored = stored; };
   }
   if (key == "mla") {
@@ -199,6 +222,8 @@ Choice KeyReader::read_choice(const std::string& key, const Node& value) {
 }
 
 Dimension KeyReader::read(const Node& entry) {
+  const Axis* axis = find_axis(entry.key);
+  refuse_comma_in_number(entry, axis && axis->type == Axis::Type::number);
   Dimension dimension{entry.key};
   if (entry.key == "calls") entry.scalar();
   if (is_one_value(entry.key, entry)) return {entry.key, {read_choice(entry.key, entry)}};
@@ -212,11 +237,16 @@ Node parse_axis_flag(const std::string& key, const std::string& text, const std:
   const bool holds_commas = key == "shape" || (axis && axis->type == Axis::Type::list);
   std::error_code ignored;
   const bool is_path =
-      axis && axis->type == Axis::Type::text && std::filesystem::exists(text, ignored);
+      axis && axis->type == Axis::Type::text && std::filesystem::exists(expand_home(text), ignored);
   if (!node.is_scalar() || holds_commas || is_path || !has_any_letter(text, ",")) return node;
   node.kind = Node::Kind::list;
+  std::size_t comma = 0;
   for (const std::string& part : split(text, ",")) {
-    node.items.push_back({.text = part, .key = key, .source = node.source});
+    Node& item = node.items.emplace_back(Node{.text = part, .key = key, .source = node.source});
+    if (node.items.size() == 1) continue;
+    comma = text.find(',', comma) + 1;
+    item.follows_space = text[comma] == ' ';
+    item.follows_bare_comma = !item.follows_space;
   }
   refuse_decimal_comma(node, text, axis && axis->type == Axis::Type::number);
   return node;

@@ -8,6 +8,7 @@
 #include "bench/config/node.h"
 #include "bench/problem/axes.h"
 #include "bench/problem/values.h"
+#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace embedded {
@@ -85,7 +86,7 @@ Model find_model(const std::string& name_or_path, const fs::path& folder) {
     for (const Node& layer : preset->items) model.layers.push_back(read_preset_layer(layer));
     return model;
   }
-  fs::path file = folder / name_or_path;
+  fs::path file = folder / expand_home(name_or_path);
   std::error_code ignored;
   if (name_or_path.find('/') == std::string::npos && !fs::exists(file, ignored)) {
     const auto names = preset_names();

@@ -19,7 +19,7 @@ namespace {
 constexpr std::size_t kMaxDepth = 32;
 constexpr std::size_t kMaxValues = 300'000;
 constexpr std::size_t kMaxKeys = 1000;
-constexpr std::size_t kMaxExpandedBytes = 256 << 20;
+constexpr std::size_t kMaxExpandedBytes = 32 << 20;
 
 void name_items(Node& node, const std::string& key) {
   node.key = key;
@@ -101,7 +101,7 @@ class TreeBuilder : public YAML::EventHandler {
 
   void charge(const Node& node, const Node& culprit) {
     bytes_ += sizeof node + node.text.size() + node.key.size();
-    if (bytes_ > kMaxExpandedBytes) culprit.fail("aliases expand past the limit of 256 MiB");
+    if (bytes_ > kMaxExpandedBytes) culprit.fail("aliases expand past the limit of 32 MiB");
     for (const Node& item : node.items) charge(item, culprit);
   }
 
@@ -114,6 +114,13 @@ class TreeBuilder : public YAML::EventHandler {
     open_quote_.reset();
     Node node = at(mark);
     node.text = text;
+    if (!open_.empty() && open_.back().node.is_list() && !open_.back().node.items.empty() &&
+        open_.back().node.items.back().is_scalar() && mark.line == scalar_end_.line) {
+      node.follows_bare_comma = mark.column == scalar_end_.column + 1;
+      node.follows_space = !node.follows_bare_comma;
+    }
+    scalar_end_ = mark;
+    scalar_end_.column += static_cast<int>(text.size());
     add(std::move(node), anchor);
   }
 
@@ -168,6 +175,7 @@ class TreeBuilder : public YAML::EventHandler {
   std::map<YAML::anchor_t, Node> anchors_;
   std::optional<Node> root_;
   std::optional<Node> open_quote_;
+  YAML::Mark scalar_end_;
   std::size_t bytes_ = 0;
   std::size_t values_ = 0;
 };

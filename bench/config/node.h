@@ -22,6 +22,8 @@ struct Node {
   std::vector<Node> items;                    // of a list or a map
   std::string key;                            // its own, or that of the list which holds it
   std::shared_ptr<const std::string> source;  // a file's name, or a flag
+  bool follows_bare_comma = false;            // in a list, as "2" does in "[1,2]"
+  bool follows_space = false;                 // as in "[1, 2]"
   int line = 0;                               // from 1; 0 in a flag
 
   bool is_scalar() const { return kind == Kind::scalar; }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <span>
 #include <unordered_map>
 
@@ -12,6 +13,7 @@
 #include "bench/problem/axes.h"
 #include "bench/problem/flops.h"
 #include "bench/problem/values.h"
+#include "bench/results/statistics.h"
 #include "bench/tensor/files.h"
 
 namespace sdpa {
@@ -123,6 +125,13 @@ void read_sections(const Node& root, Plan& plan) {
   if (const Node* measure = root.find("measure")) read_measure(*measure, plan.measure);
 }
 
+void make_quick(Measure& measure) {
+  measure.min_rounds = kFewestRounds;
+  measure.max_rounds = 2 * kFewestRounds;
+  measure.precision = std::max(measure.precision, 0.05);
+  measure.sessions = 1;
+}
+
 struct NamedSweep {
   std::string name;
   std::string config;
@@ -131,23 +140,26 @@ struct NamedSweep {
 };
 
 void add_sweeps(const Config& config, bool alone, const Settings& flags,
-                std::vector<NamedSweep>& sweeps) {
+                std::vector<NamedSweep>& sweeps, double& cases) {
   KeyReader reader(config.file.parent_path());
   const Node* shared = config.root.find("defaults");
   const Settings defaults = shared ? read_settings(*shared, reader) : Settings();
   const Node* list = config.root.find("sweeps");
   if (!list) config.root.fail("the key sweeps is missing");
   const std::size_t first = sweeps.size();
+  std::set<std::string> names;
+  for (const NamedSweep& earlier : sweeps) names.insert(earlier.name);
   for (const Node& node : list->one_or_more()) {
     const Node* written = node.find("name");
     std::string name = written ? written->scalar() : config_name(config);
     if (!written && list->one_or_more().size() > 1)
       name += fmt::format("-{}", sweeps.size() - first + 1);
     if (written && !alone) name = fmt::format("{}/{}", config_name(config), name);
-    if (std::ranges::count(sweeps, name, &NamedSweep::name) > 0) {
+    if (!names.insert(name).second) {
       (written ? *written : node).fail(fmt::format("two sweeps are named '{}'", name));
     }
-    sweeps.push_back({name, config_name(config), &node, SweepSpec(node, reader, defaults, flags)});
+    sweeps.push_back(
+        {name, config_name(config), &node, SweepSpec(node, reader, defaults, flags, cases)});
   }
 }
 
@@ -211,13 +223,6 @@ void add_made_sweep(const MadeSweep& sweep, const Settings& flags, CaseList& lis
 void expand(const std::vector<NamedSweep>& sweeps, const Request& request, const Settings& flags,
             Plan& plan) {
   const std::string& pattern = request.filter;
-  double total = 0;
-  for (const NamedSweep& named : sweeps) {
-    total += named.sweep.combinations();
-    if (total > kMaxCases) {
-      named.node->fail(fmt::format("{:.0f} cases are past the limit of 1,000,000", total));
-    }
-  }
   const Node filter{.text = pattern, .source = std::make_shared<std::string>("--filter")};
   CaseList list(plan.cases, pattern.empty() ? IdFilter() : filter.read(compile_filter));
   if (request.hard_cases) {
@@ -290,6 +295,7 @@ Plan plan_of(std::vector<Config> configs, const Request& request) {
   }
   Plan plan;
   std::vector<NamedSweep> sweeps;
+  double cases = 0;
   for (const Config& config : configs) {
     for (const Node& entry : config.root.entries()) {
       if (std::ranges::count(case_keys(), entry.key) > 0)
@@ -300,12 +306,13 @@ Plan plan_of(std::vector<Config> configs, const Request& request) {
     add_backends(config, request.code, plan);
     read_sections(config.root, plan);
     const std::size_t first = sweeps.size();
-    add_sweeps(config, configs.size() == 1, flags, sweeps);
+    add_sweeps(config, configs.size() == 1, flags, sweeps, cases);
     add_expectations(config.root, std::span(sweeps).subspan(first), plan);
   }
   require_like_conditions(configs, overrides.measure);
   read_sections(overrides.top, plan);
   if (const Node* name = overrides.top.find("name")) plan.name = name->text;
+  if (request.quick) make_quick(plan.measure);
   read_measure(overrides.measure, plan.measure);
   plan.measure.counters = plan.measure.counters || !plan.measure.metrics.empty();
   expand(sweeps, request, flags, plan);

@@ -24,6 +24,7 @@ struct Request {
   std::vector<Setting> settings;
   std::string filter;
   Code code = Code::refused;
+  bool quick = false;       // few rounds, whatever the configs say; settings still win
   bool hard_cases = false;  // the built-in suite stands in for configs
 };
 

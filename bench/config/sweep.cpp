@@ -1,5 +1,7 @@
 #include "bench/config/sweep.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
@@ -14,9 +16,9 @@ constexpr std::int64_t kMostDecodeRows = 16;
 // A key that is set again no longer multiplies the cases.
 Settings overlay(Settings below, const Settings& above) {
   const auto sets = [&](std::string_view key) {
-    return std::ranges::count(above, key, &Dimension::key) > 0;
+    return std::ranges::any_of(above, [&](const auto& other) { return other->key == key; });
   };
-  std::erase_if(below, [&](const Dimension& dimension) { return sets(dimension.key); });
+  std::erase_if(below, [&](const auto& dimension) { return sets(dimension->key); });
   below.insert(below.end(), above.begin(), above.end());
   return below;
 }
@@ -67,7 +69,7 @@ Draft base_of(const Layer& layer, const Draft& written) {
 
 bool advance(std::vector<std::size_t>& digits, const Settings& settings) {
   for (std::size_t i = digits.size(); i-- > 0;) {
-    if (++digits[i] < settings[i].choices.size()) return true;
+    if (++digits[i] < settings[i]->choices.size()) return true;
     digits[i] = 0;
   }
   return false;
@@ -82,7 +84,8 @@ Settings read_settings(const Node& map, KeyReader& reader,
   map.entries(known);
   Settings settings;
   for (const std::string_view key : case_keys()) {
-    if (const Node* entry = map.find(key)) settings.push_back(reader.read(*entry));
+    if (const Node* entry = map.find(key))
+      settings.push_back(std::make_shared<Dimension>(reader.read(*entry)));
   }
   return settings;
 }
@@ -95,7 +98,7 @@ std::vector<Case> overridden(Case c, const Settings& settings) {
   std::vector<std::size_t> digits(settings.size());
   do {
     Draft draft{c};
-    for (std::size_t i = 0; i < digits.size(); ++i) settings[i].choices[digits[i]](draft);
+    for (std::size_t i = 0; i < digits.size(); ++i) settings[i]->choices[digits[i]](draft);
     try {
       cases.push_back(finish(draft));
     } catch (const InputError&) {
@@ -106,15 +109,28 @@ std::vector<Case> overridden(Case c, const Settings& settings) {
 }
 
 SweepSpec::SweepSpec(const Node& node, KeyReader& reader, const Settings& defaults,
-                     const Settings& flags) {
+                     const Settings& flags, double& count) {
   const Settings own =
       overlay(defaults, read_settings(node, reader, {"name", "cases", "exclude", "random"}));
+  if (const Node* random = node.find("random")) {
+    random->entries(std::array<std::string_view, 2>{"count", "seed"});
+    if (!random->find("count")) random->fail("the key count is missing");
+    random_count_ = random->find("count")->integer(1, kMaxSize);
+    if (const Node* seed = random->find("seed")) random_seed_ = seed->integer(0, kMaxSeed);
+  }
+  const auto add = [&](const Node& entry, const Settings& settings) {
+    entries_.push_back({&entry, overlay(settings, flags)});
+    double product = std::max<double>(random_count_, 1);
+    for (const auto& dimension : entries_.back().settings) product *= dimension->choices.size();
+    count += product;
+    if (count > kMaxCases)
+      node.fail(fmt::format("{:.0f} cases or more are past the limit of 1,000,000", count));
+  };
   if (const Node* cases = node.find("cases")) {
-    for (const Node& entry : cases->one_or_more()) {
-      entries_.push_back({&entry, overlay(overlay(own, read_settings(entry, reader)), flags)});
-    }
+    for (const Node& entry : cases->one_or_more())
+      add(entry, overlay(own, read_settings(entry, reader)));
   } else {
-    entries_.push_back({&node, overlay(own, flags)});
+    add(node, own);
   }
   if (const Node* exclude = node.find("exclude")) {
     for (const Node& entry : exclude->one_or_more()) {
@@ -122,22 +138,6 @@ SweepSpec::SweepSpec(const Node& node, KeyReader& reader, const Settings& defaul
       if (excluded_.back().empty()) entry.fail("an empty entry would exclude every case");
     }
   }
-  if (const Node* random = node.find("random")) {
-    random->entries(std::array<std::string_view, 2>{"count", "seed"});
-    if (!random->find("count")) random->fail("the key count is missing");
-    random_count_ = random->find("count")->integer(1, kMaxSize);
-    if (const Node* seed = random->find("seed")) random_seed_ = seed->integer(0, kMaxSeed);
-  }
-}
-
-double SweepSpec::combinations() const {
-  double total = 0;
-  for (const Entry& entry : entries_) {
-    double product = std::max<double>(random_count_, 1);
-    for (const Dimension& dimension : entry.settings) product *= dimension.choices.size();
-    total += product;
-  }
-  return total;
 }
 
 // Draws again while the random axes contradict the written ones.
@@ -170,9 +170,7 @@ std::vector<Draft> SweepSpec::drafts_of(const Choices& choices, std::int64_t ran
 
 std::optional<Case> SweepSpec::unless_excluded(const Draft& written) const {
   const auto is_excluded = [&](const auto& holds) {
-    const auto matches = [&](const Dimension& key) {
-      return std::ranges::any_of(key.choices, holds);
-    };
+    const auto matches = [&](const auto& key) { return std::ranges::any_of(key->choices, holds); };
     return std::ranges::any_of(
         excluded_, [&](const Settings& entry) { return std::ranges::all_of(entry, matches); });
   };
@@ -194,7 +192,7 @@ std::optional<Case> SweepSpec::unless_excluded(const Draft& written) const {
 bool SweepSpec::shapes_a_mask() const {
   return std::ranges::any_of(entries_, [](const Entry& entry) {
     return std::ranges::any_of(entry.settings,
-                               [](const Dimension& d) { return d.key.starts_with("mask_"); });
+                               [](const auto& d) { return d->key.starts_with("mask_"); });
   });
 }
 
@@ -206,7 +204,7 @@ void SweepSpec::expand(const std::function<void(Case, const Origin&)>& emit) con
     try {
       do {
         for (std::size_t i = 0; i < digits.size(); ++i)
-          choices[i] = &settings[i].choices[digits[i]];
+          choices[i] = &settings[i]->choices[digits[i]];
         for (std::int64_t index = 0; index < std::max<std::int64_t>(random_count_, 1); ++index) {
           for (const Draft& draft : drafts_of(choices, index)) {
             origin.calls = draft.calls;

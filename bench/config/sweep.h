@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,7 +14,8 @@ namespace sdpa {
 inline constexpr double kMaxCases = 1'000'000;
 
 // The keys of one map, in the order in which they apply.
-using Settings = std::vector<Dimension>;
+// Many sweeps and cases share one of them.
+using Settings = std::vector<std::shared_ptr<const Dimension>>;
 
 // `other_keys` may stand in the map too, and are left alone.
 Settings read_settings(const Node& map, KeyReader& reader,
@@ -25,10 +27,9 @@ std::vector<Case> overridden(Case c, const Settings& settings);
 class SweepSpec {
  public:
   // `flags` win over the sweep's own keys, which win over `defaults`, which win over a model.
-  SweepSpec(const Node& node, KeyReader& reader, const Settings& defaults, const Settings& flags);
-
-  // Before exclusions and a model's layers.
-  double combinations() const;
+  // Adds its cases to `count`, before exclusions and a model's layers, and fails past kMaxCases.
+  SweepSpec(const Node& node, KeyReader& reader, const Settings& defaults, const Settings& flags,
+            double& count);
 
   // Whether it sets mask_density or the like.
   bool shapes_a_mask() const;

@@ -51,7 +51,7 @@ Visible visible_without_mask(const Case& c, std::int64_t b) {
 
 // The visible pairs of one head. Marks the keys that they use.
 Wide count_head(const Case& c, const MaskSource& mask, std::int64_t b, std::int64_t h,
-                std::vector<char>& seen) {
+                std::vector<char>& seen, void (*at_each_row)()) {
   const Extents size = mask_shape_of(c);
   // A case's own lowest value hides a pair in a wider mask too.
   const DType dtype = mask_dtype_of(c);
@@ -62,6 +62,7 @@ Wide count_head(const Case& c, const MaskSource& mask, std::int64_t b, std::int6
   Wide pairs = 0;
   std::int64_t marked = 0;
   for (std::int64_t row = 0; row < lengths_of(c, b).seq_q; ++row) {
+    if (at_each_row) at_each_row();
     const KeyRange keys = keys_of(c, b, row);
     if (row == 0 || size[2] > 1) {
       mask.row(b % size[0], h, row, terms);
@@ -80,14 +81,17 @@ Wide count_head(const Case& c, const MaskSource& mask, std::int64_t b, std::int6
   return pairs;
 }
 
-Visible visible_with_mask(const Case& c, const MaskSource& mask, std::int64_t b) {
+Visible visible_with_mask(const Case& c, const MaskSource& mask, std::int64_t b,
+                          void (*at_each_row)()) {
   const Extents size = mask_shape_of(c);
   const std::int64_t group = std::min(size[1], c.heads / c.kv_heads);
-  Visible visible;
-  for (std::int64_t first = 0; first < size[1]; first += group) {
+  const bool hides_nothing = c.mask == MaskKind::additive && c.mask_density.value_or(1) == 1 &&
+                             c.mask_pattern == MaskPattern::none;
+  Visible visible = hides_nothing ? visible_without_mask(c, b) : Visible{};
+  for (std::int64_t first = 0; first < size[1] && !hides_nothing; first += group) {
     std::vector<char> seen(c.seq_kv);
     for (std::int64_t h = first; h < first + group; ++h) {
-      visible.pairs += count_head(c, mask, b, h, seen) * (c.heads / size[1]);
+      visible.pairs += count_head(c, mask, b, h, seen, at_each_row) * (c.heads / size[1]);
     }
     visible.keys += Wide{std::ranges::count(seen, 1)} * (size[1] > 1 ? 1 : c.kv_heads);
   }
@@ -96,14 +100,15 @@ Visible visible_with_mask(const Case& c, const MaskSource& mask, std::int64_t b)
   return visible;
 }
 
-Visible count_visible(const Case& c, std::uint64_t seed) {
+Visible count_visible(const Case& c, std::uint64_t seed, void (*at_each_row)()) {
   std::optional<MaskSource> mask;
   if (c.mask != MaskKind::none) mask.emplace(c, seed);
   const bool mask_per_entry = mask && mask_shape_of(c)[0] > 1;
   const std::int64_t distinct = c.lengths.empty() && !mask_per_entry ? 1 : c.batch;
   Visible total;
   for (std::int64_t b = 0; b < distinct; ++b) {
-    const Visible entry = mask ? visible_with_mask(c, *mask, b) : visible_without_mask(c, b);
+    const Visible entry =
+        mask ? visible_with_mask(c, *mask, b, at_each_row) : visible_without_mask(c, b);
     total.pairs += entry.pairs * (c.batch / distinct);
     total.keys += entry.keys * (c.batch / distinct);
     total.mask_elements = mask_per_entry ? total.mask_elements + entry.mask_elements
@@ -155,14 +160,14 @@ std::vector<Product> products_of(const Case& c) {
   return products;
 }
 
-Work count_work(const Case& c, std::uint64_t seed) {
+Work count_work(const Case& c, std::uint64_t seed, void (*at_each_row)()) {
   const auto [rows, keys, pairs] = totals_of(c);
   Wide per_pair = 0;
   for (const Product& product : products_of(c)) per_pair += product.flops_per_pair;
   const std::uint64_t dense = narrow(pairs * per_pair);
 
   // Q and O; the keys and values that are seen; and for gradients dO, dQ, dK and dV.
-  const Visible visible = count_visible(c, seed);
+  const Visible visible = count_visible(c, seed, at_each_row);
   const Wide vectors = rows + visible.keys + (c.pass == Pass::forward ? 0 : rows + keys);
   const Wide bytes = vectors * (c.head_dim + c.head_dim_v) * size_of(c.dtype) +
                      visible.mask_elements * size_of(mask_dtype_of(c));

@@ -18,7 +18,8 @@ struct Work {
 };
 
 // `seed` draws the mask. Throws InputError where a count does not fit 64 bits.
-Work count_work(const Case& c, std::uint64_t seed);
+// A mask is counted row by row, which can take minutes. `at_each_row` may throw to end that.
+Work count_work(const Case& c, std::uint64_t seed, void (*at_each_row)() = nullptr);
 
 // The part of `bytes` that is written: the output, the gradients, or both.
 double written_bytes(const Case& c);

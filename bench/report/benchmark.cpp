@@ -1,9 +1,12 @@
 // benchmark.json, for tools that read Google Benchmark's format. A round is a repetition.
 #include <benchmark/benchmark.h>
 
+#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "bench/report/formats.h"
+#include "bench/results/circumstances.h"
+#include "bench/results/format.h"
 
 namespace sdpa {
 namespace {
@@ -39,13 +42,20 @@ std::vector<Record> records_of(const Result& result, std::int64_t family, bool w
   return records;
 }
 
-// The reporter describes the machine that writes the file, so the run's own facts are added.
-// They stay for the life of the process, which writes one such file.
-void report_context(const Run& run, benchmark::JSONReporter& reporter) {
+// The reporter describes the machine that writes the file, so the run's own facts are added, and
+// its host takes the place of that one. They stay for the life of the process, which writes one
+// such file.
+std::string context_of(const Run& run, benchmark::JSONReporter& reporter) {
   Facts facts{{"sdpa_started", one_line(run.started)}, {"sdpa_label", one_line(run.label)}};
   for (const auto& [key, value] : run.environment) facts["sdpa_" + one_line(key)] = one_line(value);
   for (const auto& [key, value] : facts) benchmark::AddCustomContext(key, value);
+  std::ostringstream stream;
+  reporter.SetOutputStream(&stream);
   reporter.ReportContext({});
+  std::string text = std::move(stream).str();
+  const std::size_t line = text.find("\"host_name\"");
+  return text.replace(line, text.find('\n', line) - line,
+                      "\"host_name\": " + to_text(fact_of(run.environment, "host")) + ",");
 }
 
 }  // namespace
@@ -57,8 +67,8 @@ std::string benchmark_report(const Run& run) {
   }
   std::ostringstream text;
   benchmark::JSONReporter reporter;
+  text << context_of(run, reporter);
   reporter.SetOutputStream(&text);
-  report_context(run, reporter);
   std::int64_t family = 0;
   for (const Result& result : run.results) {
     if (has_time(result)) reporter.ReportRuns(records_of(result, family++, rounds <= kMostRounds));

@@ -61,7 +61,7 @@ Json document_json(const Document& document) {
   json["title"] = document.title;
   json["lines"] = document.lines;
   json["verdict"] = document.verdict;
-  json["is_alarm"] = document.is_alarm;
+  json["outcome"] = name_of(document.outcome);
   json["notes"] = document.notes;
   json["command"] = document.command;
   json["sections"] = Json::array();

@@ -6,6 +6,7 @@
 
 #include "bench/problem/axes.h"
 #include "bench/report/table.h"
+#include "bench/results/outcome.h"
 
 namespace sdpa {
 
@@ -20,7 +21,7 @@ struct Document {
   Words lines;  // what was looked at
   std::vector<Section> sections;
   std::string verdict;
-  bool is_alarm = false;
+  Outcome outcome = Outcome::passed;
   Words notes;          // on the verdict
   std::string command;  // that repeats the gravest result
 };

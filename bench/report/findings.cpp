@@ -194,7 +194,8 @@ void add_gaps(const Run& run, Findings& findings) {
   } else if (!run.complete) {
     findings.add({Kind::fault, name + " was interrupted, so results are missing"});
   }
-  if (run.shard && run.shard->count > 1) {
+  for (const std::string& reason : unverified_backends(run)) findings.add({Kind::fault, reason});
+  if (is_lone_shard(run)) {
     findings.add({Kind::note, fmt::format("{} is shard {}/{} alone", name, run.shard->index,
                                           run.shard->count)});
   }
@@ -203,9 +204,12 @@ void add_gaps(const Run& run, Findings& findings) {
 void add_gate(const Run& run, bool is_part, Findings& findings) {
   if (!run.threshold) return;
   const Document gate = gate_document(compare_paired(run));
-  findings.add({gate.is_alarm ? Kind::fault : Kind::note,
-                is_part ? "Regression gate of " + run.label + " " + gate.verdict
-                        : "Regression gate " + gate.verdict + " See compare.html."});
+  const std::map<Outcome, Kind> kinds{{Outcome::passed, Kind::note},
+                                      {Outcome::inconclusive, Kind::caution},
+                                      {Outcome::failed, Kind::fault}};
+  findings.add(
+      {kinds.at(gate.outcome), is_part ? "Regression gate of " + run.label + " " + gate.verdict
+                                       : "Regression gate " + gate.verdict + " See compare.html."});
 }
 
 Facts circumstances_of(const Run& part) {

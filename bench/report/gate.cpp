@@ -4,13 +4,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
+#include <cmath>
 #include <map>
 
 #include "bench/report/figures.h"
 #include "bench/report/repeat.h"
 #include "bench/report/summary.h"
 #include "bench/results/statistics.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace {
@@ -19,10 +20,27 @@ std::string interval_text(const Shift& shift) {
   return change_text(shift.interval[0]) + " to " + change_text(shift.interval[1]);
 }
 
-std::string state_text(const Result* result) {
+// `side` is 0 for the old one.
+std::string state_text(const Change& change, std::size_t side) {
+  const Result* result = side == 0 ? change.before : change.after;
   if (!result) return "";
+  if (change.shift) return time_text(change.shift->medians_us.at(side));
   return result->time ? time_text(result->time->median_us) : name_of(result->status);
 }
+
+// It says why, where the change is not the quotient of the two times beside it.
+std::string remark_text(const Change& change, const Comparison& comparison) {
+  constexpr double kRounding = 0.01;
+  if (!change.shift) return change.remark;
+  const double plain = change.shift->medians_us[1] / change.shift->medians_us[0];
+  if (std::abs(std::log(plain / change.shift->ratio)) < kRounding) return change.remark;
+  const bool by_round = comparison.is_paired() && were_interleaved(*change.before, *change.after);
+  return fmt::format("{}{}the times alone differ by {}, and the change is {}", change.remark,
+                     change.remark.empty() ? "" : "; ", change_text(plain),
+                     by_round ? "taken round by round" : "net of the machine");
+}
+
+bool fails(Verdict verdict) { return outcome_of(verdict) == Outcome::failed; }
 
 Section changes_section(const Comparison& comparison, const char* title, bool (*chosen)(Verdict)) {
   Table table{{{"case"}, {"backend"}, {"verdict"}}};
@@ -34,10 +52,10 @@ Section changes_section(const Comparison& comparison, const char* title, bool (*
     if (change.verdict == Verdict::untimed && change.remark.empty()) continue;
     const auto& shift = change.shift;
     table.rows.push_back(
-        {{change.any().id, change.any().backend, name_of(change.verdict), state_text(change.before),
-          state_text(change.after), shift ? change_text(shift->ratio) : "",
+        {{change.any().id, change.any().backend, name_of(change.verdict), state_text(change, 0),
+          state_text(change, 1), shift ? change_text(shift->ratio) : "",
           shift ? interval_text(*shift) : "", shift ? change_text(shift->detectable) : ""},
-         change.remark});
+         remark_text(change, comparison)});
   }
   drop_empty_columns(table);
   return {fmt::format("{} ({})", title, table.rows.size()), std::move(table)};
@@ -80,8 +98,11 @@ std::string verdict_text(const Comparison& comparison) {
     parts.push_back(fmt::format("{} {}", count, name_of(verdict)));
   }
   Words reasons = comparison.failures;
+  std::ranges::copy(comparison.doubts, std::back_inserter(reasons));
   if (!parts.empty()) reasons.push_back(join(parts, ", "));
-  return fmt::format("{}: {}.", comparison.passed() ? "PASSED" : "FAILED", join(reasons, "; "));
+  std::string word = name_of(comparison.outcome());
+  for (char& letter : word) letter = static_cast<char>(std::toupper(letter));
+  return fmt::format("{}: {}.", word, join(reasons, "; "));
 }
 
 Words notes_of(const Comparison& comparison) {
@@ -95,9 +116,6 @@ Words notes_of(const Comparison& comparison) {
   Words notes;
   if (!comparison.unlike.empty()) {
     notes.push_back("Compared under unlike conditions: " + differences_text(comparison.unlike));
-  }
-  if (const auto& shard = comparison.after->shard; shard && shard->count > 1) {
-    notes.push_back(fmt::format("This covers shard {}/{} alone.", shard->index, shard->count));
   }
   if (detectable.empty()) return notes;
   notes.push_back(fmt::format(
@@ -158,25 +176,32 @@ Document gate_document(const Comparison& comparison) {
                    ? Words{run_text("Run", after), pairs_text(after)}
                    : Words{run_text("Before", *comparison.before), run_text("After", after)},
       .sections = {changes_section(comparison, "Failures", fails),
+                   changes_section(comparison, "Inconclusive",
+                                   [](Verdict v) { return v == Verdict::inconclusive; }),
                    changes_section(comparison, "Other changes",
-                                   [](Verdict v) { return !fails(v) && v != Verdict::unchanged; }),
+                                   [](Verdict v) {
+                                     return outcome_of(v) == Outcome::passed &&
+                                            v != Verdict::unchanged;
+                                   }),
                    environment_section(comparison),
                    changes_section(comparison, "Unchanged",
                                    [](Verdict v) { return v == Verdict::unchanged; })},
       .verdict = verdict_text(comparison),
-      .is_alarm = !comparison.passed(),
+      .outcome = comparison.outcome(),
       .notes = notes_of(comparison),
       .command = command_of(comparison)};
   document.sections.back().is_minor = true;
+  std::ranges::move(gate_advice(comparison), std::back_inserter(document.notes));
   return document;
 }
 
-void write_gate(const Comparison& comparison, const std::filesystem::path& folder) {
-  std::filesystem::create_directories(folder);
-  write_file(folder / "compare.json", gate_json(comparison));
-  write_file(folder / "compare.md", markdown_document(gate_document(comparison)));
-  write_file(folder / "compare.xml", gate_junit(comparison));
-  write_file(folder / "compare.html", gate_html(comparison));
+Words gate_files() { return {"compare.json", "compare.md", "compare.xml", "compare.html"}; }
+
+void write_gate(const Comparison& comparison, ReportFolder& folder, bool allow_inconclusive) {
+  folder.write("compare.json", gate_json(comparison));
+  folder.write("compare.md", markdown_document(gate_document(comparison)));
+  folder.write("compare.xml", gate_junit(comparison, allow_inconclusive));
+  folder.write("compare.html", gate_html(comparison));
 }
 
 }  // namespace sdpa

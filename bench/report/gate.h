@@ -1,21 +1,25 @@
 // The reports of a comparison, between two runs or within a paired one.
 #pragma once
 
-#include <filesystem>
 #include <string>
 
 #include "bench/report/document.h"
+#include "bench/report/folder.h"
 #include "bench/results/comparison.h"
 
 namespace sdpa {
 
 Document gate_document(const Comparison& comparison);
 std::string gate_json(const Comparison& comparison);
-std::string gate_junit(const Comparison& comparison);
+// What is inconclusive is an error, or skipped where that is allowed.
+std::string gate_junit(const Comparison& comparison, bool allow_inconclusive);
 std::string gate_html(const Comparison& comparison);
 
-// Writes compare.json, compare.md, compare.xml (JUnit) and compare.html.
-void write_gate(const Comparison& comparison, const std::filesystem::path& folder);
+// For an inconclusive gate: what it could have missed, and what would help.
+Words gate_advice(const Comparison& comparison);
+
+Words gate_files();
+void write_gate(const Comparison& comparison, ReportFolder& folder, bool allow_inconclusive);
 
 void to_json(Json& json, const Difference& difference);
 

@@ -1,7 +1,7 @@
 // A comparison for programs: JSON, JUnit, and the data of its page.
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "bench/report/gate.h"
@@ -31,16 +31,20 @@ Json change_json(const Change& change) {
   json["id"] = change.any().id;
   json["backend"] = change.any().backend;
   json["verdict"] = name_of(change.verdict);
-  json["fails"] = fails(change.verdict);
+  json["fails"] = outcome_of(change.verdict) == Outcome::failed;
   json["remark"] = change.remark;
   json["before"] = side_json(change.before);
   json["after"] = side_json(change.after);
-  for (const char* key : {"ratio", "interval", "detectable", "machine"}) json[key] = nullptr;
+  for (const char* key : {"ratio", "interval", "detectable", "could_hide", "machine"})
+    json[key] = nullptr;
   if (!change.shift) return json;
+  json["before"]["median_us"] = change.shift->medians_us[0];
+  json["after"]["median_us"] = change.shift->medians_us[1];
   const Writer write{json};
   write("ratio", change.shift->ratio);
   write("interval", change.shift->interval);
   write("detectable", change.shift->detectable);
+  write("could_hide", change.shift->could_hide);
   write("machine", change.shift->machine);
   return json;
 }
@@ -48,10 +52,13 @@ Json change_json(const Change& change) {
 Json comparison_json(const Comparison& comparison) {
   Json json;
   json["format_version"] = kFormatVersion;
-  json["passed"] = comparison.passed();
+  json["outcome"] = name_of(comparison.outcome());
+  json["passed"] = comparison.outcome() == Outcome::passed;
   json["paired"] = comparison.is_paired();
   json["threshold"] = comparison.threshold;
   json["failures"] = comparison.failures;
+  json["doubts"] = comparison.doubts;
+  json["advice"] = gate_advice(comparison);
   json["unlike"] = comparison.unlike;
   json["environment"] = comparison.environment;
   Json& changes = json["changes"] = Json::array();
@@ -61,7 +68,7 @@ Json comparison_json(const Comparison& comparison) {
 
 std::string xml_text(std::string_view text) { return escape_html(one_line(text)); }
 
-// `outcome` is "failure", "skipped" or "system-out".
+// `outcome` is "failure", "error", "skipped" or "system-out".
 std::string test_case(std::string_view group, std::string_view name, std::string_view outcome,
                       std::string_view message) {
   const std::string text = xml_text(message);
@@ -82,30 +89,38 @@ std::string gate_json(const Comparison& comparison) {
   return to_text(comparison_json(comparison), 1) + "\n";
 }
 
-std::string gate_junit(const Comparison& comparison) {
+std::string gate_junit(const Comparison& comparison, bool allow_inconclusive) {
   std::string cases;
-  std::size_t failed = comparison.failures.size();
-  std::size_t skipped = 0;
-  for (const std::string& failure : comparison.failures) {
-    cases += test_case("gate", failure, "failure", failure);
-  }
+  std::map<std::string_view, std::size_t> counts;
+  std::size_t total = 0;
+  const auto add = [&](std::string_view group, std::string_view name, std::string_view element,
+                       std::string_view message) {
+    cases += test_case(group, name, element, message);
+    ++counts[element];
+    ++total;
+  };
+  const std::map<Outcome, std::string_view> elements{
+      {Outcome::passed, "system-out"},
+      {Outcome::inconclusive, allow_inconclusive ? "skipped" : "error"},
+      {Outcome::failed, "failure"}};
+  for (const std::string& text : comparison.failures)
+    add("gate", text, elements.at(Outcome::failed), text);
+  for (const std::string& text : comparison.doubts)
+    add("gate", text, elements.at(Outcome::inconclusive), text);
   for (const Change& change : comparison.changes) {
-    const bool is_open =
-        change.verdict == Verdict::inconclusive || change.verdict == Verdict::untimed;
-    failed += fails(change.verdict);
-    skipped += is_open;
-    const char* outcome = fails(change.verdict) ? "failure" : is_open ? "skipped" : "system-out";
-    cases += test_case(change.any().backend, change.any().id, outcome, change_sentence(change));
+    add(change.any().backend, change.any().id,
+        change.verdict == Verdict::untimed ? "skipped" : elements.at(outcome_of(change.verdict)),
+        change_sentence(change));
   }
   return fmt::format(R"(<?xml version="1.0" encoding="UTF-8"?>
 <testsuites>
-  <testsuite name="{}" tests="{}" failures="{}" errors="0" skipped="{}">
+  <testsuite name="{}" tests="{}" failures="{}" errors="{}" skipped="{}">
+    <properties><property name="outcome" value="{}"/></properties>
 {}  </testsuite>
 </testsuites>
 )",
-                     xml_text("sdpa-bench " + comparison.after->name),
-                     comparison.failures.size() + comparison.changes.size(), failed, skipped,
-                     cases);
+                     xml_text("sdpa-bench " + comparison.after->name), total, counts["failure"],
+                     counts["error"], counts["skipped"], name_of(comparison.outcome()), cases);
 }
 
 std::string gate_html(const Comparison& comparison) {

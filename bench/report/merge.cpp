@@ -11,6 +11,7 @@
 
 #include "bench/report/analysis.h"
 #include "bench/report/repeat.h"
+#include "bench/results/privacy.h"
 #include "bench/tensor/errors.h"
 
 namespace sdpa {
@@ -32,13 +33,18 @@ bool belong_together(const Run& a, const Run& b) {
   const auto agree = [&](const char* key) {
     return fact_of(a.environment, key) == fact_of(b.environment, key);
   };
+  const auto same_source = [&](const auto& source) {
+    return !b.sources.contains(source.first) || b.sources.at(source.first) == source.second;
+  };
   const auto same_code = [](const BackendInfo& x, const BackendInfo& y) {
     const bool both_ran = x.unavailable.empty() && y.unavailable.empty();
     return x.name == y.name && (!both_ran || (x.hash == y.hash && x.notes == y.notes));
   };
   return shard_count(a) > 0 && shard_count(a) == shard_count(b) && a.plan == b.plan &&
          a.label == b.label && a.threshold == b.threshold && a.baseline == b.baseline &&
-         agree("device") && agree("processor") && agree("commit") &&
+         agree("device") && agree("processor") && agree("commit") && agree("build") &&
+         std::ranges::all_of(steering_variables(), agree) &&
+         std::ranges::all_of(a.sources, same_source) &&
          conditions_of(a, "") == conditions_of(b, "") &&
          std::ranges::equal(a.backends, b.backends, same_code);
 }
@@ -88,6 +94,11 @@ Run merge_shards(std::vector<Run> shards) {
     Run& shard = shards[i];
     merged.started = std::min(merged.started, shard.started);
     merged.complete = merged.complete && shard.complete;
+    merged.sources.merge(shard.sources);
+    for (std::size_t j = 0; j < shard.backends.size(); ++j) {
+      const BackendInfo& info = shard.backends[j];
+      if (info.required && !info.unavailable.empty()) merged.backends[j] = info;
+    }
     if (!merged.peaks) merged.peaks = shard.peaks;
     if (shard.peaks) raise_peaks(*merged.peaks, *shard.peaks);
     for (Span& span : shard.trace)
@@ -115,7 +126,10 @@ void label_apart(std::vector<Run>& runs) {
     return distinct.size() == runs.size() && !distinct.contains("") ? labels : Words();
   };
   Words labels = labels_by([](const Run& run) { return run.name; });
-  for (const char* key : {"host", "version", "commit"}) {
+  if (labels.empty())
+    labels =
+        labels_by([](const Run& run) { return hashed_host(fact_of(run.environment, "host")); });
+  for (const char* key : {"version", "commit"}) {
     if (labels.empty())
       labels = labels_by([&](const Run& run) { return clip(fact_of(run.environment, key), 12); });
   }

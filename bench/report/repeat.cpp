@@ -2,8 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cctype>
+#include <nlohmann/json.hpp>
+
 #include "bench/problem/axes.h"
 #include "bench/results/efficiency.h"
+#include "bench/results/format.h"
 
 namespace sdpa {
 namespace {
@@ -38,7 +43,24 @@ Words measure_arguments(const Run& run) {
   return words;
 }
 
-Words naming_arguments(const std::string& name, const BackendInfo& backend) {
+bool is_plain(const std::string& word, std::string_view signs) {
+  return !word.empty() && word[0] != '-' && std::ranges::all_of(word, [&](char letter) {
+    return std::isalnum(letter & 0xff) != 0 || signs.find(letter) != std::string_view::npos;
+  });
+}
+
+// The short flags are split at commas, dots and equals signs. The long form takes any text.
+Words naming_arguments(const std::string& name, const BackendInfo& backend,
+                       bool with_python = false) {
+  const auto has_plain_key = [](const auto& option) { return is_plain(option.first, "_-"); };
+  if (with_python || !is_plain(name, "_-.@+") ||
+      !std::ranges::all_of(backend.options, has_plain_key) ||
+      backend.use.find(',') != std::string::npos) {
+    Json json{{"name", name}, {"use", backend.use}};
+    if (!backend.options.empty()) json["options"] = backend.options;
+    if (with_python) json["python"] = backend.python;
+    return {"--backend", to_text(json)};
+  }
   const bool renamed = !backend.use.empty() && backend.use != name;
   Words words{"--backend", renamed ? name + "=" + backend.use : name};
   for (const auto& [key, value] : backend.options) {
@@ -82,9 +104,8 @@ Words repeat_command(const Run& run, const BackendInfo& backend, const Case& c, 
 Words paired_command(const Run& run, const BackendInfo& partner, const BackendInfo& backend,
                      const Case& c) {
   Words command = repeat_command(run, backend, c, true);
-  // Flags cannot give two backends an interpreter each.
-  if (!partner.python.empty() && partner.python != backend.python) return command;
-  append(command, quoted(naming_arguments(partner.name, partner)));
+  const bool has_own_python = !partner.python.empty() && partner.python != backend.python;
+  append(command, quoted(naming_arguments(partner.name, partner, has_own_python)));
   append(command, quoted({"--baseline", partner.name, "--threshold",
                           fmt::format("{:g}", 100 * run.threshold.value()), "--set",
                           fmt::format("measure.sessions={}", run.measure.sessions)}));

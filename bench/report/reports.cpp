@@ -2,22 +2,24 @@
 
 #include "bench/report/formats.h"
 #include "bench/report/gate.h"
-#include "bench/results/format.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 
-void write_reports(const Run& run, const std::filesystem::path& folder) {
-  std::filesystem::create_directories(folder);
-  // First, since all the rest can be made again from it.
-  write_file(folder / "results.json", run_to_text(run));
+Words report_files(bool has_gate, bool has_trace) {
+  Words names{"results.json", "results.csv", "benchmark.json", "report.md", "report.html"};
+  if (has_gate) std::ranges::copy(gate_files(), std::back_inserter(names));
+  if (has_trace) names.emplace_back("trace.json");
+  return names;
+}
+
+void write_reports(const Run& run, ReportFolder& folder, bool allow_inconclusive) {
   const Analysis analysis(run);
-  write_file(folder / "results.csv", csv_report(analysis));
-  write_file(folder / "benchmark.json", benchmark_report(run));
-  write_file(folder / "report.md", markdown_report(analysis));
-  write_file(folder / "report.html", html_report(analysis));
-  if (run.threshold) write_gate(compare_paired(run), folder);
-  if (!run.trace.empty()) write_file(folder / "trace.json", trace_report(run));
+  folder.write("results.csv", csv_report(analysis));
+  folder.write("benchmark.json", benchmark_report(run));
+  folder.write("report.md", markdown_report(analysis));
+  folder.write("report.html", html_report(analysis));
+  if (run.threshold) write_gate(compare_paired(run), folder, allow_inconclusive);
+  if (!run.trace.empty()) folder.write("trace.json", trace_report(run));
 }
 
 }  // namespace sdpa

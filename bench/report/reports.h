@@ -1,16 +1,17 @@
 // The reports of a run, each a function of its results.
 #pragma once
 
-#include <filesystem>
 #include <string>
 
+#include "bench/report/folder.h"
 #include "bench/results/run.h"
 
 namespace sdpa {
 
-// Writes results.json, results.csv, benchmark.json, report.md and report.html; trace.json where the
-// run has a trace; and the files of write_gate where it has a threshold.
-void write_reports(const Run& run, const std::filesystem::path& folder);
+// results.json, and those that follow from it.
+Words report_files(bool has_gate, bool has_trace);
+// All but results.json, which is written before them.
+void write_reports(const Run& run, ReportFolder& folder, bool allow_inconclusive);
 
 // For stdout, within 100 columns: the ranked comparison, followed by the paired gate where the run
 // has one; and the support matrix of an untimed run.

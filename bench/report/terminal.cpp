@@ -188,7 +188,7 @@ std::string terminal_check(const Run& run) {
   std::string text = heading(analysis) + "\n" + terminal_table(backends_table(analysis));
   text += refusals_text(analysis);
   for (const Finding& finding : analysis.findings) text += finding_text(analysis, finding, false);
-  if (run.coverage.empty() && !has_failed(run)) {
+  if (run.coverage.empty() && outcome_of(run) == Outcome::passed) {
     text += "\nThis was a part of the suite, so its coverage is not judged.\n";
   }
   return text + tally_line(analysis);

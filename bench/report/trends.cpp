@@ -12,7 +12,6 @@
 #include "bench/results/fields.h"
 #include "bench/results/format.h"
 #include "bench/results/segments.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace embedded {
@@ -149,7 +148,7 @@ Document history_document(const History& history) {
     document.notes = {fmt::format("{} series with fewer than {} runs cannot show a change yet.",
                                   too_short, kFewestValues)};
   }
-  document.is_alarm = slower > 0;
+  document.outcome = slower > 0 ? Outcome::failed : Outcome::passed;
   document.verdict = history.trends.empty()
                          ? fmt::format("No change of {:g}% or more found.", 100 * history.threshold)
                          : fmt::format("{}: {} slower, {} faster.",
@@ -159,16 +158,15 @@ Document history_document(const History& history) {
 
 std::string history_json(const History& history) { return to_text(whole_json(history)) + "\n"; }
 
-void write_history(const History& history, const std::filesystem::path& folder) {
+void write_history(const History& history, ReportFolder folder) {
   const Document document = history_document(history);
   Json json = whole_json(history);
-  std::filesystem::create_directories(folder);
-  write_file(folder / "history.json", to_text(json) + "\n");
-  write_file(folder / "history.md", markdown_document(document));
+  folder.require_replaceable({"history.json", "history.md", "history.html"});
+  folder.write("history.json", to_text(json) + "\n");
+  folder.write("history.md", markdown_document(document));
   json["document"] = document_json(document);
-  write_file(folder / "history.html",
-             page_of(document.title, to_text(json),
-                     {embedded::page_document(), embedded::history_main()}));
+  folder.write("history.html", page_of(document.title, to_text(json),
+                                       {embedded::page_document(), embedded::history_main()}));
 }
 
 }  // namespace sdpa

@@ -1,10 +1,10 @@
 // The reports of a history.
 #pragma once
 
-#include <filesystem>
 #include <string>
 
 #include "bench/report/document.h"
+#include "bench/report/folder.h"
 #include "bench/results/history.h"
 
 namespace sdpa {
@@ -13,6 +13,6 @@ Document history_document(const History& history);
 std::string history_json(const History& history);
 
 // Writes history.json, history.md and history.html.
-void write_history(const History& history, const std::filesystem::path& folder);
+void write_history(const History& history, ReportFolder folder);
 
 }  // namespace sdpa

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 
@@ -45,6 +46,32 @@ Facts conditions_of(const Run& run) {
   return facts;
 }
 
+std::span<const char* const> steering_variables() {
+  static constexpr std::array kNames{"SDPA_CPU_ISA",
+                                     "ATEN_CPU_CAPABILITY",
+                                     "ONEDNN_MAX_CPU_ISA",
+                                     "DNNL_MAX_CPU_ISA",
+                                     "ONEDNN_CPU_ISA_HINTS",
+                                     "DNNL_CPU_ISA_HINTS",
+                                     "MKL_ENABLE_INSTRUCTIONS",
+                                     "MKL_CBWR",
+                                     "OPENBLAS_CORETYPE",
+                                     "XLA_FLAGS",
+                                     "TORCH_BLAS_PREFER_CUBLASLT",
+                                     "TORCH_CUDNN_SDPA_ENABLED",
+                                     "TORCH_ROCM_FA_PREFER_CK",
+                                     "TORCHDYNAMO_DISABLE",
+                                     "TORCH_COMPILE_DISABLE",
+                                     "TRITON_INTERPRET",
+                                     "PYTORCH_CUDA_ALLOC_CONF",
+                                     "PYTORCH_ALLOC_CONF",
+                                     "CUBLAS_WORKSPACE_CONFIG",
+                                     "CUDA_FORCE_PTX_JIT",
+                                     "CUDA_LAUNCH_BLOCKING",
+                                     "GLIBC_TUNABLES"};
+  return kNames;
+}
+
 Facts facts_of(const BackendInfo& backend) {
   Facts facts = backend.notes;
   for (const auto& [key, value] : backend.options) facts["option " + key] = value;
@@ -57,6 +84,7 @@ Facts environment_of(const Run& run) {
   Facts facts = run.environment;
   facts.erase("device");
   facts.erase("processor");
+  facts.insert(run.sources.begin(), run.sources.end());
   facts["seed"] = std::to_string(run.measure.seed);
   for (const BackendInfo& backend : run.backends) {
     for (const auto& [key, value] : facts_of(backend)) {

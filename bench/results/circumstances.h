@@ -1,6 +1,7 @@
 // What a run's times depend on, apart from the cases.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,9 @@ const BackendInfo* find_backend(const Run& run, const std::string& name);
 // Times are comparable only where these are alike: device, timer, cache, load and launch, and on a
 // CPU its model and the threads.
 Facts conditions_of(const Run& run);
+
+// The variables that choose a library's code path. A run's environment has those that are set.
+std::span<const char* const> steering_variables();
 
 // The rest: the environment, the seed, and each backend's code, options and versions.
 Facts environment_of(const Run& run);

@@ -7,90 +7,88 @@
 #include <map>
 #include <set>
 
+#include "bench/results/disturbance.h"
 #include "bench/results/efficiency.h"
+#include "bench/results/rechecks.h"
 
 namespace sdpa {
 namespace {
 
-constexpr std::size_t kMostRechecks = 3;
-
 using Key = std::pair<std::string_view, std::string_view>;  // id and backend
-
-template <class Results>
-auto index_of(Results& results) {
-  std::map<Key, decltype(results.data())> index;
-  for (auto& result : results) index.emplace(Key(result.id, result.backend), &result);
-  return index;
-}
 
 bool is_ok(const Result* result) { return result && result->status == Status::ok; }
 bool is_timed(const Result* result) { return result && has_time(*result); }
 bool is_timed(const Change& change) { return is_timed(change.before) && is_timed(change.after); }
 
-bool is_failure(const Run& run, const Result& result) {
-  return is_fault(result.status) && !result.expected && !is_of_twin(run, result);
-}
-
-bool has_gaps(const Run& run) { return !run.complete || !run.missing_shards.empty(); }
-bool is_lone_shard(const Run& run) { return run.shard && run.shard->count > 1; }
-
-std::string outcome_of(const Result& result) {
+std::string state_of(const Result& result) {
   return name_of(result.status) + (result.reason.empty() ? "" : ": " + result.reason);
 }
 
+void conclude(Change& change, Verdict verdict, std::string remark) {
+  change.verdict = verdict;
+  change.remark = std::move(remark);
+}
+
+std::string states_of(const Change& change) {
+  if (!change.before || change.before->status == change.after->status) {
+    return is_ok(change.after) ? "" : state_of(*change.after);
+  }
+  return fmt::format("was {}, now {}", name_of(change.before->status), state_of(*change.after));
+}
+
 // For results that do not both have a time.
-void judge_outcomes(Change& change) {
+void judge_statuses(Change& change) {
   const Result* before = change.before;
   const Result* after = change.after;
-  if (!after) {
-    change.verdict = Verdict::missing;
-  } else if (!before) {
-    change.verdict = Verdict::added;
-    if (!is_ok(after)) change.remark = outcome_of(*after);
-  } else if (before->status != after->status) {
-    change.verdict = is_ok(before)  ? Verdict::broken
-                     : is_ok(after) ? Verdict::fixed
-                                    : Verdict::untimed;
-    change.remark = fmt::format("was {}, now {}", name_of(before->status), outcome_of(*after));
-  } else if (is_fault(after->status)) {
-    change.remark = outcome_of(*after);
-  } else if (is_timed(before)) {
-    change.verdict = Verdict::missing;
-    change.remark = "verified, but not timed";
+  if (!after) return conclude(change, Verdict::missing, "");
+  if (!before) return conclude(change, Verdict::added, states_of(change));
+  if (is_ok(before) != is_ok(after)) {
+    return conclude(change, is_ok(before) ? Verdict::broken : Verdict::fixed, states_of(change));
   }
+  if (is_timed(before)) return conclude(change, Verdict::missing, "verified, but not timed");
+  if (is_timed(after)) return conclude(change, Verdict::inconclusive, "was not timed before");
+  if (before->status == Status::skipped && after->status == Status::skipped) {
+    return conclude(change, Verdict::inconclusive, state_of(*after));
+  }
+  const bool is_notable = before->status != after->status || is_fault(after->status);
+  conclude(change, Verdict::untimed, is_notable ? states_of(change) : "");
 }
 
+// A slowdown beyond the threshold never passes, and nor does room for one of twice that.
 Verdict verdict_of(const Shift& shift, double threshold) {
   const double limit = 1 + threshold;
-  if (shift.ratio > limit) return shift.interval[0] > 1 ? Verdict::slower : Verdict::inconclusive;
-  if (shift.ratio < 1 / limit) {
-    return shift.interval[1] < 1 ? Verdict::faster : Verdict::inconclusive;
-  }
-  const bool is_bounded = shift.plain_interval[1] <= 1 + 2 * threshold;
-  return is_bounded ? Verdict::unchanged : Verdict::inconclusive;
+  if (shift.ratio > limit && shift.interval[0] > 1) return Verdict::slower;
+  if (!(shift.ratio <= limit && shift.could_hide <= 1 + 2 * threshold))
+    return Verdict::inconclusive;
+  return shift.ratio < 1 / limit && shift.interval[1] < 1 ? Verdict::faster : Verdict::unchanged;
 }
 
-void judge_runs(Change& change, const Test& test, bool alike) {
+void judge_apart(Change& change, const Comparison& comparison, const Test& test) {
   Timing before = *change.before->time;
   // Under other conditions the calibration workload is another one.
-  if (!alike) before.calibration_us.clear();
-  const Shift& shift = change.shift.emplace(shift_between_runs(before, *change.after->time, test));
+  if (!comparison.unlike.empty()) before.calibration_us.clear();
+  const Disturbance seen{seen_disturbance(*change.before, *comparison.before),
+                         seen_disturbance(*change.after, *comparison.after)};
+  const double unseen = unseen_disturbance(*change.before, *comparison.before);
+  const Shift& shift = change.shift.emplace(
+      shift_between_runs(before, *change.after->time, {seen.before, seen.after + unseen}, test));
   change.verdict = verdict_of(shift, test.threshold);
   const double machine = shift.machine.value_or(1);
   if (std::max(machine, 1 / machine) > 1 + std::max(test.threshold, 0.01)) {
     change.remark = machine > 1 ? "the machine was slower" : "the machine was faster";
+  } else if (std::max(seen.before, seen.after) > test.threshold) {
+    change.remark = "the machine was busy";
   }
 }
 
-void judge_pair(Change& change, const Test& test) {
+void judge_pair(Change& change, const Comparison& comparison, const Test& test) {
   if (clock_of(*change.before) != clock_of(*change.after)) {
-    change.verdict = Verdict::inconclusive;
-    change.remark = fmt::format("unlike timers: {} and {}", change.before->time->timer,
-                                change.after->time->timer);
-    return;
+    return conclude(change, Verdict::inconclusive,
+                    fmt::format("unlike timers: {} and {}", change.before->time->timer,
+                                change.after->time->timer));
   }
   if (!were_interleaved(*change.before, *change.after)) {
-    change.verdict = Verdict::inconclusive;
+    judge_apart(change, comparison, test);
     change.remark = "not interleaved, for lack of memory";
     return;
   }
@@ -98,10 +96,24 @@ void judge_pair(Change& change, const Test& test) {
       change.shift.emplace(shift_between_pairs(*change.before, *change.after, test));
   change.verdict = verdict_of(shift, test.threshold);
   if (change.verdict == Verdict::slower && !(shift.rechecked.value_or(1) > 1 + test.threshold)) {
-    change.verdict = Verdict::inconclusive;
-    change.remark = "not confirmed in fresh workers";
+    conclude(change, Verdict::inconclusive, "not confirmed in fresh workers");
   } else if (shift.rechecked) {
     change.remark = fmt::format("measured {} times", change.after->rechecks.size() + 1);
+  }
+}
+
+void judge_change(Change& change, const Comparison& comparison, const Test& test) {
+  const Result* after = change.after;
+  if (after && is_failure(*comparison.after, *after)) {
+    const std::string false_time = why_time_is_false(*after, *comparison.after);
+    conclude(change, is_ok(change.before) ? Verdict::broken : Verdict::faulty,
+             false_time.empty() ? states_of(change) : false_time);
+  } else if (!is_timed(change)) {
+    judge_statuses(change);
+  } else if (comparison.is_paired()) {
+    judge_pair(change, comparison, test);
+  } else {
+    judge_apart(change, comparison, test);
   }
 }
 
@@ -115,102 +127,93 @@ void add_unlike_timers(Comparison& comparison) {
   }
 }
 
-// Results of the later run that no `ok` result of the earlier one stands against.
+// Results of the later run that no result of the earlier one warns of, or stands against.
 void add_unguarded(Comparison& comparison) {
-  const auto new_faults = std::ranges::count_if(comparison.changes, [&](const Change& c) {
-    return c.after && is_failure(*comparison.after, *c.after) && !is_ok(c.before) &&
-           !(c.before && is_fault(c.before->status));
+  const auto new_faults = std::ranges::count_if(comparison.changes, [](const Change& c) {
+    return c.verdict == Verdict::faulty && !(c.before && is_fault(c.before->status));
   });
   if (new_faults > 0) {
     comparison.failures.push_back(fmt::format("{} newly wrong, crashed or timed out", new_faults));
   }
   const Run& before = *comparison.before;
   const auto unmatched = std::ranges::count(comparison.changes, nullptr, &Change::before);
-  if (unmatched > 0 && (has_gaps(before) || is_lone_shard(before))) {
+  const bool is_part = !before.complete || !before.missing_shards.empty() || is_lone_shard(before);
+  if (unmatched > 0 && is_part) {
     comparison.failures.push_back(
         fmt::format("the earlier run is only a part, and lacks {} of the results", unmatched));
   }
 }
 
-void judge(Comparison& comparison) {
-  auto& changes = comparison.changes;
-  const Run& after = *comparison.after;
-  const auto timed = std::ranges::count_if(changes, [](const Change& c) { return is_timed(c); });
-  // Each recheck is another chance of a false alarm.
-  const Test test{comparison.threshold, timed * (comparison.is_paired() ? kMostRechecks : 1),
-                  is_cuda(after)};
-  for (Change& change : changes) {
-    if (!is_timed(change)) {
-      judge_outcomes(change);
-    } else if (comparison.is_paired()) {
-      judge_pair(change, test);
-    } else {
-      judge_runs(change, test, comparison.unlike.empty());
+// A fix is no slowdown. But an old side that never ran guards none of a backend's times.
+void add_uncompared(Comparison& comparison) {
+  std::set<std::string> compared;
+  std::set<std::string> fixed;
+  for (const Change& c : comparison.changes) {
+    if (is_ok(c.before) && is_ok(c.after) && is_timed(c.before) == is_timed(c.after))
+      compared.insert(c.after->backend);
+    if (c.verdict == Verdict::fixed && is_timed(c.after)) fixed.insert(c.after->backend);
+  }
+  if (const Run& run = *comparison.after; is_lone_shard(run)) {
+    comparison.doubts.push_back(
+        fmt::format("this is shard {}/{} alone", run.shard->index, run.shard->count));
+  } else if (compared.empty()) {
+    comparison.failures.emplace_back("no result could be compared");
+  } else {
+    for (const std::string& backend : fixed) {
+      if (!compared.contains(backend))
+        comparison.doubts.push_back(backend + " has no earlier time to be held to");
     }
   }
+}
+
+void judge(Comparison& comparison) {
+  auto& changes = comparison.changes;
+  const auto timed = std::ranges::count_if(changes, [](const Change& c) { return is_timed(c); });
+  // Each recheck is another chance of a false alarm.
+  const Test test{comparison.threshold,
+                  static_cast<std::size_t>(timed * (comparison.is_paired() ? kMostRechecks : 1)),
+                  is_cuda(*comparison.after)};
+  for (Change& change : changes) judge_change(change, comparison, test);
   std::ranges::stable_sort(changes, {}, [](const Change& change) {
     const double ratio = change.shift ? change.shift->ratio : 1;
     return std::pair(change.verdict, change.verdict == Verdict::faster ? ratio : -ratio);
   });
-
-  const auto was_compared = [](const Change& c) {
-    return c.shift || (is_ok(c.before) && is_ok(c.after) && !c.before->time && !c.after->time);
-  };
-  if (std::ranges::none_of(changes, was_compared)) {
-    comparison.failures.emplace_back("no result could be compared");
-  }
-  for (const Shard& shard : after.missing_shards) {
-    comparison.failures.push_back(fmt::format("shard {}/{} is missing", shard.index, shard.count));
-  }
-  if (!after.complete && after.missing_shards.empty()) {
-    comparison.failures.emplace_back("the run was interrupted");
-  }
-}
-
-std::vector<std::string> suspects_of(const Run& run) {
-  std::set<std::string> ids;
-  for (const Change& change : compare_paired(run).changes) {
-    if (change.verdict != Verdict::inconclusive || !change.shift) continue;
-    if (change.shift->plain_interval[1] > 1 + *run.threshold) ids.insert(change.any().id);
-  }
-  return {ids.begin(), ids.end()};
-}
-
-// Rechecks pair up by their place, so a case keeps one only if all of its timed results have it.
-void add_rechecks(Run& run, const std::vector<Result>& again) {
-  const auto index = index_of(run.results);
-  const auto first_of = [&](const Result& result) {
-    const auto found = index.find({result.id, result.backend});
-    return found != index.end() && is_timed(found->second) ? found->second : nullptr;
-  };
-  std::map<std::string_view, int> lacking;
-  for (const Result& result : run.results) lacking[result.id] += is_timed(&result);
-  for (const Result& result : again) lacking[result.id] -= first_of(result) && is_timed(&result);
-  for (const Result& result : again) {
-    Result* first = first_of(result);
-    if (!first) continue;
-    if (lacking[result.id] == 0) first->rechecks.push_back(result.time.value());
-    if (is_fault(result.status)) {
-      first->status = result.status;
-      first->reason = "when measured again: " + result.reason;
-      first->expected = result.expected;
-      first->time.reset();
-    }
-  }
+  comparison.failures = shortfalls_of(*comparison.after);
+  add_uncompared(comparison);
 }
 
 }  // namespace
 
 const char* name_of(Verdict verdict) {
-  constexpr std::array kNames{"broken", "missing", "slower",    "inconclusive", "faster",
-                              "fixed",  "added",   "unchanged", "untimed"};
+  constexpr std::array kNames{"broken", "faulty", "missing", "slower",    "inconclusive",
+                              "faster", "fixed",  "added",   "unchanged", "untimed"};
   return kNames.at(static_cast<std::size_t>(verdict));
 }
 
-bool fails(Verdict verdict) { return verdict <= Verdict::slower; }
+Outcome outcome_of(Verdict verdict) {
+  switch (verdict) {
+    case Verdict::faster:
+    case Verdict::fixed:
+    case Verdict::added:
+    case Verdict::unchanged:
+    case Verdict::untimed:
+      return Outcome::passed;
+    case Verdict::inconclusive:
+      return Outcome::inconclusive;
+    case Verdict::broken:
+    case Verdict::faulty:
+    case Verdict::missing:
+    case Verdict::slower:
+      break;
+  }
+  return Outcome::failed;
+}
 
-bool Comparison::passed() const {
-  return failures.empty() && std::ranges::none_of(changes, fails, &Change::verdict);
+Outcome Comparison::outcome() const {
+  if (!failures.empty()) return Outcome::failed;
+  Outcome worst = doubts.empty() ? Outcome::passed : Outcome::inconclusive;
+  for (const Change& change : changes) worst = std::max(worst, outcome_of(change.verdict));
+  return worst;
 }
 
 Comparison compare_runs(const Run& before, const Run& after, double threshold) {
@@ -219,15 +222,19 @@ Comparison compare_runs(const Run& before, const Run& after, double threshold) {
                         .threshold = threshold,
                         .environment = differences(environment_of(before), environment_of(after)),
                         .unlike = differences(conditions_of(before), conditions_of(after))};
-  auto unmatched = index_of(after.results);
+  std::map<Key, const Result*> unmatched;
+  for (const Result& result : after.results) {
+    if (!is_of_twin(after, result)) unmatched.emplace(Key(result.id, result.backend), &result);
+  }
   for (const Result& result : before.results) {
+    if (is_of_twin(before, result)) continue;
     const auto match = unmatched.extract({result.id, result.backend});
     comparison.changes.push_back({&result, match ? match.mapped() : nullptr});
   }
   for (const auto& [key, result] : unmatched) comparison.changes.push_back({nullptr, result});
   add_unlike_timers(comparison);
-  add_unguarded(comparison);
   judge(comparison);
+  add_unguarded(comparison);
   return comparison;
 }
 
@@ -240,10 +247,11 @@ std::string partner_of(const Run& run, const std::string& backend) {
 
 Comparison compare_paired(const Run& run) {
   Comparison comparison{.before = &run, .after = &run, .threshold = run.threshold.value()};
-  const auto index = index_of(run.results);
+  std::map<Key, const Result*> index;
+  for (const Result& result : run.results) index.emplace(Key(result.id, result.backend), &result);
   for (const Result& result : run.results) {
     const std::string partner = partner_of(run, result.backend);
-    if (partner.empty()) continue;
+    if (partner.empty() && !is_failure(run, result)) continue;
     const auto found = index.find({result.id, partner});
     comparison.changes.push_back({found == index.end() ? nullptr : found->second, &result});
   }
@@ -255,48 +263,12 @@ Comparison compare_paired(const Run& run) {
       comparison.environment.push_back(std::move(difference));
     }
   }
-  const auto faults = std::ranges::count_if(comparison.changes, [](const Change& change) {
-    return is_fault(change.after->status) && !change.after->expected && !is_ok(change.before);
-  });
-  if (faults > 0) {
-    comparison.failures.push_back(
-        fmt::format("{} wrong, crashed or timed out without a sound partner", faults));
-  }
   judge(comparison);
   return comparison;
 }
 
 bool is_of_twin(const Run& run, const Result& result) {
   return run.threshold && result.backend.ends_with(kBaseSuffix);
-}
-
-bool ran_nothing(const Run& run) {
-  const auto ran = [](const Result& r) { return r.status == Status::ok || is_fault(r.status); };
-  return !is_lone_shard(run) && std::ranges::none_of(run.results, ran);
-}
-
-bool has_failed(const Run& run) {
-  if (has_gaps(run) || ran_nothing(run)) return true;
-  if (std::ranges::any_of(run.results, [&](const Result& r) { return is_failure(run, r); }))
-    return true;
-  if (std::ranges::any_of(run.coverage, [](const Coverage& c) { return !c.thin.empty(); }))
-    return true;
-  const auto has_false_time = [&](const Result& r) {
-    return !why_time_is_false(r, origin_of(run, r.backend)).empty();
-  };
-  if (std::ranges::any_of(run.results, has_false_time)) return true;
-  // A shard may hold nothing to compare, where the whole run does.
-  const bool is_idle_shard =
-      is_lone_shard(run) && std::ranges::count(run.results, Status::ok, &Result::status) == 0;
-  return run.threshold && !is_idle_shard && !compare_paired(run).passed();
-}
-
-void recheck_suspects(Run& run, const MeasureAgain& measure_again) {
-  for (std::size_t i = 0; i < kMostRechecks; ++i) {
-    const std::vector<std::string> ids = suspects_of(run);
-    if (ids.empty()) return;
-    add_rechecks(run, measure_again(ids));
-  }
 }
 
 }  // namespace sdpa

@@ -2,21 +2,21 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "bench/results/circumstances.h"
-#include "bench/results/run.h"
+#include "bench/results/outcome.h"
 #include "bench/results/shift.h"
 
 namespace sdpa {
 
-// The gravest first. The first three fail the gate.
+// The gravest first.
 enum class Verdict : std::uint8_t {
   broken,  // ok before, and not now
+  faulty,  // any other failure of the new run
   missing,
   slower,
   inconclusive,
@@ -24,11 +24,11 @@ enum class Verdict : std::uint8_t {
   fixed,  // ok now, and not before
   added,
   unchanged,
-  untimed  // not ok on either side, or only verified
+  untimed  // cannot run on either side, or only verified on both
 };
 
 const char* name_of(Verdict verdict);
-bool fails(Verdict verdict);
+Outcome outcome_of(Verdict verdict);
 
 // It points into the runs.
 struct Change {
@@ -49,9 +49,11 @@ struct Comparison {
   std::vector<Difference> environment;  // all that differs
   std::vector<Difference> unlike;       // the conditions that differ, which times depend on
   std::vector<std::string> failures;    // of the gate as a whole, such as having compared nothing
+  std::vector<std::string> doubts;      // what it has not looked at
 
   bool is_paired() const { return before == after; }
-  bool passed() const;
+  // Whatever fails the later run fails the gate too.
+  Outcome outcome() const;
 };
 
 // Matches results by id and backend. `threshold` is a share: 0.05 is 5%.
@@ -69,19 +71,5 @@ inline constexpr double kUsualThreshold = 0.05;
 
 // Whether it is of the old code in a paired run.
 bool is_of_twin(const Run& run, const Result& result);
-
-// Never true of one shard: it is a question for the whole plan.
-bool ran_nothing(const Run& run);
-
-// Whether a single run has an unexpected fault, is unfinished, ran nothing, covered too little, or
-// fails its paired gate. The old code's faults do not count, since the new code may be their fix.
-bool has_failed(const Run& run);
-
-// Returns the results of all backends on the cases with these ids, from fresh workers.
-using MeasureAgain = std::function<std::vector<Result>(const std::vector<std::string>& ids)>;
-
-// Measures again what the paired gate suspects, into Result::rechecks. Nothing is found slower
-// without a recheck.
-void recheck_suspects(Run& run, const MeasureAgain& measure_again);
 
 }  // namespace sdpa

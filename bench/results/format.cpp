@@ -127,6 +127,7 @@ void fields(auto io, Is<BackendInfo> auto& info) {
   io("unavailable", info.unavailable);
   io("hash", info.hash);
   io("notes", info.notes);
+  io("required", info.required);
 }
 
 void fields(auto io, Is<Span> auto& span) {
@@ -172,6 +173,7 @@ void fields(auto io, Is<Run> auto& run) {
   io("missing_shards", run.missing_shards);
   io("plan", run.plan);
   io("environment", run.environment);
+  io("sources", run.sources);
   io("measure", run.measure);
   io("peaks", run.peaks);
   io("backends", run.backends);

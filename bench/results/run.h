@@ -30,6 +30,8 @@ struct BackendInfo {
   std::string unavailable;  // why, or empty
   std::string hash;         // SHA-256 of the plugin or script
   Facts notes;              // versions and the like
+  // The run fails if it verifies nothing: it was asked for by name, and the device could run it.
+  bool required = false;
 };
 
 // A stretch of time for trace.json, on the machine's steady clock.
@@ -83,6 +85,7 @@ struct Run {
   // Always "device" (its name), "device_id" ("cpu" or "cuda:N"), "driver", "commit", "version"
   // and "host"; the rest depends on the device.
   Facts environment;
+  Facts sources;  // the digest of each further file of code that a backend loaded, by its path
   Measure measure;
   std::optional<Peaks> peaks;
   std::vector<BackendInfo> backends;

@@ -24,6 +24,9 @@ constexpr double kUnseenInPairs = 0.001;
 // truth is taken to lie within this factor of all that the sessions and the rounds allow.
 constexpr double kMostBeyondSeen = 1.5;
 
+// No noise makes every round of a run this much slower than the usual round of another.
+constexpr double kBeyondAnyNoise = 2.5;
+
 using Range = std::array<double, 2>;
 
 Range range_seen(const Sessions& sessions) {
@@ -44,7 +47,7 @@ Noise noise_of_one(const Timing& time, const Unseen& unseen) {
 // Any part of `log_ratio` between the ends of `drift` may be the machine's doing.
 Shift shift_of(double log_ratio, const Noise& noise, const Range& seen, const Range& drift,
                const Test& test) {
-  const auto [fall, rise] = std::ranges::minmax(drift);
+  const auto [fall, rise] = drift;
   const double below = log_ratio - seen[0] + std::log(kMostBeyondSeen);
   const double above = seen[1] - log_ratio + std::log(kMostBeyondSeen);
   const auto interval = [&](double margin) {
@@ -55,7 +58,7 @@ Shift shift_of(double log_ratio, const Noise& noise, const Range& seen, const Ra
   const double bar = std::max(std::log1p(test.threshold), std::min(strict, below) + rise) - fall;
   return {.ratio = std::exp(log_ratio),
           .interval = interval(strict),
-          .plain_interval = interval(noise.margin(0.025)),
+          .could_hide = interval(noise.margin(0.025))[1],
           .detectable = std::exp(bar + std::min(noise.margin(0.05), below))};
 }
 
@@ -66,7 +69,8 @@ std::optional<double> calibration_of(const Timing& time) {
   return us > 0 ? std::optional(us) : std::nullopt;
 }
 
-Shift shift_between_runs(const Timing& before, const Timing& after, const Test& test) {
+Shift shift_between_runs(const Timing& before, const Timing& after, const Disturbance& disturbance,
+                         const Test& test) {
   const Unseen& unseen = test.on_gpu ? kGpu : kCpu;
   std::optional<double> machine;
   if (const auto old = calibration_of(before), now = calibration_of(after); old && now) {
@@ -78,17 +82,27 @@ Shift shift_between_runs(const Timing& before, const Timing& after, const Test& 
   const Timing now = net_of_machine(after, likely);
   const Range earlier = range_seen(log_rounds(old));
   const Range later = range_seen(log_rounds(now));
+  const auto [fall, rise] = std::minmax({(least - likely) * drift, (most - likely) * drift});
   Shift shift = shift_of(std::log(now.median_us / old.median_us),
                          noise_of_one(old, unseen) + noise_of_one(now, unseen),
                          {later[0] - earlier[1], later[1] - earlier[0]},
-                         {(least - likely) * drift, (most - likely) * drift}, test);
+                         {fall - disturbance.before, rise + disturbance.after}, test);
+  shift.medians_us = {before.median_us, after.median_us};
+  const double least_ratio = std::ranges::min(after.rounds_us) / before.median_us /
+                             std::max(machine.value_or(1), 1.0) / kBeyondAnyNoise;
+  shift.interval[0] = std::max(shift.interval[0], std::min(least_ratio, shift.ratio));
+  shift.detectable =
+      std::min(shift.detectable, std::max(shift.ratio / least_ratio, 1 + test.threshold));
   shift.machine = machine;
   return shift;
 }
 
 Shift shift_between_pairs(const Result& before, const Result& after, const Test& test) {
   Sessions sessions;
+  std::array<std::vector<double>, 2> rounds_us;
   const auto add = [&](const Timing& old, const Timing& now) {
+    std::ranges::copy(old.rounds_us, std::back_inserter(rounds_us[0]));
+    std::ranges::copy(now.rounds_us, std::back_inserter(rounds_us[1]));
     for (auto& session : log_ratios(now, old)) sessions.push_back(std::move(session));
   };
   for (std::size_t i = 0; i < std::min(before.rechecks.size(), after.rechecks.size()); ++i) {
@@ -102,6 +116,7 @@ Shift shift_between_pairs(const Result& before, const Result& after, const Test&
   const Noise noise = noise_of(sessions) + Noise::assumed(kUnseenInPairs) +
                       Noise::assumed(process) + Noise::assumed(process);
   Shift shift = shift_of(median(pooled(sessions)), noise, range_seen(sessions), {0, 0}, test);
+  shift.medians_us = {median(rounds_us[0]), median(rounds_us[1])};
   shift.rechecked = rechecked;
   return shift;
 }

@@ -12,11 +12,12 @@ namespace sdpa {
 // The new time over the old.
 struct Shift {
   double ratio = 1;
-  std::array<double, 2> interval{};        // corrected for the number of tests
-  std::array<double, 2> plain_interval{};  // at 95%, as if it were the only test
-  double detectable = 1;                   // the least ratio that would fail, 19 times in 20
-  std::optional<double> machine;           // the same ratio of the calibration workload
-  std::optional<double> rechecked;         // the ratio in the rechecks alone
+  std::array<double, 2> medians_us{};  // the old and the new, of all the rounds behind the ratio
+  std::array<double, 2> interval{};    // corrected for the number of tests
+  double could_hide = 1;            // the interval's upper end at 95%, as if it were the only test
+  double detectable = 1;            // the least ratio that would fail, 19 times in 20
+  std::optional<double> machine;    // the same ratio of the calibration workload
+  std::optional<double> rechecked;  // the ratio in the rechecks alone
 };
 
 struct Test {
@@ -28,9 +29,16 @@ struct Test {
 // That identical code fails the gate, at most.
 inline constexpr double kFalseAlarmChance = 0.01;
 
+// The logarithm of the factor by which others may have slowed each side.
+struct Disturbance {
+  double before = 0;
+  double after = 0;
+};
+
 // Between two runs, net of what the machine is seen to have done. The intervals also span what else
 // it may have done.
-Shift shift_between_runs(const Timing& before, const Timing& after, const Test& test);
+Shift shift_between_runs(const Timing& before, const Timing& after, const Disturbance& disturbance,
+                         const Test& test);
 
 // Between two backends of one run, from the ratios of the rounds that ran in the same block.
 Shift shift_between_pairs(const Result& before, const Result& after, const Test& test);

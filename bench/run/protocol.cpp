@@ -83,6 +83,7 @@ void fields(auto io, Is<Reply> auto& reply) {
   io("call_s", reply.call_s);
   io("result", reply.result);
   io("trace", reply.trace);
+  io("sources", reply.sources);
 }
 
 // Whatever is wrong with a message, it is not the user's input.

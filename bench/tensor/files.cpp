@@ -5,9 +5,11 @@
 #include <openssl/sha.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <limits>
 #include <memory>
@@ -18,6 +20,8 @@ namespace sdpa {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::uintmax_t kMaxStreamBytes = 128 << 20;
 
 using File = std::unique_ptr<std::FILE, decltype([](std::FILE* file) { std::fclose(file); })>;
 
@@ -30,15 +34,22 @@ using File = std::unique_ptr<std::FILE, decltype([](std::FILE* file) { std::fclo
 std::string read_file(const fs::path& path, std::uintmax_t max_bytes) {
   const File file(std::fopen(path.c_str(), "rbe"));
   if (!file) cannot_read(path);
+  // A pipe or a device does not tell its size, and may never end.
+  const bool is_stream = !fs::is_regular_file(path);
+  if (is_stream) max_bytes = std::min(max_bytes, kMaxStreamBytes);
+  const auto require_fit = [&](std::uintmax_t size) {
+    if (size <= max_bytes) return;
+    throw InputError(fmt::format("{} is larger than the limit of {} MiB{}", path.string(),
+                                 max_bytes >> 20, is_stream ? " for a pipe" : ""));
+  };
+  if (!is_stream) require_fit(fs::file_size(path));
   std::string bytes;
   std::array<char, 1 << 16> chunk{};
   while (std::feof(file.get()) == 0) {
-    bytes.append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), file.get()));
+    const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get());
     if (std::ferror(file.get()) != 0) cannot_read(path);
-    if (bytes.size() > max_bytes) {
-      throw InputError(
-          fmt::format("{} is larger than the limit of {} MiB", path.string(), max_bytes >> 20));
-    }
+    require_fit(bytes.size() + count);
+    bytes.append(chunk.data(), count);
   }
   return bytes;
 }
@@ -66,8 +77,19 @@ std::string file_digest(const fs::path& path) {
   return digest(read_file(path, std::numeric_limits<std::uintmax_t>::max()));
 }
 
+std::string home_folder() {
+  const char* variable = std::getenv("HOME");
+  std::string home = variable && variable[0] == '/' ? variable : "";
+  return home.erase(home.find_last_not_of('/') + 1);
+}
+
+std::string expand_home(const std::string& path) {
+  return path.starts_with("~/") && !home_folder().empty() ? home_folder() + path.substr(1) : path;
+}
+
+// A rebuild replaces the program, and the link then leads nowhere.
 fs::path library_folder() {
-  return fs::canonical("/proc/self/exe").parent_path().parent_path() / "lib/sdpa-bench";
+  return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/sdpa-bench";
 }
 
 }  // namespace sdpa

@@ -8,7 +8,7 @@
 
 namespace sdpa {
 
-// Throws InputError, naming the path and the cause.
+// Throws InputError, naming the path and the cause. A file that is too large is not read.
 std::string read_file(const std::filesystem::path& path, std::uintmax_t max_bytes);
 
 // Replaces the file atomically: after a failure the old one is still whole.
@@ -17,6 +17,11 @@ void write_file(const std::filesystem::path& path, std::string_view bytes);
 // SHA-256, in hexadecimal.
 std::string digest(std::string_view bytes);
 std::string file_digest(const std::filesystem::path& path);
+
+// $HOME without a slash at its end. Empty where that is no folder of the user's own.
+std::string home_folder();
+// With a leading "~/" as that folder, which is how reports write it.
+std::string expand_home(const std::string& path);
 
 // <prefix>/lib/sdpa-bench, where this process is <prefix>/bin/sdpa-bench.
 std::filesystem::path library_folder();

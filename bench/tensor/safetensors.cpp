@@ -13,8 +13,13 @@ namespace sdpa {
 namespace {
 
 constexpr std::uint64_t kMaxHeaderBytes = 16 << 20;
+constexpr const char* kMark = "sdpa-bench";  // in the metadata: the file's folder and name
 // In the order of DType.
 constexpr std::array<std::string_view, 5> kTypeNames{"BF16", "F16", "F32", "BOOL", "I32"};
+
+std::string mark_of(const std::filesystem::path& path) {
+  return path.parent_path().filename() / path.filename();
+}
 
 }  // namespace
 
@@ -40,7 +45,10 @@ Safetensors::Safetensors(std::filesystem::path path) : path_(std::move(path)) {
   try {
     const auto entries = nlohmann::json::parse(header);
     for (const auto& [name, entry] : entries.items()) {
-      if (name == "__metadata__") continue;
+      if (name == "__metadata__") {
+        if (entry.contains(kMark) && entry[kMark].is_string()) mark_ = entry[kMark];
+        continue;
+      }
       const auto [begin, end] = entry.at("data_offsets").get<std::array<std::uint64_t, 2>>();
       if (begin > end || end > file_bytes - data_begin) {
         fail(fmt::format("the file is cut short: tensor '{}' lies outside it", name));
@@ -94,6 +102,7 @@ void write_safetensors(const std::filesystem::path& path,
                        const std::map<std::string, const Tensor*>& tensors,
                        const std::map<std::string, Doubles>& doubles) {
   nlohmann::json entries;
+  entries["__metadata__"][kMark] = mark_of(path);
   std::string data;
   const auto add = [&](const std::string& name, std::string_view dtype,
                        const std::vector<std::int64_t>& sizes, std::span<const std::byte> bytes) {
@@ -117,6 +126,14 @@ void write_safetensors(const std::filesystem::path& path,
   const std::uint64_t header_bytes = header.size();
   data.insert(0, header).insert(0, reinterpret_cast<const char*>(&header_bytes), 8);
   write_file(path, data);
+}
+
+bool was_written_here(const std::filesystem::path& path) {
+  try {
+    return !std::filesystem::is_symlink(path) && Safetensors(path).mark() == mark_of(path);
+  } catch (const InputError&) {
+    return false;
+  }
 }
 
 }  // namespace sdpa

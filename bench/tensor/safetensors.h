@@ -22,6 +22,7 @@ class Safetensors {
   explicit Safetensors(std::filesystem::path path);
 
   const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
+  const std::string& mark() const { return mark_; }
   // With leading axes of size 1 added to make four.
   Shape shape(const std::string& name) const;
   Tensor read(const std::string& name) const;
@@ -30,6 +31,7 @@ class Safetensors {
   [[noreturn]] void fail(const std::string& cause) const;
 
   std::filesystem::path path_;
+  std::string mark_;
   std::map<std::string, StoredTensor> tensors_;
 };
 
@@ -42,5 +44,8 @@ struct Doubles {
 void write_safetensors(const std::filesystem::path& path,
                        const std::map<std::string, const Tensor*>& tensors,
                        const std::map<std::string, Doubles>& doubles = {});
+
+// Whether `write_safetensors` made the file under this name. A renamed copy is the user's.
+bool was_written_here(const std::filesystem::path& path);
 
 }  // namespace sdpa

@@ -2,6 +2,8 @@
 
 #include <new>
 
+#include "kernels/common/wrong_device.h"
+
 namespace sdpa::kernels {
 namespace {
 
@@ -69,6 +71,7 @@ SdpaStatus guarded(const Body& body) {
     body();
     return SDPA_OK;
   } catch (const Refusal& refusal) {
+    if (dynamic_cast<const WrongDevice*>(&refusal)) host().note("wrong_device", "true");
     host().explain(refusal.what());
     return SDPA_UNSUPPORTED;
   } catch (const std::bad_alloc&) {

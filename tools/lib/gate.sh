@@ -10,6 +10,18 @@ refuse() {
   exit "$refusal_status"
 }
 
+refuse_foreign() { refuse "$1 was not written by this script; move it, or choose another folder"; }
+
+# claim_for_shards DIR [NAME...]: refuses a folder in which the merge, or these files, would replace
+# what an earlier command of this kind did not write.
+claim_for_shards() {
+  local name
+  [[ -d $1/shards ]] && return
+  for name in results.json journal.jsonl "${@:2}"; do
+    [[ ! -e $1/$name ]] || refuse_foreign "$1/$name"
+  done
+}
+
 # read_options "NAME..." ARGUMENT...: puts the value of each --NAME into the variable NAME, or adds
 # it where that is an array. A variable that is `false` is a switch. All else goes into `flags`.
 read_options() {
@@ -42,7 +54,7 @@ read_options() {
 
 # Held until this script and all that it started have ended.
 take_lock() {
-  exec 8>"$1"
+  exec 8>>"$1"
   flock --nonblock 8 || { say "Waiting for another run that holds $1" && flock 8; }
 }
 
@@ -52,12 +64,16 @@ copy_backends() {
   cp -r "$1/lib/sdpa-bench/backends" "$2/lib/sdpa-bench/"
 }
 
-# merge_shards DIR: merges DIR/shards/* into DIR. The report names those that are missing.
+# merge_shards DIR [FLAG...]: merges DIR/shards/* into DIR, with those of the run's flags that bear on
+# reports. The report names the shards that are missing.
 merge_shards() {
-  local found=("$1"/shards/*/results.json)
+  local found=("$1"/shards/*/results.json) flag kept=()
+  for flag in "${@:2}"; do
+    [[ $flag == --allow-inconclusive || $flag == --with-names ]] && kept+=("$flag")
+  done
   if [[ ! -f ${found[0]} ]]; then
     say "No shard has results. Their logs are in $1/shards."
     return 1
   fi
-  "$program" report "${found[@]}" --out "$1" --force
+  "$program" report "${found[@]}" --out "$1" --force "${kept[@]}"
 }

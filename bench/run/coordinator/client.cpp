@@ -1,16 +1,14 @@
 #include "bench/run/coordinator/client.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstring>
 
+#include "bench/run/coordinator/environment.h"
 #include "bench/run/coordinator/interrupt.h"
 #include "bench/tensor/files.h"
 
@@ -23,22 +21,6 @@ constexpr double kLeastOpeningS = 120;
 constexpr double kHeatingS = 5;
 constexpr double kExitS = 20;
 constexpr std::size_t kMemoryReserve = 192 << 20;
-constexpr off_t kLongestLog = 16 << 20;
-
-off_t bytes_in(const FileDescriptor& file) {
-  struct stat facts{};
-  fstat(file.get(), &facts);
-  return facts.st_size;
-}
-
-Facts variables_for(const Setup& setup) {
-  Facts variables{{"SDPA_DEVICE", setup.device}};
-  for (const char* name :
-       {"SDPA_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"}) {
-    variables[name] = std::to_string(setup.measure.threads);
-  }
-  return variables;
-}
 
 Reply failure(Status status, std::string reason) {
   return {.status = status, .reason = std::move(reason), .spoilt = true};
@@ -46,18 +28,24 @@ Reply failure(Status status, std::string reason) {
 
 }  // namespace
 
-Client::Client(std::vector<std::string> command, Setup setup, int references)
+Client::Client(std::vector<std::string> command, Setup setup, int references,
+               std::shared_ptr<Log> log)
     : command_(std::move(command)),
       setup_(std::move(setup)),
       references_(references),
-      log_(memfd_create("log", MFD_CLOEXEC), "cannot make a worker's log") {
-  fcntl(log_.get(), F_SETFL, O_APPEND);
+      log_(std::move(log)) {}
+
+void Client::report_sources(CodeWatch& watch, std::filesystem::path folder) {
+  watch_ = &watch;
+  own_folder_ = std::move(folder);
 }
 
 void Client::launch() {
   if (process_) return;
-  log_mark_ = bytes_in(log_);
-  process_ = std::make_unique<Process>(command_, variables_for(setup_), log_.get(), references_);
+  log_->mark();
+  launched_ = std::filesystem::file_time_type::clock::now();
+  process_ =
+      std::make_unique<Process>(command_, worker_environment(setup_), log_->file(), references_);
   channel_ = Channel(process_->socket());
   opened_ = false;
 }
@@ -69,6 +57,10 @@ Reply Client::open() {
   const double limit_s = std::max(5 * setup_.measure.timeout_s, kLeastOpeningS);
   Reply reply = exchange({.operation = Operation::open, .setup = setup_}, {"loading", limit_s});
   if (reply.facts.erase("start_fault") > 0) reply.status = Status::crashed;
+  if (was_available_ && reply.status == Status::unsupported) {
+    reply = failure(Status::crashed, "it loaded at first, but not again: " + reply.reason);
+  }
+  was_available_ = was_available_ || reply.status == Status::ok;
   if (reply.status != Status::ok) process_.reset();
   return reply;
 }
@@ -78,7 +70,7 @@ Reply Client::ask(const Order& order) {
     Reply opening = open();
     if (opening.status != Status::ok) return opening;
   }
-  if (order.operation == Operation::accept) log_mark_ = bytes_in(log_);
+  if (order.operation == Operation::accept) log_->mark();
   if (order.operation == Operation::peaks || order.operation == Operation::calibrate) {
     return exchange(order,
                     {"measuring the device", std::max(setup_.measure.timeout_s, kLeastOpeningS)});
@@ -92,10 +84,17 @@ Reply Client::exchange(const Order& order, Step step) {
   process_->resume();
   channel_.send(encode(order));
   Reply reply = await_reply(std::move(step));
+  if (watch_) add_sources(order, reply.sources);
   if (reply.spoilt) process_.reset();
   // A profiler has to reach its target at any time.
   if (process_ && !setup_.profile) process_->pause();
   return reply;
+}
+
+void Client::add_sources(const Order& order, std::vector<std::string> files) {
+  if (order.operation == Operation::open || order.operation == Operation::begin)
+    std::ranges::move(libraries_below(own_folder_, process_->pid()), std::back_inserter(files));
+  for (const std::string& file : files) watch_->add_source(file, launched_);
 }
 
 Reply Client::await_reply(Step step) {
@@ -113,14 +112,11 @@ Reply Client::await_reply(Step step) {
         return failure(Status::crashed, error.what());
       }
     }
-    if (interrupting_signal() != 0) {
+    if (was_interrupted()) {
       process_.reset();
       throw Interrupted();
     }
-    // A backend that prints without end must not fill the memory.
-    if (const off_t size = bytes_in(log_); size > kLongestLog) {
-      fallocate(log_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, size - kLongestLog);
-    }
+    log_->bound();
     pollfd socket{channel_.file(), POLLIN};
     const int wait_ms = timing ? kQuietPollMs : kPollMs;
     const int ready = poll(&socket, 1, wait_ms);
@@ -139,8 +135,9 @@ Reply Client::await_reply(Step step) {
 }
 
 Reply Client::report_death(const Step& step) {
-  constexpr std::size_t kQuoted = 2000;
+  constexpr off_t kQuoted = 2000;
   const auto status = process_->wait_for(kExitS);
+  stop_if_interrupted();  // a signal to all of a job's processes is no crash
   const int signal = status && WIFSIGNALED(*status) ? WTERMSIG(*status) : 0;
   std::string reason =
       !status ? "closed its socket"
@@ -149,7 +146,7 @@ Reply Client::report_death(const Step& step) {
                         strsignal(signal))
           : fmt::format("exited with status {}", WEXITSTATUS(*status));
   reason += " during " + step.name;
-  const std::string said = log(std::min<std::size_t>(bytes_in(log_) - log_mark_, kQuoted));
+  const std::string said = log_->since_mark(kQuoted);
   if (!said.empty())
     reason += "; it last printed:\n" + said.substr(0, said.find_last_not_of('\n') + 1);
   return failure(Status::crashed, reason);
@@ -162,15 +159,6 @@ void Client::hang_up() {
 void Client::await_exit() {
   if (process_ && opened_) process_->wait_for(kExitS);
   process_.reset();
-}
-
-std::string Client::log(std::size_t most_bytes) const {
-  const off_t size = bytes_in(log_);
-  std::string text(std::min<std::size_t>({static_cast<std::size_t>(size), most_bytes, kLongestLog}),
-                   '\0');
-  text.resize(
-      std::max<ssize_t>(pread(log_.get(), text.data(), text.size(), size - std::ssize(text)), 0));
-  return text;
 }
 
 }  // namespace sdpa

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "bench/run/coordinator/code_watch.h"
+#include "bench/run/coordinator/log.h"
 #include "bench/run/coordinator/process.h"
 #include "bench/run/protocol.h"
 
@@ -14,7 +16,12 @@ namespace sdpa {
 class Client {
  public:
   // `references` is the file of bench/verify/cache.h.
-  Client(std::vector<std::string> command, Setup setup, int references);
+  Client(std::vector<std::string> command, Setup setup, int references,
+         std::shared_ptr<Log> log = std::make_shared<Log>());
+
+  // From now on `watch` gets the files that the worker says it has loaded, and its libraries from
+  // below `folder`.
+  void report_sources(CodeWatch& watch, std::filesystem::path folder);
 
   // Starts the process without waiting for it, so that several can load their libraries at once.
   void launch();
@@ -30,22 +37,23 @@ class Client {
 
   double cpu_seconds() const { return process_ ? process_->cpu_seconds() : 0; }
 
-  // All that it has printed, or the end of that.
-  std::string log(std::size_t most_bytes) const;
-
  private:
   Reply exchange(const Order& order, Step step);
+  void add_sources(const Order& order, std::vector<std::string> files);
   Reply await_reply(Step step);
   Reply report_death(const Step& step);
 
   std::vector<std::string> command_;
   Setup setup_;
   int references_;
-  FileDescriptor log_;
-  off_t log_mark_ = 0;  // its length when the current case began
+  std::shared_ptr<Log> log_;  // marked where the current case began
+  CodeWatch* watch_ = nullptr;
+  std::filesystem::path own_folder_;
+  std::filesystem::file_time_type launched_;
   std::unique_ptr<Process> process_;
   Channel channel_;
   bool opened_ = false;
+  bool was_available_ = false;
 };
 
 }  // namespace sdpa

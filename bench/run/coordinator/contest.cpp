@@ -8,7 +8,7 @@
 #include "bench/problem/axes.h"
 #include "bench/problem/flops.h"
 #include "bench/results/statistics.h"
-#include "bench/run/coordinator/block.h"
+#include "bench/run/coordinator/interrupt.h"
 #include "bench/run/coordinator/other_load.h"
 #include "bench/run/coordinator/timing.h"
 #include "bench/tensor/random.h"
@@ -94,7 +94,7 @@ class Contest {
       result.counters = found->counters;
       result.extra_memory_bytes = found->extra_memory_bytes;
       result.notes = found->notes;
-      if (!found->tensors.empty()) result.tensors = tensors_of(result);
+      if (!found->tensors.empty()) result.tensors = tensors_file(planned_.id, result.backend);
     }
     if (reply.status != Status::ok && contestant.is_ok()) {
       contestant.fail(reply.status, reply.reason);
@@ -102,11 +102,6 @@ class Contest {
     }
     std::ranges::move(reply.trace, std::back_inserter(trace_));
     return reply;
-  }
-
-  std::string tensors_of(const Result& result) const {
-    return fmt::format("tensors/{}/{}.safetensors", file_name_for(planned_.id),
-                       file_name_for(result.backend));
   }
 
   bool skip_if_over(Contestant& contestant, double call_s, double slack, const char* how) {
@@ -139,7 +134,8 @@ class Contest {
   void enter(Contestant& contestant, bool repeated, bool is_last) {
     Order order{Operation::accept, std::nullopt, planned_.problem, repeated, !rules_.setup.timed};
     if (rules_.save_tensors && !repeated) {
-      order.tensors = std::filesystem::absolute(rules_.folder / tensors_of(contestant.result));
+      order.tensors = std::filesystem::absolute(
+          rules_.folder / tensors_file(planned_.id, contestant.result.backend));
     }
     ask(contestant, order);
     if (!contestant.is_ok()) return;
@@ -156,16 +152,17 @@ class Contest {
     if (!repeated && !rules_.setup.profile) skip_if_over(contestant, call_s, 3, "takes");
   }
 
-  std::optional<double> time_round(Contestant& contestant) {
+  void time_round(Contestant& contestant) {
     for (int tries = 1;; ++tries) {
       const double start_us = now_us();
       Reply reply = ask(contestant, {Operation::round});
-      if (!contestant.is_ok()) return std::nullopt;
+      if (!contestant.is_ok()) return;
       Round& round = reply.round.value();
       if (round.voided.empty() && round.median_us > 0) {
         contestant.spent_s += (now_us() - start_us) / 1e6;
         if (contestant.rounds.empty()) std::ranges::move(round.trace, std::back_inserter(trace_));
-        return contestant.rounds.emplace_back(std::move(round)).median_us;
+        contestant.rounds_us.push_back(contestant.rounds.emplace_back(std::move(round)).median_us);
+        return;
       }
       const std::string why = round.voided.empty() ? "it took no time" : round.voided;
       auto& cautions = contestant.result.cautions;
@@ -173,7 +170,7 @@ class Contest {
       if (tries < kTriesOfARound) continue;
       contestant.fail(Status::crashed, fmt::format("{} rounds in a row were void: {}", tries, why));
       ask(contestant, {Operation::drop});
-      return std::nullopt;
+      return;
     }
   }
 
@@ -204,14 +201,7 @@ class Contest {
     }
     if (!needed) return false;
     order_.shuffle(active);
-    std::vector<TimedRound> rounds;
-    rounds.reserve(active.size());
-    for (Contestant* contestant : active)
-      rounds.emplace_back([=, this] { return time_round(*contestant); });
-    const auto times_us = run_block(rounds);
-    for (std::size_t i = 0; i < active.size(); ++i) {
-      if (active[i]->is_ok()) active[i]->rounds_us.push_back(times_us[i].value());
-    }
+    for (Contestant* contestant : active) time_round(*contestant);
     calibrate(active);
     return true;
   }
@@ -243,7 +233,7 @@ class Contest {
 Result blank_result(const PlannedCase& planned, const std::vector<Result>& earlier,
                     std::uint64_t seed) {
   Result result{.id = planned.id, .sweeps = planned.sweeps, .problem = planned.problem};
-  const Work work = earlier.empty() ? count_work(planned.problem, seed)
+  const Work work = earlier.empty() ? count_work(planned.problem, seed, stop_if_interrupted)
                                     : Work{.dense = earlier[0].dense_flops,
                                            .useful = earlier[0].useful_flops,
                                            .bytes = earlier[0].bytes};
@@ -254,6 +244,10 @@ Result blank_result(const PlannedCase& planned, const std::vector<Result>& earli
 }
 
 }  // namespace
+
+std::string tensors_file(const std::string& id, const std::string& backend) {
+  return fmt::format("tensors/{}/{}.safetensors", file_name_for(id), file_name_for(backend));
+}
 
 JournalEntry hold_contest(const PlannedCase& planned, int session,
                           const std::vector<Result>& earlier, const Rules& rules, Team& team,

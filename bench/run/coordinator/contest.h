@@ -20,6 +20,9 @@ struct Rules {
   std::set<std::string> stopped;  // backends that `fail_fast` has taken out
 };
 
+// Of --save-tensors, from the output folder.
+std::string tensors_file(const std::string& id, const std::string& backend);
+
 // `earlier` holds the case's results from the sessions before, if any. Only backends that were ok
 // in them take part, and the others' results are returned as they were.
 JournalEntry hold_contest(const PlannedCase& planned, int session,

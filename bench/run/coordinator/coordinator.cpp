@@ -4,11 +4,12 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <set>
 
+#include "bench/results/circumstances.h"
 #include "bench/results/efficiency.h"
 #include "bench/results/failure_groups.h"
 #include "bench/results/format.h"
+#include "bench/results/rechecks.h"
 #include "bench/results/statistics.h"
 #include "bench/run/coordinator/interrupt.h"
 #include "bench/run/coordinator/progress.h"
@@ -17,6 +18,15 @@
 #include "bench/tensor/files.h"
 
 namespace sdpa {
+namespace {
+
+void require_same(bool same, const std::string& what) {
+  if (same) return;
+  throw InputError(fmt::format(
+      "cannot resume: {} changed; choose another --out, or start again with --force", what));
+}
+
+}  // namespace
 
 std::string digest_of(const Plan& plan, const Setup& setup) {
   Json facts{{"measure", plan.measure}, {"timed", setup.timed}, {"profile", setup.profile}};
@@ -32,33 +42,33 @@ std::string digest_of(const Plan& plan, const Setup& setup) {
 }
 
 void require_resumable(const Run& journalled, const Run& now) {
-  const auto require = [](bool same, const std::string& what) {
-    if (same) return;
-    throw InputError(fmt::format(
-        "cannot resume: {} changed; choose another --out, or start again with --force", what));
-  };
   // Another GPU of the same kind serves, as when a job is queued again.
-  for (const char* key : {"device", "processor", "driver"}) {
+  const auto require_fact = [&](const char* key, const char* what) {
     const auto fact = [&](const Run& run) {
-      return run.environment.contains(key) ? run.environment.at(key) : "";
+      return run.environment.contains(key) ? run.environment.at(key) : "none";
     };
-    require(fact(journalled) == fact(now),
-            fmt::format("the {} ({}, now {})", key, fact(journalled), fact(now)));
-  }
+    require_same(fact(journalled) == fact(now),
+                 fmt::format("{}{} ({}, now {})", what, key, fact(journalled), fact(now)));
+  };
+  for (const char* key : {"device", "processor", "driver"}) require_fact(key, "the ");
+  for (const char* key : {"commit", "build"}) require_fact(key, "the program's ");
+  for (const char* key : steering_variables()) require_fact(key, "the variable ");
   const auto shard = [](const Run& run) {
     return std::pair(run.shard.value_or(Shard()).index, run.shard.value_or(Shard()).count);
   };
-  require(shard(journalled) == shard(now), "--shard");
-  require(!journalled.threshold || now.threshold, "--threshold");
-  require(journalled.plan == now.plan, "the config or the flags");
-  require(Json(journalled.measure) == Json(now.measure), "the threads or the conditions");
-  require(journalled.backends.size() == now.backends.size(), "the backends that are available");
+  require_same(shard(journalled) == shard(now), "--shard");
+  require_same(!journalled.threshold || now.threshold, "--threshold");
+  require_same(journalled.plan == now.plan, "the config or the flags");
+  require_same(Json(journalled.measure) == Json(now.measure), "the threads or the conditions");
+  require_same(journalled.backends.size() == now.backends.size(),
+               "the backends that are available");
   for (std::size_t i = 0; i < now.backends.size(); ++i) {
     const BackendInfo& before = journalled.backends[i];
     const BackendInfo& after = now.backends[i];
-    require(before.name == after.name && before.hash == after.hash && before.notes == after.notes &&
-                before.unavailable.empty() == after.unavailable.empty(),
-            "the backend " + after.name);
+    require_same(before.name == after.name && before.hash == after.hash &&
+                     before.notes == after.notes &&
+                     before.unavailable.empty() == after.unavailable.empty(),
+                 "the backend " + after.name);
   }
 }
 
@@ -69,8 +79,9 @@ Coordinator::Coordinator(Plan plan, Rules rules, Team& team, Run head)
       head_(std::move(head)),
       estimator_(head_.peaks) {}
 
-void Coordinator::add(const JournalEntry& entry, Records& records) {
-  Record& record = records[entry.results.front().id];
+void Coordinator::add(const JournalEntry& entry) {
+  head_.sources.insert(entry.sources.begin(), entry.sources.end());
+  Record& record = records_[entry.recheck][entry.results.front().id];
   if (entry.session != record.sessions) return;
   if (record.sessions++ == 0) {
     record.results = entry.results;
@@ -87,11 +98,14 @@ void Coordinator::add(const JournalEntry& entry, Records& records) {
 
 void Coordinator::restore(const std::vector<JournalEntry>& entries) {
   for (const JournalEntry& entry : entries) {
-    add(entry, records_);
+    add(entry);
     for (const Result& result : entry.results) {
       if (result.time) estimator_.observe(result, result.time->median_us / 1e6);
     }
   }
+  team_.code().restore_sources(head_.sources);
+  const std::string changed = team_.code().changed_file();
+  require_same(changed.empty(), changed);
 }
 
 // Roughly the seconds that one backend spends on it.
@@ -122,14 +136,33 @@ void Coordinator::refuse_false_times(std::vector<Result>& results) {
   }
 }
 
+void Coordinator::require_same_code() {
+  const std::string changed = team_.code().changed_file();
+  if (changed.empty()) return;
+  throw CodeChanged(changed +
+                    " changed during the run, which was stopped so as not to mix two versions");
+}
+
+// A case that was ok in other workers cannot be refused now.
+void Coordinator::refuse_second_thoughts(std::vector<Result>& results) {
+  const std::vector<Result>& first = records_[0][results.front().id].results;
+  for (std::size_t i = 0; i < first.size(); ++i) {
+    if (first[i].status != Status::ok || results[i].status != Status::unsupported) continue;
+    results[i].status = Status::crashed;
+    results[i].reason = "it refused a case that it had accepted: " + results[i].reason;
+  }
+}
+
 // Sessions are the outer loop, so that each case's rounds are spread over the whole run.
-void Coordinator::work_through(const std::vector<const PlannedCase*>& cases, Records& records,
-                               Journal* journal) {
+void Coordinator::work_through(const std::vector<const PlannedCase*>& cases, int recheck,
+                               Journal& journal) {
+  Records& records = records_[recheck];
   std::vector<std::pair<int, const PlannedCase*>> tasks;
   std::vector<double> weights;
   for (int session = 0; session < rules_.setup.measure.sessions; ++session) {
     for (const PlannedCase* planned : cases) {
       if (records[planned->id].sessions > session) continue;
+      stop_if_interrupted();
       tasks.emplace_back(session, planned);
       weights.push_back(weight_of(*planned));
     }
@@ -137,15 +170,19 @@ void Coordinator::work_through(const std::vector<const PlannedCase*>& cases, Rec
   Progress progress(weights);
   for (std::size_t i = 0; i < tasks.size(); ++i) {
     const auto [session, planned] = tasks[i];
-    if (interrupting_signal() != 0) throw Interrupted();
+    stop_if_interrupted();
     progress.advance(planned->id);
     if (i == 0 ? !team_is_fresh_ : session != tasks[i - 1].first) team_.restart();
     team_is_fresh_ = false;
     JournalEntry entry =
         hold_contest(*planned, session, records[planned->id].results, rules_, team_, estimator_);
+    require_same_code();
+    entry.recheck = recheck;
+    entry.sources = team_.code().take_new_sources();
+    refuse_second_thoughts(entry.results);
     refuse_false_times(entry.results);
-    if (journal) journal->append(entry);
-    add(entry, records);
+    journal.append(entry);
+    add(entry);
   }
 }
 
@@ -153,7 +190,7 @@ void Coordinator::carry_out(Journal& journal) {
   std::vector<const PlannedCase*> cases;
   cases.reserve(plan_.cases.size());
   for (const PlannedCase& planned : plan_.cases) cases.push_back(&planned);
-  work_through(cases, records_, &journal);
+  work_through(cases, 0, journal);
 }
 
 void Coordinator::follow_up(Journal& journal) {
@@ -179,7 +216,9 @@ void Coordinator::follow_up(Journal& journal) {
 void Coordinator::shrink_failures(Run& run) {
   for (Member& member : team_.members()) {
     const auto verify = [&](const Case& c) {
-      return verify_alone(c, member, rules_, team_, estimator_);
+      Result result = verify_alone(c, member, rules_, team_, estimator_);
+      require_same_code();
+      return result;
     };
     for (const FailureGroup& group : failure_groups(run, member.info.name, Status::wrong)) {
       Result& example = run.results[group.example];
@@ -188,15 +227,20 @@ void Coordinator::shrink_failures(Run& run) {
   }
 }
 
-std::vector<Result> Coordinator::measure_again(const std::vector<std::string>& ids) {
-  const std::set<std::string> wanted(ids.begin(), ids.end());
-  std::vector<const PlannedCase*> cases;
-  for (const PlannedCase& planned : plan_.cases) {
-    if (wanted.contains(planned.id)) cases.push_back(&planned);
+void Coordinator::recheck(Journal& journal) {
+  for (int recheck = 1; recheck <= kMostRechecks; ++recheck) {
+    const std::vector<std::string> ids = suspects_of(run());
+    std::vector<const PlannedCase*> cases;
+    for (const PlannedCase& planned : plan_.cases) {
+      if (std::ranges::binary_search(ids, planned.id)) cases.push_back(&planned);
+    }
+    work_through(cases, recheck, journal);
   }
-  Records records;
-  work_through(cases, records, nullptr);
-  return results_of(records);
+}
+
+bool Coordinator::is_finished(const Records& records, const std::string& id) const {
+  const auto found = records.find(id);
+  return found != records.end() && found->second.sessions >= rules_.setup.measure.sessions;
 }
 
 std::vector<Result> Coordinator::results_of(const Records& records) const {
@@ -215,12 +259,19 @@ std::vector<Result> Coordinator::results_of(const Records& records) const {
 
 Run Coordinator::run() const {
   Run run = head_;
-  run.results = results_of(records_);
+  run.results = results_of(records_.at(0));
   run.trace = trace_;
   run.complete = std::ranges::all_of(plan_.cases, [&](const PlannedCase& planned) {
-    const auto found = records_.find(planned.id);
-    return found != records_.end() && found->second.sessions >= rules_.setup.measure.sessions;
+    return is_finished(records_.at(0), planned.id);
   });
+  for (auto later = std::next(records_.begin()); later != records_.end(); ++later) {
+    std::vector<Result> again = results_of(later->second);
+    // Of one that was cut short, only the faults count.
+    std::erase_if(again, [&](const Result& result) {
+      return !is_fault(result.status) && !is_finished(later->second, result.id);
+    });
+    add_rechecks(run, again);
+  }
   return run;
 }
 

@@ -20,16 +20,17 @@ class Coordinator {
   // `head` is the run without results.
   Coordinator(Plan plan, Rules rules, Team& team, Run head);
 
-  // Takes over what an earlier attempt finished.
+  // Takes over what an earlier attempt finished. Throws InputError where its code has changed.
   void restore(const std::vector<JournalEntry>& entries);
-  // Does what is left. Throws Interrupted, or the cause where the journal cannot be written.
+  // Does what is left. Throws Interrupted, or the cause where the journal cannot be written or code
+  // has changed.
   void carry_out(Journal& journal);
   // The same for the cases that `check` then makes for each backend.
   void follow_up(Journal& journal);
   // Gives one result of each group of wrong ones the smallest case that fails like it.
   void shrink_failures(Run& run);
-  // Results for these cases from fresh workers, apart from the run's own.
-  std::vector<Result> measure_again(const std::vector<std::string>& ids);
+  // Measures again, in fresh workers, what the paired gate cannot decide.
+  void recheck(Journal& journal);
 
   // With all that is finished.
   Run run() const;
@@ -41,10 +42,12 @@ class Coordinator {
   };
   using Records = std::map<std::string, Record>;
 
-  void work_through(const std::vector<const PlannedCase*>& cases, Records& records,
-                    Journal* journal);
+  void work_through(const std::vector<const PlannedCase*>& cases, int recheck, Journal& journal);
+  void require_same_code();
+  void refuse_second_thoughts(std::vector<Result>& results);
   void refuse_false_times(std::vector<Result>& results);
-  void add(const JournalEntry& entry, Records& records);
+  void add(const JournalEntry& entry);
+  bool is_finished(const Records& records, const std::string& id) const;
   std::vector<Result> results_of(const Records& records) const;
   double weight_of(const PlannedCase& planned) const;
 
@@ -53,7 +56,7 @@ class Coordinator {
   Team& team_;
   Run head_;
   Estimator estimator_;
-  Records records_;
+  std::map<int, Records> records_{{0, {}}};  // by JournalEntry::recheck
   std::vector<Span> trace_;
   bool team_is_fresh_ = true;
   int peaks_measured_again_ = 0;

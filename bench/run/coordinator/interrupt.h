@@ -10,8 +10,12 @@ class Interrupted : public std::runtime_error {
   Interrupted() : std::runtime_error("interrupted") {}
 };
 
+// A further Ctrl-C, a second or more after the first, kills.
 void catch_interrupts();
-// The signal that has arrived, or 0.
-int interrupting_signal();
+// They kill again.
+void release_interrupts();
+bool was_interrupted();
+// Throws Interrupted.
+void stop_if_interrupted();
 
 }  // namespace sdpa

@@ -4,6 +4,8 @@
 #include <fmt/format.h>
 #include <sys/file.h>
 
+#include <boost/algorithm/string/replace.hpp>
+#include <fstream>
 #include <limits>
 
 #include "bench/device/device.h"
@@ -19,8 +21,18 @@ constexpr double kSyncEveryUs = 5e6;
 
 void fields(auto io, Is<JournalEntry> auto& entry) {
   io("session", entry.session);
+  io("recheck", entry.recheck);
+  io("sources", entry.sources);
   io("results", entry.results);
   io("trace", entry.trace);
+}
+
+// A journal may be passed on with its folder, so it does not spell out the home folder.
+constexpr std::string_view kHome = "${SDPA_HOME}/";
+
+std::string home_in_json() {
+  const std::string quoted = to_text(home_folder() + "/");
+  return home_folder().empty() ? std::string(kHome) : quoted.substr(1, quoted.size() - 2);
 }
 
 }  // namespace
@@ -31,7 +43,8 @@ JournalContents parse_journal(std::string_view text) {
   for (std::size_t end = 0; (end = text.find('\n', contents.whole_bytes)) != std::string::npos;
        ++line) {
     try {
-      const Json json = parse_json(text.substr(contents.whole_bytes, end - contents.whole_bytes));
+      const std::string stored(text.substr(contents.whole_bytes, end - contents.whole_bytes));
+      const Json json = parse_json(boost::replace_all_copy(stored, kHome, home_in_json()));
       if (contents.head) {
         JournalEntry& entry = contents.entries.emplace_back();
         fields(Reader{json}, entry);
@@ -61,6 +74,14 @@ Journal::Journal(const std::filesystem::path& folder) : path_(folder / "journal.
   if (flock(file_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw InputError(fmt::format("another run is writing to {}", folder.string()));
   }
+}
+
+bool Journal::is_journal(const std::filesystem::path& file) {
+  if (!std::filesystem::is_regular_file(std::filesystem::symlink_status(file))) return false;
+  std::string start(64, '\0');
+  std::ifstream(file).read(start.data(), std::ssize(start));
+  return std::filesystem::is_empty(file) || (start.starts_with("{\"format_version\":") &&
+                                             start.find("\"name\":") != std::string::npos);
 }
 
 bool Journal::is_empty() const { return std::filesystem::is_empty(path_); }
@@ -93,7 +114,7 @@ void Journal::cut_to(std::size_t bytes) {
 }
 
 void Journal::write_line(const std::string& line) {
-  const std::string bytes = line + '\n';
+  const std::string bytes = boost::replace_all_copy(line, home_in_json(), kHome) + '\n';
   for (std::size_t done = 0; done < bytes.size();) {
     const ssize_t written = write(file_.get(), bytes.data() + done, bytes.size() - done);
     if (written < 0)

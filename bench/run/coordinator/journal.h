@@ -14,8 +14,10 @@ namespace sdpa {
 // All backends on one case in one session.
 struct JournalEntry {
   int session = 0;
+  int recheck = 0;  // of the paired gate, from 1; 0 in the run itself
   std::vector<Result> results;
   std::vector<Span> trace;
+  Facts sources;  // those of Run::sources that are new
 };
 
 struct JournalContents {
@@ -31,6 +33,9 @@ class Journal {
  public:
   // Makes the folder, and holds it against other runs. Throws InputError.
   explicit Journal(const std::filesystem::path& folder);
+
+  // Whether the file starts as a journal does, or is empty.
+  static bool is_journal(const std::filesystem::path& file);
 
   bool is_empty() const;
   // What it holds. New entries then follow these.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -12,13 +13,16 @@
 #include <cstring>
 #include <ctime>
 #include <fstream>
-#include <thread>
 
+#include "bench/run/coordinator/interrupt.h"
+#include "bench/run/coordinator/keeper.h"
 #include "bench/run/protocol.h"
 #include "bench/tensor/errors.h"
 
 namespace sdpa {
 namespace {
+
+constexpr int kWaitMs = 50;
 
 // Runs in the child, whose parent has one thread. `files` become its descriptors 0 to 4.
 [[noreturn]] void become(const std::vector<std::string>& command, const Facts& variables,
@@ -27,11 +31,15 @@ namespace {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
   failure_pipe = fcntl(failure_pipe, F_DUPFD_CLOEXEC, 10);
   for (int& file : files) file = fcntl(file, F_DUPFD_CLOEXEC, 10);
   for (int target = 0; target < std::ssize(files); ++target) dup2(files[target], target);
   std::ofstream("/proc/self/oom_score_adj") << 1000;  // if memory runs out, the worker goes first
   std::signal(SIGPIPE, SIG_DFL);
+  clearenv();
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
@@ -56,25 +64,44 @@ Process::Process(const std::vector<std::string>& command, const Facts& variables
   auto [ours, theirs] = socket_pair();
   auto [failure, failure_writer] = socket_pair();
   const FileDescriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC), "cannot open /dev/null");
-  const pid_t parent = getpid();
-  pid_ = fork();
-  if (pid_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start a worker");
-  if (pid_ == 0) {
-    become(command, variables, {nothing.get(), log, log, theirs.get(), references}, parent,
+  auto [events, events_writer] = socket_pair();
+  const pid_t coordinator = getpid();
+  keeper_ = fork();
+  if (keeper_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start a worker");
+  if (keeper_ == 0) {
+    become_keeper(coordinator);
+    const pid_t keeper = getpid();
+    const pid_t worker = fork();
+    if (worker < 0) _exit(1);
+    if (worker > 0) keep(worker, events_writer.get());
+    become(command, variables, {nothing.get(), log, log, theirs.get(), references}, keeper,
            failure_writer.get());
   }
   failure_writer = {};
-  int cause = 0;
-  if (read(failure.get(), &cause, sizeof cause) > 0) {
-    waitpid(pid_, nullptr, 0);
+  events_writer = {};
+  int cause = EAGAIN;
+  if (read(events.get(), &pid_, sizeof pid_) <= 0 ||
+      read(failure.get(), &cause, sizeof cause) > 0) {
+    waitpid(keeper_, nullptr, 0);
     throw InputError(fmt::format("cannot start {}: {}", command[0], std::strerror(cause)));
   }
   socket_ = std::move(ours);
+  events_ = std::move(events);
 }
 
 Process::~Process() {
-  kill(-pid_, SIGKILL);
-  if (!status_) waitpid(pid_, nullptr, 0);
+  kill(keeper_, SIGTERM);
+  waitpid(keeper_, nullptr, 0);
+}
+
+// The worker dies with its keeper.
+std::optional<int> Process::next_status(int wait_ms) {
+  pollfd events{events_.get(), POLLIN};
+  if (status_ || poll(&events, 1, wait_ms) <= 0) return status_;
+  int status = 0;
+  if (read(events_.get(), &status, sizeof status) <= 0) status = W_EXITCODE(0, SIGKILL);
+  if (!WIFSTOPPED(status)) status_ = status;
+  return status;
 }
 
 double Process::cpu_seconds() const {
@@ -84,10 +111,10 @@ double Process::cpu_seconds() const {
   return time.tv_sec + time.tv_nsec / 1e9;
 }
 
-void Process::pause() const {
+void Process::pause() {
+  while (next_status(0) && !status_) continue;
   kill(-pid_, SIGSTOP);
-  siginfo_t info{};
-  waitid(P_PID, pid_, &info, WSTOPPED | WEXITED | WNOWAIT);
+  while (!next_status(kWaitMs) && !was_interrupted()) continue;
 }
 
 void Process::resume() const { kill(-pid_, SIGCONT); }
@@ -99,12 +126,9 @@ void Process::hang_up() {
 
 std::optional<int> Process::wait_for(double seconds) {
   const double until_us = now_us() + seconds * 1e6;
-  while (!status_) {
-    int status = 0;
-    if (waitpid(pid_, &status, WNOHANG) == pid_) status_ = status;
-    if (status_ || now_us() >= until_us) break;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+  do {
+    next_status(seconds > 0 ? kWaitMs : 0);
+  } while (!status_ && now_us() < until_us && !was_interrupted());
   return status_;
 }
 

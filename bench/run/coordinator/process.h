@@ -1,4 +1,5 @@
-// A worker's process. It leads a group of its own, and dies with the coordinator.
+// A worker's process. It leads a group of its own, and dies with the coordinator, as do its
+// children.
 #pragma once
 
 #include <sys/types.h>
@@ -14,7 +15,7 @@ namespace sdpa {
 
 class Process {
  public:
-  // `variables` are added to the environment. Its stdout and stderr go to `log`. Throws InputError
+  // `variables` are its whole environment. Its stdout and stderr go to `log`. Throws InputError
   // where the program cannot be started.
   Process(const std::vector<std::string>& command, const Facts& variables, int log, int references);
   Process(const Process&) = delete;
@@ -23,19 +24,25 @@ class Process {
 
   int socket() const { return socket_.get(); }
 
+  pid_t pid() const { return pid_; }
   double cpu_seconds() const;
 
   // Returns once all its threads are still.
-  void pause() const;
+  void pause();
   void resume() const;
 
   // Asks it to exit, so that a profiler inside it can write what it holds.
   void hang_up();
-  // Its wait status, once it has ended.
+  // Its wait status, once it has ended. An interruption ends the wait.
   std::optional<int> wait_for(double seconds);
 
  private:
+  // The next that the keeper reports within so long.
+  std::optional<int> next_status(int wait_ms);
+
   FileDescriptor socket_;
+  FileDescriptor events_;
+  pid_t keeper_ = 0;
   pid_t pid_ = 0;
   std::optional<int> status_;
 };

@@ -8,6 +8,7 @@
 #include <cctype>
 
 #include "bench/config/backends.h"
+#include "bench/run/coordinator/environment.h"
 #include "bench/run/coordinator/version.h"
 #include "bench/tensor/files.h"
 #include "bench/verify/cache.h"
@@ -27,9 +28,12 @@ FileDescriptor make_reference_file() {
   return {memfd_create("references", MFD_CLOEXEC), "cannot make the file of references"};
 }
 
-std::string why_missing(const std::string& name, bool cuda) {
-  if (is_own_backend(name, cuda)) return "this build was made without it";
-  return cuda ? "it runs only on the CPU" : "it runs only on CUDA";
+// Empty unless it is one of those that this kind of device cannot run.
+std::string why_not_for_device(const BackendInfo& info, bool cuda) {
+  if (kind_of(info) == BackendKind::native && !is_own_backend(info.use, cuda)) {
+    return cuda ? "it runs only on the CPU" : "it runs only on CUDA";
+  }
+  return !cuda && needs_cuda(info) ? "it runs on GPUs only" : "";
 }
 
 [[noreturn]] void refuse_device(const std::string& device, const std::string& why) {
@@ -45,6 +49,7 @@ void open_member(Member& member, const std::string& device) {
     throw InputError(fmt::format("backend {}: {}", member.info.name, reply.reason));
   }
   reply.facts.erase("load_error");
+  if (reply.facts.erase("wrong_device") > 0) member.info.required = false;
   member.info.description = reply.description;
   member.info.notes = reply.facts;
   if (reply.status == Status::ok) return;
@@ -64,13 +69,14 @@ std::optional<CudaFailure> probe_cuda(const std::string& device) {
   return CudaFailure{reply.reason, !reply.no_gpu};
 }
 
-Team::Team(const Setup& setup, const std::vector<BackendInfo>& backends, const std::string& python)
+Team::Team(const Setup& setup, const std::vector<BackendInfo>& backends, const std::string& python,
+           const LogOf& log_of)
     : references_(make_reference_file()),
       device_(device_command(), setup, references_.get()),
       screens_(setup, device_command(), references_.get()) {
   device_.launch();
   members_.reserve(backends.size());
-  for (const BackendInfo& info : backends) add_member(info, setup, python);
+  for (const BackendInfo& info : backends) add_member(info, setup, python, log_of);
   const Reply opened = device_.open();
   if (opened.status != Status::ok) refuse_device(setup.device, opened.reason);
   const auto no_native = opened.facts.find(kNoNativeBackends);
@@ -84,6 +90,7 @@ Team::Team(const Setup& setup, const std::vector<BackendInfo>& backends, const s
   utsname system{};
   uname(&system);
   environment_ = opened.facts;
+  environment_.merge(steering_facts());
   environment_.insert({{"device_id", setup.device},
                        {"host", system.nodename},
                        {"version", program_version()},
@@ -92,16 +99,19 @@ Team::Team(const Setup& setup, const std::vector<BackendInfo>& backends, const s
 
 Team::~Team() { dismiss(); }
 
-void Team::add_member(BackendInfo info, Setup setup, const std::string& python) {
+void Team::add_member(BackendInfo info, Setup setup, const std::string& python,
+                      const LogOf& log_of) {
   const BackendKind kind = kind_of(info);
   const bool cuda = setup.device != "cpu";
   const bool in_python = runs_in_python(info);
   fs::path file = file_of(info);
-  if (kind == BackendKind::native) {
+  info.unavailable = why_not_for_device(info, cuda);
+  info.required = info.required && info.unavailable.empty();
+  if (kind == BackendKind::native && info.unavailable.empty()) {
     file = library_folder() / "backends" / (cuda ? "cuda" : "cpu") / (info.use + ".so");
-    if (!fs::exists(file)) info.unavailable = why_missing(info.use, cuda);
+    if (!fs::exists(file)) info.unavailable = "this build was made without it";
   }
-  if (kind != BackendKind::python && info.unavailable.empty()) info.hash = file_digest(file);
+  if (kind != BackendKind::python && info.unavailable.empty()) info.hash = code_.add(file);
   const bool chosen = !info.python.empty() || !python.empty();
   if (info.python.empty()) info.python = python;
   if (!in_python) info.python.clear();
@@ -116,8 +126,12 @@ void Team::add_member(BackendInfo info, Setup setup, const std::string& python) 
   }
   setup.backend = member.info.name;
   setup.options = member.info.options;
+  member.client.emplace(command, setup, references_.get(),
+                        log_of ? log_of(member.info.name) : std::make_shared<Log>());
+  if (kind == BackendKind::library || kind == BackendKind::script)
+    member.client->report_sources(code_, file.parent_path());
   try {
-    member.client.emplace(command, setup, references_.get()).launch();
+    member.client->launch();
   } catch (const InputError& error) {
     if (chosen || !in_python) throw;
     member.info.unavailable = fmt::format("{}; name an interpreter with --python", error.what());
@@ -162,15 +176,6 @@ void Team::restart() {
   device_.open();
   for (Member& member : members_) {
     if (member.client) member.client->open();
-  }
-}
-
-void Team::write_logs(const fs::path& folder) const {
-  for (const Member& member : members_) {
-    const std::string text = member.client ? member.client->log(1 << 20) : "";
-    if (text.empty()) continue;
-    fs::create_directories(folder);
-    write_file(folder / (file_name_for(member.info.name) + ".log"), text);
   }
 }
 

@@ -1,7 +1,7 @@
 // The workers of a run: one for each backend, and one that only has the device.
 #pragma once
 
-#include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,11 +24,15 @@ struct CudaFailure {
 // Empty where the CUDA device can be used.
 std::optional<CudaFailure> probe_cuda(const std::string& device = "cuda");
 
+using LogOf = std::function<std::shared_ptr<Log>(const std::string& backend)>;
+
 class Team {
  public:
   // `python` serves the backends that name no interpreter; empty for the one on PATH. Throws
-  // InputError for a missing device, an unknown option, or a file that is no plugin.
-  Team(const Setup& setup, const std::vector<BackendInfo>& backends, const std::string& python);
+  // InputError for a missing device, an unknown option, or a file that is no plugin. Without
+  // `log_of`, what backends print stays in memory.
+  Team(const Setup& setup, const std::vector<BackendInfo>& backends, const std::string& python,
+       const LogOf& log_of = {});
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
   ~Team();
@@ -37,6 +41,7 @@ class Team {
   std::vector<BackendInfo> backends() const;
   const Facts& environment() const { return environment_; }
   Client& device() { return device_; }
+  CodeWatch& code() { return code_; }
   Screens& screens() { return screens_; }
   // The processor time of all workers that are alive.
   double cpu_seconds() const;
@@ -44,13 +49,12 @@ class Team {
   void begin_case();
   // The next orders go to fresh processes.
   void restart();
-  // What the backends printed, each that did in a file of its own.
-  void write_logs(const std::filesystem::path& folder) const;
 
  private:
-  void add_member(BackendInfo info, Setup setup, const std::string& python);
+  void add_member(BackendInfo info, Setup setup, const std::string& python, const LogOf& log_of);
   void dismiss();
 
+  CodeWatch code_;
   FileDescriptor references_;
   Client device_;
   Screens screens_;

@@ -25,6 +25,7 @@ struct HostState {
   std::set<std::string> asked;
   std::string reason;
   Facts notes;
+  std::vector<std::string> sources;
 };
 
 HostState& state() {
@@ -50,7 +51,11 @@ void explain(const char* reason) {
 
 void note(const char* key, const char* value) {
   const std::scoped_lock lock(state().mutex);
-  state().notes[bounded_text(key)] = bounded_text(value);
+  if (bounded_text(key) == "loaded_file") {
+    state().sources.push_back(bounded_text(value));
+  } else {
+    state().notes[bounded_text(key)] = bounded_text(value);
+  }
 }
 
 std::string take_reason(const std::string& otherwise) {
@@ -95,6 +100,17 @@ void require_ok(SdpaStatus status, const char* function) {
   if (status == SDPA_UNSUPPORTED) throw Unsupported(reason);
   if (status == SDPA_OUT_OF_MEMORY) throw OutOfMemory(reason);
   throw BackendError(reason);
+}
+
+void require_done(SdpaStatus status, const char* function) {
+  if (status != SDPA_UNSUPPORTED) return require_ok(status, function);
+  throw BackendError(fmt::format("{} refused a case that it had accepted: {}", function,
+                                 take_reason("it gave no reason")));
+}
+
+std::vector<std::string> take_sources() {
+  const std::scoped_lock lock(state().mutex);
+  return std::exchange(state().sources, {});
 }
 
 Facts take_notes() {

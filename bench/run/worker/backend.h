@@ -5,6 +5,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "bench/results/result.h"
 
@@ -23,8 +24,12 @@ SdpaBackend load_backend(SdpaBackendEntry entry, DLDevice device, int threads,
 
 // Throws Unsupported, OutOfMemory or BackendError, with the backend's reason.
 void require_ok(SdpaStatus status, const char* function);
+// The same for a case that it has prepared, when a refusal is an error.
+void require_done(SdpaStatus status, const char* function);
 
 // What the backend has noted since the last call.
 Facts take_notes();
+// The same for the paths that it has noted as "loaded_file".
+std::vector<std::string> take_sources();
 
 }  // namespace sdpa

@@ -43,7 +43,8 @@ void Runner::load(const Tensors& inputs) {
 void Runner::prepare() {
   context_.announce("prepare", kPreparationTimeouts);
   void* plan = nullptr;
-  require_ok(backend_.prepare(problem_.get(), &plan), "prepare");
+  (was_prepared_ ? require_done : require_ok)(backend_.prepare(problem_.get(), &plan), "prepare");
+  was_prepared_ = true;
   plan_ = plan;
   needs_upload_ =
       backend_.upload && !(backend_.reads_in_place && backend_.reads_in_place(plan) != 0);
@@ -66,7 +67,7 @@ void Runner::follow(const Tensors& inputs) {
 }
 
 void Runner::invoke(SdpaStatus (*function)(void*), const char* name) {
-  if (function) require_ok(function(*plan_), name);
+  if (function) require_done(function(*plan_), name);
 }
 
 void Runner::wait() {
@@ -76,14 +77,14 @@ void Runner::wait() {
 
 void Runner::call(std::uint64_t seed) {
   const SdpaCall arguments{sizeof(SdpaCall), context_.device->stream(), seed};
-  require_ok(backend_.run(*plan_, &arguments), "run");
+  require_done(backend_.run(*plan_, &arguments), "run");
   if (backend_.own_device) invoke(backend_.synchronize, "synchronize");
 }
 
 void Runner::forward(std::uint64_t seed) {
   if (case_.pass != Pass::backward) return;
   const SdpaCall arguments{sizeof(SdpaCall), context_.device->stream(), seed};
-  require_ok(backend_.forward(*plan_, &arguments), "forward");
+  require_done(backend_.forward(*plan_, &arguments), "forward");
 }
 
 double Runner::run_once(std::uint64_t seed) {

@@ -64,6 +64,7 @@ class Runner {
   std::optional<void*> plan_;
   std::map<Role, const DLTensor*> owned_;  // outputs of the latest call
   double call_s_ = 0;
+  bool was_prepared_ = false;
   bool needs_upload_ = false;  // between timed calls
   bool nan_slots_ = false;
   bool checks_replay_ = false;

@@ -131,6 +131,7 @@ class Worker {
         trial_.reset();
       });
     }
+    reply.sources = take_sources();
     reply.trace = std::exchange(context_.trace, {});
     return reply;
   }

@@ -23,7 +23,6 @@ void await_change(const std::atomic<int>& value, int old) {
 }  // namespace
 
 ThreadPool::ThreadPool(int threads) {
-  sched_getaffinity(0, sizeof usable_, &usable_);
   try {
     for (int thread = 1; thread < threads; ++thread) {
       workers_.emplace_back([this, thread] { serve(thread); });
@@ -43,16 +42,12 @@ void ThreadPool::stop() {
   for (std::thread& worker : workers_) worker.join();
 }
 
-// Linux often wakes a thread on its waker's core, and takes milliseconds to part them. A refusal is
-// harmless: the scheduler then places the workers.
+// A refusal is harmless: the scheduler then places the workers.
 void ThreadPool::keep_off_callers_cpu() {
-  const int cpu = sched_getcpu();
-  if (cpu == callers_cpu_ || size() > CPU_COUNT(&usable_)) return;
-  callers_cpu_ = cpu;
-  cpu_set_t others = usable_;
-  CPU_CLR(cpu, &others);
+  const auto others = placement_.after_a_move(size());
+  if (!others) return;
   for (std::thread& worker : workers_) {
-    pthread_setaffinity_np(worker.native_handle(), sizeof others, &others);
+    pthread_setaffinity_np(worker.native_handle(), sizeof *others, &*others);
   }
 }
 

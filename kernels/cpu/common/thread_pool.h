@@ -1,12 +1,12 @@
 // Threads that share out numbered tasks. A call allocates nothing and starts no thread.
 #pragma once
 
-#include <sched.h>
-
 #include <atomic>
 #include <cstdint>
 #include <thread>
 #include <vector>
+
+#include "kernels/cpu/common/placement.h"
 
 namespace sdpa::kernels::cpu {
 
@@ -52,8 +52,7 @@ class ThreadPool {
   alignas(64) std::atomic<int> inside_ = 0;
   alignas(64) std::atomic<std::int64_t> next_ = 0;
   std::vector<std::thread> workers_;
-  cpu_set_t usable_{};
-  int callers_cpu_ = -1;
+  Placement placement_;
 };
 
 }  // namespace sdpa::kernels::cpu

@@ -1,6 +1,7 @@
 #include "kernels/cpu/onednn/graph.h"
 
 #include <oneapi/dnnl/dnnl_debug.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +9,8 @@
 #include <limits>
 #include <map>
 #include <oneapi/dnnl/dnnl_graph.hpp>
+
+#include "kernels/cpu/common/placement.h"
 
 namespace sdpa::kernels::onednn {
 namespace {
@@ -65,6 +68,7 @@ class GraphPlan : public Plan {
 
   void forward(const SdpaCall& call) override {
     scalars_.seed = static_cast<std::int64_t>(call.seed);
+    keep_off_callers_cpu();
     operands_.refresh();
     try {
       if (scalars_.dropout != 0) bind_inputs();  // a host scalar is copied when it is bound
@@ -76,6 +80,16 @@ class GraphPlan : public Plan {
   }
 
  private:
+  // Two of OpenMP's threads on one processor spin away a time slice at every barrier.
+  void keep_off_callers_cpu() {
+    const int threads = host().threads;
+    const auto others = placement_.after_a_move(threads);
+    if (!others) return;
+    const pthread_t caller = pthread_self();
+#pragma omp parallel num_threads(threads)
+    if (pthread_equal(pthread_self(), caller) == 0) sched_setaffinity(0, sizeof *others, &*others);
+  }
+
   Value input(const Operand& operand) {
     data_[next_id_] = operand.data;
     return {next_id_++, type_of(operand.dtype), operand.shape, operand.strides};
@@ -174,6 +188,7 @@ class GraphPlan : public Plan {
 
   Operands operands_;
   Scalars scalars_;
+  cpu::Placement placement_;
   Dims scores_shape_;
   std::size_t next_id_ = 0;
   std::map<std::size_t, void*> data_;

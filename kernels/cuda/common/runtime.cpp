@@ -4,6 +4,8 @@
 #include <new>
 #include <string>
 
+#include "kernels/common/wrong_device.h"
+
 namespace sdpa::kernels::cuda {
 
 void check(cudaError_t status, const char* what) {
@@ -31,8 +33,9 @@ DeviceProperties device_properties() {
 
 void require_chip(int least) {
   const int capability = device_properties().capability;
-  refuse_if(capability < least, "needs a GPU of sm_" + std::to_string(least) +
-                                    " or later, and this is sm_" + std::to_string(capability));
+  refuse_device_if(capability < least, "needs a GPU of sm_" + std::to_string(least) +
+                                           " or later, and this is sm_" +
+                                           std::to_string(capability));
 }
 
 DeviceBuffer::DeviceBuffer(std::size_t bytes) {

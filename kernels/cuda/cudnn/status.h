@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "kernels/common/plugin.h"
+#include "kernels/common/wrong_device.h"
 
 namespace sdpa::kernels::cuda::cudnn {
 
@@ -28,9 +28,9 @@ inline void refuse_old_library(std::size_t version, const std::string& how) {
 }
 
 inline void refuse_old_chip(int capability) {
-  refuse_if(capability < kOldestCapability,
-            "cuDNN's fused attention needs sm_" + std::to_string(kOldestCapability) +
-                " or later, and this GPU is sm_" + std::to_string(capability));
+  refuse_device_if(capability < kOldestCapability,
+                   "cuDNN's fused attention needs sm_" + std::to_string(kOldestCapability) +
+                       " or later, and this GPU is sm_" + std::to_string(capability));
 }
 
 inline bool lacks_memory(cudnnStatus_t status) {

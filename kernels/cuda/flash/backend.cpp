@@ -1,6 +1,7 @@
 // The CUDA `flash` backend: the Hopper kernels, and the mma.sync ones for shapes that suit those.
 #include <fmt/format.h>
 
+#include "kernels/common/wrong_device.h"
 #include "kernels/cuda/efficient/plan.h"
 #include "kernels/cuda/flash/plans.h"
 #include "kernels/cuda/flash/variants.h"
@@ -54,9 +55,9 @@ std::unique_ptr<Plan> prepare(const Problem& p) {
 Definition define() {
   options = read_options(host().option);
   const int capability = device_properties().capability;
-  refuse_if(capability != kHopper,
-            fmt::format("flash needs a Hopper GPU (sm_90), and this is sm_{}; use {}", capability,
-                        capability < 80 ? "math" : "efficient"));
+  refuse_device_if(capability != kHopper,
+                   fmt::format("flash needs a Hopper GPU (sm_90), and this is sm_{}; use {}",
+                               capability, capability < 80 ? "math" : "efficient"));
   host().note("forward_variants", forward_names().c_str());
   host().note("backward_variants", backward_names().c_str());
   return {

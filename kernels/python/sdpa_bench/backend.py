@@ -16,6 +16,10 @@ class Unsupported(Exception):
     """Refuses a case or, while a backend starts, all of them. The message says why."""
 
 
+class WrongDevice(Unsupported):
+    """The backend was not made for this device. That alone fails no run that names it."""
+
+
 class BadOption(Exception):
     """Stops the run before it begins, as any bad input does."""
 
@@ -23,7 +27,7 @@ class BadOption(Exception):
 def require_capability(found: int | None, least: int, what: str) -> None:
     """`found` is 75 on sm_75, and None on any device but NVIDIA's."""
     if found is not None and found < least:
-        raise Unsupported(f"{what} needs sm_{least} or later, and this GPU is sm_{found}")
+        raise WrongDevice(f"{what} needs sm_{least} or later, and this GPU is sm_{found}")
 
 
 def require_dtype(found: int | None, dtype: str, what: str = "bf16") -> None:
@@ -55,7 +59,10 @@ class Host:
         return value
 
     def flag(self, key: str) -> bool:
-        return self.option(key, "true", "false") == "true"
+        value = self.option(key) or "false"
+        if value.lower() not in ("true", "yes", "on", "false", "no", "off"):
+            raise BadOption(f"option {key} is '{value}', but must be true or false")
+        return value.lower() in ("true", "yes", "on")
 
     def explain(self, reason: str) -> None:
         self._host.explain(_encode(reason))
@@ -105,6 +112,10 @@ class Backend(ABC):
 
     @abstractmethod
     def prepare(self, problem: "Problem") -> Plan: ...
+
+    def newly_loaded_files(self) -> list[str]:
+        """The user's files of code that have been loaded since the last call."""
+        return []
 
     def free_memory(self) -> None:
         """Called after each case, once its plan is gone."""

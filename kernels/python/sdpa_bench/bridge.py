@@ -8,7 +8,7 @@ from typing import Any
 
 from sdpa_bench import abi
 from sdpa_bench.abi import Status
-from sdpa_bench.backend import Backend, BadOption, Host, Plan
+from sdpa_bench.backend import Backend, BadOption, Host, Plan, WrongDevice
 from sdpa_bench.dlpack import View
 from sdpa_bench.errors import diagnose, gist
 from sdpa_bench.problem import GRADIENTS, Problem
@@ -44,7 +44,10 @@ class Bridge:
         except BaseException as error:
             if self._status_of(error) != Status.UNSUPPORTED:
                 self._host.note("start_fault", "true")  # or its cases would pass as unsupported
+            elif isinstance(error, WrongDevice):
+                self._host.note("wrong_device", "true")
             return None
+        self._note_files()
         self._table = self._make_table(self._backend)
         self._host.note("python", sys.version.split()[0])
         return ctypes.addressof(self._table)
@@ -73,6 +76,10 @@ class Bridge:
             table.synchronize = abi.Step(self._guarded(lambda h: self._plans[h].synchronize()))
         return table
 
+    def _note_files(self) -> None:
+        for file in self._backend.newly_loaded_files():
+            self._host.note("loaded_file", file)
+
     def _status_of(self, error: BaseException) -> Status:
         status, cause = diagnose(error)
         if status == Status.UNSUPPORTED:
@@ -93,7 +100,10 @@ class Bridge:
 
     def _prepare(self, problem: int, handle: Any) -> None:
         self._backend.free_memory()  # of a case that was refused half-way
-        plan = self._backend.prepare(Problem.at(problem))
+        try:
+            plan = self._backend.prepare(Problem.at(problem))
+        finally:
+            self._note_files()
         self._problem = problem
         self._last_handle += 1
         self._plans[self._last_handle] = plan
@@ -139,6 +149,7 @@ class Bridge:
     def _release(self, handle: int) -> None:
         self._lent.clear()
         self._plans.pop(handle, None)
+        self._note_files()
         self._guarded(self._backend.free_memory)()
 
 

@@ -50,24 +50,10 @@ _ENTRIES = {
     ),
     "ttnn": _Entry("peers.tenstorrent", (versions.TTNN, TORCH), "torch ttnn"),
 }
-# Each can make fp32 products TF32 or bf16, and is read once, as its library starts.
-# NVIDIA's containers set the first.
-_LOWER_PRECISION = (
-    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
-    "NVIDIA_TF32_OVERRIDE",
-    "ONEDNN_DEFAULT_FPMATH_MODE",
-    "DNNL_DEFAULT_FPMATH_MODE",
-)
 
 
 def _fail(error: Exception, _: Host) -> NoReturn:
     raise error
-
-
-def _keep_fp32_exact() -> None:
-    for name in _LOWER_PRECISION:
-        if os.environ.get(name, "0") != "0":
-            del os.environ[name]
 
 
 def _configure_jax(on_cuda: bool) -> None:
@@ -84,7 +70,6 @@ def load(use: str) -> Factory:
     if entry is None:
         return partial(_fail, Unsupported(f"there is no Python backend '{use}'"))
     on_cuda = os.environ.get("SDPA_DEVICE", "cpu").startswith("cuda")
-    _keep_fp32_exact()
     if use == "jax":
         _configure_jax(on_cuda)
     try:

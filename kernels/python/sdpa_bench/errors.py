@@ -1,5 +1,6 @@
 """Tells a library's refusal of a case from a fault. What is not known to refuse is a fault."""
 
+import dis
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,13 +60,27 @@ def _is_device_fault(error: BaseException) -> bool:
     return bool(_DEVICE_FAULT.search(text) or _BAD_KERNEL.search(text))
 
 
+def _is_deliberate(error: BaseException) -> bool:
+    """Whether a `raise` outside PyTorch threw it, and not an operator that lacks a kernel."""
+    trace = error.__traceback__
+    if trace is None:
+        return True
+    while trace.tb_next:
+        trace = trace.tb_next
+    package = str(trace.tb_frame.f_globals.get("__name__")).partition(".")[0]
+    instruction = dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]]
+    return package != "torch" and instruction == "RAISE_VARARGS"
+
+
 def diagnose(error: BaseException) -> tuple[Status, BaseException]:
     """The status, and the exception that decides it.
 
     A refusal or a lack of memory that tells of a fault, or was raised while handling one, is that
     fault.
     """
-    refuses = isinstance(error, Unsupported | NotImplementedError)
+    refuses = isinstance(error, Unsupported) or (
+        isinstance(error, NotImplementedError) and _is_deliberate(error)
+    )
     chain = _with_causes(error)
     for link in chain:
         if _is_device_fault(link) and not _is_out_of_memory(link):

@@ -3,7 +3,7 @@
 import flash_attn_interface as library
 
 from sdpa_bench.abi import Feature, Role
-from sdpa_bench.backend import Host, Unsupported
+from sdpa_bench.backend import Host, Unsupported, WrongDevice
 from sdpa_bench.bridge import Factory
 from sdpa_bench.errors import Refusal
 from sdpa_bench.peers.kernel_library import (
@@ -28,7 +28,7 @@ class FlashAttention3(KernelLibrary):
     def __init__(self, host: Host) -> None:
         super().__init__(host, least_capability=80)
         if self.capability and self.capability >= 100:
-            raise Unsupported(f"it has no code for sm_{self.capability}; flash_attn4 has")
+            raise WrongDevice(f"it has no code for sm_{self.capability}; flash_attn4 has")
         if not hasattr(library, "get_scheduler_metadata"):  # it has no version of its own
             raise Unsupported(
                 "this FlashAttention 3 is too old: build it from flash-attention 2.8 or later"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sdpa_bench.abi import Causal, Role
-from sdpa_bench.backend import Host, Plan, Unsupported, require_capability, require_dtype
+from sdpa_bench.backend import Host, Plan, Unsupported, WrongDevice, require_capability, require_dtype
 from sdpa_bench.errors import Refusal, refusals
 from sdpa_bench.problem import QKV, Problem
 from sdpa_bench.pytorch.operands import Operands
@@ -18,7 +18,7 @@ class KernelLibrary(TorchBackend):
     def __init__(self, host: Host, least_capability: int) -> None:
         super().__init__(host)
         if not host.on_cuda and not self.own_device:
-            raise Unsupported("it runs on GPUs only")
+            raise WrongDevice("it runs on GPUs only")
         require_capability(self.capability, least_capability, "it")
 
     def accept(self, problem: Problem) -> None:

@@ -7,7 +7,7 @@ import torch
 import ttnn
 
 from sdpa_bench.abi import Causal, Feature, Role, SdpaCall
-from sdpa_bench.backend import Backend, BadOption, Host, Plan, Unsupported
+from sdpa_bench.backend import Backend, BadOption, Host, Plan, Unsupported, WrongDevice
 from sdpa_bench.bridge import Factory
 from sdpa_bench.errors import Refusal, refusals
 from sdpa_bench.problem import Problem
@@ -67,10 +67,10 @@ class Ttnn(Backend):
         if not number.isdecimal():
             raise BadOption(f"option device_id is '{number}', but must be a number")
         if host.on_cuda:
-            raise Unsupported("it has a device of its own, and needs --device cpu")
+            raise WrongDevice("it has a device of its own, and needs --device cpu")
         host.note("ttnn", version("ttnn"))
         if int(number) >= ttnn.GetNumAvailableDevices():
-            raise Unsupported(f"there is no Tenstorrent device {number}")
+            raise WrongDevice(f"there is no Tenstorrent device {number}")
         self._device = ttnn.open_device(device_id=int(number))
         atexit.register(ttnn.close_device, self._device)
         self.own_device = f"Tenstorrent device {number}"

@@ -1,6 +1,5 @@
 """A user's function with the signature of scaled_dot_product_attention."""
 
-import hashlib
 import importlib.util
 import inspect
 import sys
@@ -17,6 +16,7 @@ from sdpa_bench.problem import Problem
 from sdpa_bench.pytorch import compilers
 from sdpa_bench.pytorch.operands import Operands
 from sdpa_bench.pytorch.plan import Call, TorchBackend
+from sdpa_bench.user_modules import UserModules
 
 # What a keyword is in a case that does not need it: PyTorch's parameters, and ours.
 _STANDARD = {
@@ -58,18 +58,6 @@ def _import(path: Path, name: str) -> Callable[..., torch.Tensor]:
     return function
 
 
-def _digest_of_imports(folder: Path) -> str:
-    """Of the modules that came from beside the script, which are as much the kernel as it is."""
-    files = set()
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        top = str(folder / name.partition(".")[0])
-        if isinstance(file, str) and file.startswith((top + ".", top + "/")):
-            files.add(file)
-    contents = b"".join(Path(file).read_bytes() for file in sorted(files))
-    return hashlib.sha256(contents).hexdigest()[:12] if files else ""
-
-
 def _defaults(function: Callable[..., torch.Tensor]) -> dict[str, object]:
     """The keywords that the function takes, with their defaults."""
     target = function.forward if isinstance(function, torch.nn.Module) else function
@@ -102,12 +90,9 @@ class Function(TorchBackend):
     features = ~Feature(0)
     replans = True
 
-    def __init__(
-        self, name: str, function: Callable[..., torch.Tensor], imports: str, host: Host
-    ) -> None:
+    def __init__(self, name: str, function: Callable[..., torch.Tensor], host: Host) -> None:
         super().__init__(host)
-        if imports:
-            host.note("imports", imports)
+        self._modules = UserModules()
         self.description = f"the Python function {name}"
         self._name = name
         self._function = function
@@ -139,6 +124,9 @@ class Function(TorchBackend):
         }
         return overrides | needs, merges
 
+    def newly_loaded_files(self) -> list[str]:
+        return self._modules.new_files()
+
     def accept(self, problem: Problem) -> None:
         self._keywords(problem)
         if self._compiler:
@@ -167,7 +155,7 @@ def load(use: str) -> Factory:
     path, name = use.rsplit(":", 1)
     try:
         function = _import(Path(path), name)
-        return partial(Function, name, function, _digest_of_imports(Path(path).parent))
+        return partial(Function, name, function)
     except BaseException as error:
         # Whatever it raised, a file that cannot be imported has neither refused nor gone missing.
         raise ImportError(f"{path}: {type(error).__name__}: {error}") from error

@@ -1,5 +1,6 @@
 """What every backend on PyTorch tensors shares: devices, streams, seeds and autograd."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -77,6 +78,8 @@ class TorchBackend(Backend):
         """The backend's best form of the case."""
 
     def plan(self, problem: Problem) -> "TorchPlan":
+        if problem.dropout and os.environ.get("SDPA_LAUNCH") == "graph":
+            raise Unsupported("PyTorch draws random numbers only in graphs that it captures itself")
         devices.synchronize(self.device)
         torch.set_grad_enabled(problem.needs_gradients)
         operands = Operands(problem, self.host, self.device, copies=bool(self.own_device))
@@ -126,11 +129,7 @@ class TorchPlan(Plan):
         if call.stream != self._stream:
             self._stream = call.stream
             torch.cuda.set_stream(torch.cuda.ExternalStream(call.stream or 0, self._device))
-        if not self._drops:
-            return
-        if call.stream and torch.cuda.is_current_stream_capturing():
-            raise Unsupported("PyTorch draws random numbers only in graphs that it captures itself")
-        if call.seed:
+        if self._drops and call.seed:
             torch.manual_seed(call.seed)
 
     def _backward(self) -> None:

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from sdpa_bench.abi import Causal, Feature, Role
-from sdpa_bench.backend import Host, Plan, Unsupported, require_capability
+from sdpa_bench.backend import Host, Plan, Unsupported, WrongDevice, require_capability
 from sdpa_bench.bridge import Factory
 from sdpa_bench.errors import NO_CUDNN_ENGINE, Refusal, refusals
 from sdpa_bench.problem import QKV, Problem
@@ -90,7 +89,7 @@ class Sdpa(TorchBackend):
             f"forced to {_KERNELS[name].name}" if name in _KERNELS else "choosing for itself"
         )
         if self.device.type == "cpu" and name in ("torch.efficient", "torch.cudnn"):
-            raise Unsupported("PyTorch has this kernel on GPUs only")
+            raise WrongDevice("PyTorch has this kernel on GPUs only")
         if name in ("torch.flash", "torch.cudnn"):
             require_capability(self.capability, 80, "this kernel of PyTorch's")
         if name == "torch.cudnn" and self.capability:
@@ -166,6 +165,8 @@ class Sdpa(TorchBackend):
             or self._compiler is compilers.exported
         ):
             return None
+        from torch.nn.attention.bias import causal_lower_right  # takes over a second
+
         cuda = torch.backends.cuda
         params = cuda.SDPAParams(
             *plain.args, None, problem.dropout, False, plain.keywords["enable_gqa"]

@@ -1,0 +1,126 @@
+#include "bench/report/folder.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <limits>
+
+#include "bench/report/comment.h"
+#include "bench/results/format.h"
+#include "bench/tensor/errors.h"
+#include "bench/tensor/files.h"
+
+namespace sdpa {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A line of digest and name for each file that was written.
+constexpr const char* kLedger = ".sdpa-bench.sha256";
+
+// How a file is known where the ledger lacks it, as in a copy that left hidden files out.
+struct Look {
+  std::string_view name;
+  std::string_view start;
+  std::string_view within;
+  std::string_view end;
+};
+constexpr std::string_view kPage = "The Markdown report beside it does not.</noscript>";
+constexpr std::string_view kFold = "</details>\n";
+constexpr std::array<Look, 16> kLooks{{
+    {"results.csv", "id,sweep,backend,status,reason,expected,", "", "\n"},
+    {"benchmark.json", "{", "\"sdpa_started\"", "}\n"},
+    {"trace.json", "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", "coordinator", "]}\n"},
+    {"report.html", "<!doctype html>", kPage, "</html>\n"},
+    {"report.md", "## ", "\n### Results\n", kFold},
+    {"report.md", "## ", "\n### Results\n", kCut},
+    {"compare.html", "<!doctype html>", kPage, "</html>\n"},
+    {"compare.json", "{\n \"format_version\": ", "\"unlike\"", "}\n"},
+    {"compare.md", "## Regression gate: ", "", kFold},
+    {"compare.xml", "<?xml ", "<testsuite name=\"sdpa-bench ", "</testsuites>\n"},
+    {"history.html", "<!doctype html>", kPage, "</html>\n"},
+    {"history.json", "{\"format_version\":", "\"series\":", "}\n"},
+    {"history.md", "## History\n\n**", "", "one set of conditions\n"},
+    {"history.md", "## History\n\n**", "one set of conditions\n", kFold},
+    {"compare.md", "## Regression gate: ", "", kCut},
+    {"history.md", "## History\n\n**", "one set of conditions\n", kCut},
+}};
+
+bool looks_ours(const std::string& name, std::string_view text) {
+  return std::ranges::any_of(kLooks, [&](const Look& look) {
+    return look.name == name && text.starts_with(look.start) && text.ends_with(look.end) &&
+           text.find(look.within) != std::string_view::npos;
+  });
+}
+
+bool holds_results(const fs::path& file) {
+  try {
+    read_run(file);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+ReportFolder::ReportFolder(fs::path path) : path_(std::move(path)) {
+  std::ifstream ledger(path_ / kLedger);
+  for (std::string sum, name; ledger >> sum >> name;) written_[name].insert(sum);
+}
+
+bool ReportFolder::is_replaceable(const std::string& name) const {
+  const fs::path file = path_ / name;
+  std::error_code ignored;
+  const fs::file_status status = fs::symlink_status(file, ignored);
+  if (!fs::exists(status)) return true;
+  if (!fs::is_regular_file(status)) return false;
+  if (fs::is_empty(file)) return true;
+  const auto known = written_.find(name);
+  if (known != written_.end() && known->second.contains(file_digest(file))) return true;
+  if (name == "results.json") return holds_results(file);
+  return known == written_.end() &&
+         looks_ours(name, read_file(file, std::numeric_limits<std::uintmax_t>::max()));
+}
+
+std::string ReportFolder::refusal(const std::string& name) const {
+  if (!written_.contains(name)) return foreign_file_text(path_ / name);
+  return fmt::format("{} has changed since sdpa-bench wrote it; move it, or choose another --out",
+                     (path_ / name).string());
+}
+
+void ReportFolder::require_replaceable(const Words& names) const {
+  for (const std::string& name : names) {
+    if (!is_replaceable(name)) throw InputError(refusal(name));
+  }
+}
+
+// The ledger comes first, so that it knows the file wherever a kill strikes.
+void ReportFolder::write(const std::string& name, std::string_view text) {
+  if (!is_replaceable(name)) throw std::runtime_error(refusal(name));
+  fs::create_directories(path_);
+  const auto record = [&](const std::string& sum) {
+    if (!written_[name].insert(sum).second) return;
+    if (!(std::ofstream(path_ / kLedger, std::ios::app) << sum << "  " << name << '\n'
+                                                        << std::flush)) {
+      throw std::system_error(errno, std::generic_category(),
+                              "cannot write " + (path_ / name).string());
+    }
+  };
+  if (!written_.contains(name) && fs::exists(path_ / name)) record(file_digest(path_ / name));
+  record(digest(text));
+  write_file(path_ / name, text);
+}
+
+void ReportFolder::remove(const std::string& name) const {
+  if (is_replaceable(name)) fs::remove(path_ / name);
+}
+
+std::string foreign_file_text(const fs::path& file) {
+  return fmt::format("{} was not written by sdpa-bench; move it, or choose another --out",
+                     file.string());
+}
+
+}  // namespace sdpa

@@ -1,0 +1,98 @@
+#include "bench/run/coordinator/code_watch.h"
+
+#include <sys/stat.h>
+
+#include <fstream>
+#include <set>
+#include <utility>
+
+#include "bench/tensor/errors.h"
+#include "bench/tensor/files.h"
+
+namespace sdpa {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kShortDigest = 12;
+
+}  // namespace
+
+CodeWatch::Stamp CodeWatch::stamp_of(const std::string& file) {
+  struct stat facts{};
+  if (stat(file.c_str(), &facts) != 0) return {};
+  return {static_cast<std::int64_t>(facts.st_ino), facts.st_size, facts.st_ctim.tv_sec,
+          facts.st_ctim.tv_nsec};
+}
+
+std::string CodeWatch::add(const fs::path& file) {
+  if (!files_.contains(file)) files_.emplace(file, Watched{stamp_of(file), file_digest(file)});
+  return files_.at(file).digest;
+}
+
+// This process keeps its own code, whatever happens to its file.
+std::string CodeWatch::add_program() {
+  std::set<fs::path> parts{library_folder() / "sdpa-worker",
+                           library_folder() / "libsdpa_worker.so"};
+  for (const char* folder : {"devices", "python"}) {
+    std::error_code ignored;
+    for (const fs::path& file :
+         fs::recursive_directory_iterator(library_folder() / folder, ignored)) {
+      if (file.extension() == ".so" || file.extension() == ".py") parts.insert(file);
+    }
+  }
+  std::string digests = file_digest("/proc/self/exe");
+  for (const fs::path& part : parts) digests += add(part);
+  return digest(digests).substr(0, kShortDigest);
+}
+
+void CodeWatch::add_source(const std::string& file, fs::file_time_type worker_started) {
+  std::error_code error;
+  if (files_.contains(file) || !fs::is_regular_file(file, error) ||
+      fs::last_write_time(file, error) > worker_started)
+    return;
+  new_sources_[file] = add(file).substr(0, kShortDigest);
+  files_.at(file).is_source = true;
+}
+
+void CodeWatch::restore_sources(const Facts& sources) {
+  for (const auto& [file, sum] : sources) {
+    files_[file] = {.digest = sum, .is_source = true};
+    new_sources_.erase(file);
+  }
+}
+
+Facts CodeWatch::take_new_sources() { return std::exchange(new_sources_, {}); }
+
+std::string CodeWatch::changed_file() {
+  for (auto& [file, watched] : files_) {
+    const Stamp stamp = stamp_of(file);
+    if (stamp == watched.stamp || (watched.is_source && stamp == Stamp{})) continue;
+    try {
+      if (!file_digest(file).starts_with(watched.digest)) return file;
+    } catch (const InputError&) {
+      return file;
+    }
+    watched.stamp = stamp;
+  }
+  return "";
+}
+
+std::vector<std::string> libraries_below(const fs::path& folder, pid_t process) {
+  std::error_code ignored;
+  const std::string start = fs::canonical(folder, ignored) / "";
+  std::vector<std::string> libraries;
+  std::ifstream maps("/proc/" + std::to_string(process) + "/maps");
+  for (std::string line; std::getline(maps, line);) {
+    const std::size_t path = line.find('/');
+    if (path == std::string::npos || line.find(" r-xp ") > path ||
+        line.compare(path, start.size(), start) != 0)
+      continue;
+    const std::string below = line.substr(path + start.size() - 1);
+    if (below.find("/.") == std::string::npos && below.find("-packages/") == std::string::npos)
+      libraries.push_back(line.substr(path));
+  }
+  return libraries;
+}
+
+}  // namespace sdpa

@@ -1,0 +1,56 @@
+#include "bench/run/coordinator/environment.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "bench/results/circumstances.h"
+
+namespace sdpa {
+namespace {
+
+// The number of threads, their places and their waiting.
+constexpr std::array kThreading{"OMP_", "GOMP_", "KMP_", "MKL_DYNAMIC", "MKL_DOMAIN_NUM_THREADS"};
+constexpr std::array kHarmless{"STACKSIZE", "DUPLICATE_LIB_OK", "TARGET_OFFLOAD", "DEFAULT_DEVICE"};
+// Each can make fp32 products TF32 or bf16, unless it is 0. NVIDIA's containers set the first.
+constexpr std::array kLowerPrecision{"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE",
+                                     "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE"};
+
+bool is_withheld(const std::string& name, const std::string& value) {
+  if (std::ranges::count(kLowerPrecision, name) > 0) return value != "0";
+  return std::ranges::any_of(kThreading, [&](auto start) { return name.starts_with(start); }) &&
+         std::ranges::none_of(kHarmless, [&](auto end) { return name.ends_with(end); });
+}
+
+}  // namespace
+
+Facts worker_environment(const Setup& setup) {
+  Facts variables;
+  for (char** entry = environ; *entry; ++entry) {
+    const std::string text = *entry;
+    const std::size_t sign = text.find('=');
+    if (sign != std::string::npos) variables.emplace(text.substr(0, sign), text.substr(sign + 1));
+  }
+  std::erase_if(variables,
+                [](const auto& entry) { return is_withheld(entry.first, entry.second); });
+  variables["OMP_DYNAMIC"] = "false";
+  variables["SDPA_DEVICE"] = setup.device;
+  variables["SDPA_LAUNCH"] = name_of(setup.timed ? setup.measure.launch : Launch::eager);
+  for (const char* name :
+       {"SDPA_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"}) {
+    variables[name] = std::to_string(setup.measure.threads);
+  }
+  return variables;
+}
+
+Facts steering_facts() {
+  Facts facts;
+  for (const char* name : steering_variables()) {
+    if (const char* value = std::getenv(name)) facts[name] = value;
+  }
+  return facts;
+}
+
+}  // namespace sdpa
