@@ -144,15 +144,17 @@ Run start_or_resume(Run head, const RunFlags& flags, Team& team, OutputFolder& f
 }
 
 void require_room(const OutputFolder& folder, const Plan& plan, const RunFlags& flags) {
-  std::set<std::string> inputs{""};
-  const bool may_collide = flags.save_tensors && std::filesystem::exists(folder.path() / "tensors");
+  if (!std::filesystem::exists(folder.path() / "tensors")) return;
+  std::set<std::string> inputs;
+  Words tensors;
   for (const PlannedCase& planned : plan.cases) {
-    if (flags.folder.force && inputs.insert(planned.problem.inputs).second)
-      folder.require_spared(planned.problem.inputs);
+    if (!planned.problem.inputs.empty()) inputs.insert(planned.problem.inputs);
     for (const BackendInfo& backend : plan.backends) {
-      if (may_collide) folder.require_room_for_tensors(tensors_file(planned.id, backend.name));
+      if (flags.save_tensors) tensors.push_back(tensors_file(planned.id, backend.name));
     }
   }
+  if (flags.folder.force) folder.require_spared(inputs);
+  folder.require_room_for_tensors(tensors);
 }
 
 // Whatever stops the work, what is finished is reported.

@@ -107,21 +107,26 @@ std::shared_ptr<Log> OutputFolder::open_log(const std::string& backend) {
   return logs_[file] = std::make_shared<Log>(file);
 }
 
-void OutputFolder::require_room_for_tensors(const std::string& name) const {
-  const fs::path file = path_ / name;
-  for (const fs::path& folder : {path_ / "tensors", file.parent_path()}) {
-    if (is_there(folder) && !fs::is_directory(folder)) throw InputError(foreign_file_text(folder));
+void OutputFolder::require_room_for_tensors(const Words& names) const {
+  const std::set<fs::path> saved = saved_tensors(path_);
+  for (const std::string& name : names) {
+    const fs::path file = path_ / name;
+    for (const fs::path& folder : {path_ / "tensors", file.parent_path()}) {
+      if (is_there(folder) && !fs::is_directory(folder))
+        throw InputError(foreign_file_text(folder));
+    }
+    if (is_there(file) && !saved.contains(file) && !was_written_here(file))
+      throw InputError(foreign_file_text(file));
   }
-  if (is_there(file) && !was_written_here(file) && !saved_tensors(path_).contains(file))
-    throw InputError(foreign_file_text(file));
 }
 
-void OutputFolder::require_spared(const fs::path& input) const {
+void OutputFolder::require_spared(const std::set<std::string>& inputs) const {
   for (const fs::path& file : saved_tensors(path_)) {
-    if (!fs::equivalent(file, input)) continue;
-    throw InputError(
-        fmt::format("the inputs {} belong to the run that would be replaced; choose another --out",
-                    input.string()));
+    for (const std::string& input : inputs) {
+      if (!fs::equivalent(file, input)) continue;
+      throw InputError(fmt::format(
+          "the inputs {} belong to the run that would be replaced; choose another --out", input));
+    }
   }
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "bench/report/folder.h"
@@ -33,10 +34,10 @@ class OutputFolder {
   Journal& journal() { return journal_; }
 
   std::shared_ptr<Log> open_log(const std::string& backend);
-  // `name` starts from the folder.
-  void require_room_for_tensors(const std::string& name) const;
-  // Refuses to go on where `start` would remove this file.
-  void require_spared(const std::filesystem::path& input) const;
+  // The names start from the folder.
+  void require_room_for_tensors(const Words& names) const;
+  // Refuses to go on where `start` would remove one of these files.
+  void require_spared(const std::set<std::string>& inputs) const;
 
   // Begins a new journal, clears an earlier run's files, and points `latest` here.
   void start(const Run& head);

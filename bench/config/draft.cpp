@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::int64_t kMaxDrawnLengths = 1 << 16;
 // A generated mask is counted element by element.
+constexpr std::int64_t kMaxMaskKeys = 1 << 24;  // a row is counted in memory, in one go
 constexpr double kMaxMaskElements = 0x1p34;
 
 void draw_lengths(const LengthDistribution& distribution, Case& c) {
@@ -144,6 +145,9 @@ Case finish(const Draft& draft) {
   const Extents mask = mask_shape_of(c);
   if (c.mask != MaskKind::none && 1.0 * mask[0] * mask[1] * mask[2] * mask[3] > kMaxMaskElements) {
     throw InputError(fmt::format("a mask of {} is past the limit of 2^34 elements", text_of(mask)));
+  }
+  if (c.mask != MaskKind::none && c.seq_kv > kMaxMaskKeys) {
+    throw InputError(fmt::format("a mask over {} keys is past the limit of 2^24", c.seq_kv));
   }
   return c;
 }

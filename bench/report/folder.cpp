@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
-#include <limits>
 
 #include "bench/report/comment.h"
 #include "bench/results/format.h"
@@ -20,6 +19,8 @@ namespace fs = std::filesystem;
 // A line of digest and name for each file that was written.
 constexpr const char* kLedger = ".sdpa-bench.sha256";
 
+constexpr std::uintmax_t kLargestReport = 128 << 20;  // that is known by its looks
+
 // How a file is known where the ledger lacks it, as in a copy that left hidden files out.
 struct Look {
   std::string_view name;
@@ -29,7 +30,7 @@ struct Look {
 };
 constexpr std::string_view kPage = "The Markdown report beside it does not.</noscript>";
 constexpr std::string_view kFold = "</details>\n";
-constexpr std::array<Look, 16> kLooks{{
+constexpr std::array<Look, 14> kLooks{{
     {"results.csv", "id,sweep,backend,status,reason,expected,", "", "\n"},
     {"benchmark.json", "{", "\"sdpa_started\"", "}\n"},
     {"trace.json", "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", "coordinator", "]}\n"},
@@ -44,8 +45,6 @@ constexpr std::array<Look, 16> kLooks{{
     {"history.json", "{\"format_version\":", "\"series\":", "}\n"},
     {"history.md", "## History\n\n**", "", "one set of conditions\n"},
     {"history.md", "## History\n\n**", "one set of conditions\n", kFold},
-    {"compare.md", "## Regression gate: ", "", kCut},
-    {"history.md", "## History\n\n**", "one set of conditions\n", kCut},
 }};
 
 bool looks_ours(const std::string& name, std::string_view text) {
@@ -81,8 +80,8 @@ bool ReportFolder::is_replaceable(const std::string& name) const {
   const auto known = written_.find(name);
   if (known != written_.end() && known->second.contains(file_digest(file))) return true;
   if (name == "results.json") return holds_results(file);
-  return known == written_.end() &&
-         looks_ours(name, read_file(file, std::numeric_limits<std::uintmax_t>::max()));
+  return known == written_.end() && fs::file_size(file) <= kLargestReport &&
+         looks_ours(name, read_file(file, kLargestReport));
 }
 
 std::string ReportFolder::refusal(const std::string& name) const {

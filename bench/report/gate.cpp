@@ -97,8 +97,7 @@ std::string verdict_text(const Comparison& comparison) {
   for (const auto& [verdict, count] : counts) {
     parts.push_back(fmt::format("{} {}", count, name_of(verdict)));
   }
-  Words reasons = comparison.failures;
-  std::ranges::copy(comparison.doubts, std::back_inserter(reasons));
+  Words reasons = comparison.outcome() == Outcome::failed ? comparison.failures : comparison.doubts;
   if (!parts.empty()) reasons.push_back(join(parts, ", "));
   std::string word = name_of(comparison.outcome());
   for (char& letter : word) letter = static_cast<char>(std::toupper(letter));

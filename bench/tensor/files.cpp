@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <unistd.h>
 
@@ -11,7 +12,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <limits>
+#include <functional>
 #include <memory>
 
 #include "bench/tensor/errors.h"
@@ -29,28 +30,35 @@ using File = std::unique_ptr<std::FILE, decltype([](std::FILE* file) { std::fclo
   throw InputError(fmt::format("cannot read {}: {}", path.string(), std::strerror(errno)));
 }
 
-}  // namespace
-
-std::string read_file(const fs::path& path, std::uintmax_t max_bytes) {
+void for_each_chunk(const fs::path& path, const std::function<void(std::string_view)>& take) {
   const File file(std::fopen(path.c_str(), "rbe"));
   if (!file) cannot_read(path);
-  // A pipe or a device does not tell its size, and may never end.
-  const bool is_stream = !fs::is_regular_file(path);
-  if (is_stream) max_bytes = std::min(max_bytes, kMaxStreamBytes);
-  const auto require_fit = [&](std::uintmax_t size) {
-    if (size <= max_bytes) return;
-    throw InputError(fmt::format("{} is larger than the limit of {} MiB{}", path.string(),
-                                 max_bytes >> 20, is_stream ? " for a pipe" : ""));
-  };
-  if (!is_stream) require_fit(fs::file_size(path));
-  std::string bytes;
   std::array<char, 1 << 16> chunk{};
   while (std::feof(file.get()) == 0) {
     const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get());
     if (std::ferror(file.get()) != 0) cannot_read(path);
-    require_fit(bytes.size() + count);
-    bytes.append(chunk.data(), count);
+    take({chunk.data(), count});
   }
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& path, std::uintmax_t max_bytes) {
+  // A pipe or a device does not tell its size, and may never end.
+  std::error_code is_stream;
+  const std::uintmax_t size = fs::file_size(path, is_stream);
+  const std::uintmax_t limit = is_stream ? std::min(max_bytes, kMaxStreamBytes) : max_bytes;
+  const auto require_fit = [&](std::uintmax_t count) {
+    if (count <= limit) return;
+    throw InputError(fmt::format("{} is larger than the limit of {} MiB{}", path.string(),
+                                 limit >> 20, limit < max_bytes ? " for a pipe" : ""));
+  };
+  if (!is_stream) require_fit(size);
+  std::string bytes;
+  for_each_chunk(path, [&](std::string_view chunk) {
+    require_fit(bytes.size() + chunk.size());
+    bytes += chunk;
+  });
   return bytes;
 }
 
@@ -74,7 +82,15 @@ std::string digest(std::string_view bytes) {
 }
 
 std::string file_digest(const fs::path& path) {
-  return digest(read_file(path, std::numeric_limits<std::uintmax_t>::max()));
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> hash(EVP_MD_CTX_new(),
+                                                                     EVP_MD_CTX_free);
+  EVP_DigestInit(hash.get(), EVP_sha256());
+  for_each_chunk(path, [&](std::string_view chunk) {
+    EVP_DigestUpdate(hash.get(), chunk.data(), chunk.size());
+  });
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> sum{};
+  EVP_DigestFinal(hash.get(), sum.data(), nullptr);
+  return fmt::format("{:02x}", fmt::join(sum, ""));
 }
 
 std::string home_folder() {

@@ -23,7 +23,10 @@ def assert_holds(new, old, path="run"):
 def test_stored_results_open_whole(tmp_path):
     outcome = execute("report", RESULTS, folder=tmp_path)
     assert_holds(outcome.run, json.loads(RESULTS.read_text()))
-    assert execute("compare", RESULTS, tmp_path).status == 0
+    gate = json.loads(execute("compare", RESULTS, tmp_path, "--json").stdout)
+    assert (gate["failures"], {change["ratio"] for change in gate["changes"]}) == ([], {1, None})
+    history = json.loads(execute("history", RESULTS, "--json").stdout)
+    assert len(history["series"]) == 12
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):

@@ -160,7 +160,7 @@ def test_a_missing_package_gives_its_install_command(bench, tmp_path):
     python = tmp_path / "bare/bin/python"
     backends = "math,torch.flash,jax,onnxruntime"
     outcome = bench("support", "--shape", "1,1,8,8", "--python", python, "--backend", backends)
-    assert outcome.status == 0
+    assert outcome.status == 1
     for result, packages in zip(outcome.results[1:], ("torch", "jax", "onnx"), strict=True):
         assert result["status"] == "unsupported"
         assert f"{python} -m pip install {packages}" in result["reason"]

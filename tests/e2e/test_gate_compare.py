@@ -84,7 +84,7 @@ def test_a_slower_machine_is_not_a_slower_kernel(tmp_path):
         return made_up.run([result("a", 1, time_us=timing(us, calibration=[calibration] * 7))])
 
     machine = compare(tmp_path, run(100, 10), run(130, 13))
-    assert (machine.status, verdicts(machine)) == (0, {"a": "inconclusive"})
+    assert (machine.status, verdicts(machine)) == (3, {"a": "inconclusive"})
     assert "the machine was slower" in said(machine)
     assert compare(tmp_path, run(100, 10), run(130, 10)).status == 1
     assert compare(tmp_path, run(100, 10), run(200, 13)).status == 1
@@ -237,7 +237,7 @@ def paired(first, *rechecks):
 def test_pairing_cancels_drift_and_needs_a_recheck(tmp_path, ratios, verdict):
     outcome = compare(tmp_path, paired(*ratios))
     assert verdicts(outcome) == {"flash": verdict}
-    assert outcome.status == (verdict == "slower")
+    assert outcome.status == {"slower": 1, "inconclusive": 3}.get(verdict, 0)
     assert made_up.report(tmp_path, paired(*ratios)).status == outcome.status
 
 
@@ -294,7 +294,7 @@ def test_every_format_keeps_text_as_text(tmp_path):
     markdown = (outcome.folder / "compare.md").read_text()
     assert "<img" not in "".join(markdown.split("```")[::2])
     suite = ElementTree.parse(outcome.folder / "compare.xml").getroot()[0]
-    assert (suite.get("tests"), suite.get("failures"), suite.get("skipped")) == ("6", "1", "4")
+    assert (suite.get("tests"), suite.get("failures"), suite.get("skipped")) == ("6", "3", "2")
     assert "<img src=x" in suite.find("testcase/failure").get("message")
     for name, file in (("markdown", "md"), ("json", "json"), ("junit", "xml")):
         printed = compare(tmp_path, made_up.hostile_run(), after, flags=["--format", name]).stdout
@@ -308,12 +308,12 @@ def test_markdown_fits_a_comment(tmp_path):
     assert "1500 missing" in markdown and "Cut to fit" in markdown
 
 
-@pytest.mark.parametrize(("was", "status"), [(None, 1), ("unsupported", 1), ("wrong", 0)])
-def test_a_new_fault_fails(tmp_path, was, status):
+@pytest.mark.parametrize("was", [None, "unsupported", "wrong"])
+def test_a_fault_fails(tmp_path, was):
     before = made_up.run([result("a", 100), *([result("b", status=was)] if was else [])])
     after = made_up.run([result("a", 100), result("b", status="wrong")])
     outcome = compare(tmp_path, before, after)
-    assert (outcome.status, "1 newly wrong" in said(outcome)) == (status, bool(status))
+    assert (outcome.status, "1 newly wrong" in said(outcome)) == (1, was != "wrong")
 
 
 @pytest.mark.parametrize("part", [{"complete": False}, {"shard": {"index": 0, "count": 2}}])
@@ -328,7 +328,7 @@ def test_a_partial_base_guards_nothing_beyond_itself(tmp_path, part):
         ([100] * 4, [300, 300, 300, 450], 1),
         ([100] * 4, [200, 200, 200, 260], 1),
         ([100, 100], [1000, 1300], 1),
-        ([100, 160], [170, 220], 0),
+        ([100, 160], [170, 220], 3),
     ],
 )
 def test_one_odd_session_hides_no_large_slowdown(tmp_path, old, new, status):

@@ -68,6 +68,33 @@ def test_a_broken_build_or_bad_usage_is_never_the_baseline(repository, state):
     assert repository.run("nightly").status == 2
 
 
+def test_an_inconclusive_night_is_never_the_baseline(repository, state):
+    assert night(repository, state).status == 0
+    partial = ("--shard", "0/2")
+    assert (night(repository, state, *partial).status, baseline(state)) == (3, "0001")
+    assert (state / "summary.md").read_text().startswith("# Night 0002 was inconclusive")
+    allowed = night(repository, state, *partial, "--allow-inconclusive")
+    assert (allowed.status, baseline(state)) == (0, "0001")
+    assert repository.run("ab", repository.first, *GATE, *partial).status == 125
+
+    (state / "nights/0001").rename(state / "elsewhere")
+    lost = night(repository, state)
+    assert lost.status == 2 and "is gone" in lost.stderr
+
+
+@pytest.mark.parametrize(
+    ("tool", "name"),
+    [("nightly", "summary.md"), ("nightly", "unfinished"), ("gpus", "results.json")],
+)
+def test_the_scripts_replace_no_file_of_the_users(repository, state, tool, name):
+    state.mkdir()
+    (state / name).write_text("mine")
+    flags = ["--state"] if tool == "nightly" else ["--devices", "cpu", "nightly", "--out"]
+    outcome = repository.run(tool, *flags, state)
+    assert outcome.status == 2 and name in outcome.stderr
+    assert {path.name: path.read_text() for path in state.iterdir()} == {name: "mine"}
+
+
 def test_a_killed_night_and_two_at_once_leave_the_state_whole(repository, state):
     endless = ("--set", "measure.min_rounds=9999", "--set", "measure.max_rounds=9999")
     killed = repository.start("nightly", "--state", state, *GATE, *endless)

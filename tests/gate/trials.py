@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "e2e"))
@@ -17,9 +18,12 @@ import made_up
 from conftest import BUILD, execute
 
 CASES = {
-    "cpu": ["--shape", "1,4,256,64", "--dtype", "fp32,bf16", "--threads", "1"],
+    "cpu": ["--shape", "1,4,256,64", "--dtype", "fp32,bf16"],
     "cuda": ["--shape", "1,32,8192,128", "--dtype", "fp16,bf16"],
 }
+THREADS = [("--threads", "1"), ()]
+OUTCOMES = ("passed", "inconclusive", "failed")
+USUAL = ["paired:0", "paired:10", "separate:0:100", "separate:25:40", "history"]
 # Sweeps through memory in bursts.
 NEIGHBOUR = """
 import random, time
@@ -67,25 +71,29 @@ class Trials:
         outcome = execute("compare", *runs, "--json", "--threshold", self.options.threshold)
         return json.loads(outcome.stdout)
 
-    def paired(self, percent):
+    def paired(self, percent, trial):
         backends = f"flash={self.plugin(percent)},flash@base={self.plugin(0)}"
-        return self.gate(self.measure("--backend", backends, "--threshold", self.options.threshold))
+        flags = ["--backend", backends, "--threshold", self.options.threshold, *THREADS[trial % 2]]
+        return self.gate(self.measure(*flags))
 
-    def separate(self, percent):
-        return self.gate(
-            *(self.measure("--backend", f"flash={self.plugin(p)}") for p in (0, percent))
-        )
+    def separate(self, percent, trial):
+        """The neighbour is there in the later run, in the earlier, or in both."""
+        runs = []
+        for slowdown, is_busy in ((0, trial % 3 != 0), (percent, trial % 3 != 1)):
+            with neighbour(is_busy):
+                flags = ["--backend", f"flash={self.plugin(slowdown)}", *THREADS[trial % 2]]
+                runs.append(self.measure(*flags))
+        return self.gate(*runs)
 
-    def repeat(self, method, percent):
-        gates = []
-        for trial in range(self.options.count):
-            with neighbour(percent == 0 and trial % 3 == 2):
-                gates.append(method(percent))
-        failed = sum(not gate["passed"] for gate in gates)
+    def repeat(self, method, percent, count):
+        gates = [method(percent, trial) for trial in range(count)]
+        outcomes = Counter(gate["outcome"] for gate in gates)
         seen = statistics.median(c["detectable"] - 1 for gate in gates for c in gate["changes"])
-        print(f"{method.__name__}, {percent}% slower: {failed} of {len(gates)} fail", end="; ")
-        print(f"the median run could see {seen:.1%}", flush=True)
-        return failed == 0 if percent == 0 else failed >= 0.95 * len(gates)
+        counts = ", ".join(f"{outcomes[word]} {word}" for word in OUTCOMES)
+        print(f"{method.__name__}, {percent}% slower: {counts}; could see {seen:.1%}", flush=True)
+        if method == self.paired:
+            return outcomes["failed"] == count if percent else outcomes["passed"] >= 0.9 * count
+        return outcomes["passed"] == 0 if percent else outcomes["failed"] <= 0.01 * count
 
     def changes(self, seed, level):
         paths = made_up.save(self.folder, *made_up.nights(seed, 100, [level] + [lambda _: 1] * 9))
@@ -106,21 +114,23 @@ class Trials:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trials", nargs="*", help="paired:PERCENT, separate:PERCENT or history")
+    parser.add_argument("trials", nargs="*", help="paired|separate:PERCENT[:COUNT], or history")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threshold", default="5")
     parser.add_argument("--count", type=int, default=20)
     parser.add_argument("--keep", type=Path, help="a folder for the runs")
     options = parser.parse_args()
-    usual = ["paired:0", "separate:0", "paired:10", "separate:25", "history"]
     met = []
     with tempfile.TemporaryDirectory() as temporary:
         trials = Trials(options, (options.keep or Path(temporary)).absolute())
         trials.folder.mkdir(exist_ok=True)
-        for trial in options.trials or usual:
-            name, _, percent = trial.partition(":")
-            method = {"paired": trials.paired, "separate": trials.separate}.get(name)
-            met.append(trials.repeat(method, float(percent)) if method else trials.history())
+        for trial in options.trials or USUAL:
+            if trial == "history":
+                met.append(trials.history())
+                continue
+            name, percent, count, *_ = *trial.split(":"), options.count
+            method = {"paired": trials.paired, "separate": trials.separate}[name]
+            met.append(trials.repeat(method, float(percent), int(count)))
     return not all(met)
 
 

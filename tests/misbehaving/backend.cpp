@@ -1,5 +1,7 @@
 // The example in C, with the fault that the option `fault` names. It strikes on cases of 13 rows,
 // in the step that `when` names: load, accept, prepare, run (the default), timed or release.
+// With the option `starts`, a file that counts its workers, it strikes only in the one that `start`
+// names.
 #include <sdpa_bench/backend.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -7,6 +9,8 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -31,6 +35,22 @@ float* data_of(const void* plan, int role) {
 
 bool has(std::string_view name) { return unlucky && fault == name; }
 
+void hang_with_a_daemon() {
+  if (fork() == 0 && setsid() > 0) {
+    if (fork() != 0) std::_Exit(0);
+    std::printf("daemon %d\n", getpid());
+  }
+  while (true) pause();
+}
+
+bool is_the_chosen_start() {
+  const char* starts = host->option("starts");
+  const char* chosen = host->option("start");
+  if (!starts || !chosen) return true;
+  std::ofstream(starts, std::ios::app) << 'x';
+  return std::to_string(std::filesystem::file_size(starts)) == chosen;
+}
+
 SdpaStatus strike(std::string_view step) {
   if (step != when) return SDPA_OK;
   if (has("segfault")) std::raise(SIGSEGV);
@@ -43,8 +63,10 @@ SdpaStatus strike(std::string_view step) {
   while (has("hang")) pause();
   for (std::vector<std::string> hoard; has("hog");) hoard.emplace_back(8 << 20, 'x');
   if (has("chatter")) std::puts("{\"status\": \"wrong\"}");
-  if (!has("error") && !has("no_memory")) return SDPA_OK;
+  if (has("daemon")) hang_with_a_daemon();
+  if (!has("error") && !has("no_memory") && !has("refuse")) return SDPA_OK;
   host->explain("as it was told");
+  if (has("refuse")) return SDPA_UNSUPPORTED;
   return has("error") ? SDPA_ERROR : SDPA_OUT_OF_MEMORY;
 }
 
@@ -83,10 +105,11 @@ const SdpaBackend* sdpa_backend(const SdpaHost* given) {
   example = example_backend(host);
   fault = host->option("fault") ? host->option("fault") : "";
   when = host->option("when") ? host->option("when") : "run";
+  if (!is_the_chosen_start()) fault.clear();
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);
   std::signal(SIGSEGV, SIG_DFL);  // a sanitizer's handler would turn it into an exit
-  strike("load");
+  if (strike("load") != SDPA_OK) return nullptr;
   static SdpaBackend backend = *example;
   backend.abi_version += has("newer") ? 1 : 0;
   backend.accept = accept;

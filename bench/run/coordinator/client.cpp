@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <utility>
 
 #include "bench/run/coordinator/environment.h"
 #include "bench/run/coordinator/interrupt.h"
@@ -65,11 +66,14 @@ Reply Client::open() {
   return reply;
 }
 
+void Client::open_ahead() {
+  Reply reply = open();
+  if (reply.status != Status::ok) failed_opening_ = std::move(reply);
+}
+
 Reply Client::ask(const Order& order) {
-  if (!process_ || !opened_) {
-    Reply opening = open();
-    if (opening.status != Status::ok) return opening;
-  }
+  if (!failed_opening_ && (!process_ || !opened_)) open_ahead();
+  if (failed_opening_) return *std::exchange(failed_opening_, std::nullopt);
   if (order.operation == Operation::accept) log_->mark();
   if (order.operation == Operation::peaks || order.operation == Operation::calibrate) {
     return exchange(order,
@@ -94,7 +98,7 @@ Reply Client::exchange(const Order& order, Step step) {
 void Client::add_sources(const Order& order, std::vector<std::string> files) {
   if (order.operation == Operation::open || order.operation == Operation::begin)
     std::ranges::move(libraries_below(own_folder_, process_->pid()), std::back_inserter(files));
-  for (const std::string& file : files) watch_->add_source(file, launched_);
+  for (const std::string& file : files) watch_->add_source(file, setup_.backend, launched_);
 }
 
 Reply Client::await_reply(Step step) {

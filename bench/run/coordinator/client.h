@@ -27,6 +27,8 @@ class Client {
   void launch();
   // The reply to its opening.
   Reply open();
+  // The same, where a failure is the reply to the next order.
+  void open_ahead();
   // A crash or a missed deadline is a reply too. The worker is still when this returns.
   // Throws Interrupted.
   Reply ask(const Order& order);
@@ -52,6 +54,7 @@ class Client {
   std::filesystem::file_time_type launched_;
   std::unique_ptr<Process> process_;
   Channel channel_;
+  std::optional<Reply> failed_opening_;
   bool opened_ = false;
   bool was_available_ = false;
 };

@@ -1,12 +1,12 @@
 #include "bench/run/coordinator/code_watch.h"
 
+#include <fmt/core.h>
 #include <sys/stat.h>
 
 #include <fstream>
 #include <set>
 #include <utility>
 
-#include "bench/tensor/errors.h"
 #include "bench/tensor/files.h"
 
 namespace sdpa {
@@ -25,8 +25,9 @@ CodeWatch::Stamp CodeWatch::stamp_of(const std::string& file) {
           facts.st_ctim.tv_nsec};
 }
 
-std::string CodeWatch::add(const fs::path& file) {
-  if (!files_.contains(file)) files_.emplace(file, Watched{stamp_of(file), file_digest(file)});
+std::string CodeWatch::add(const fs::path& file, const std::string& backend) {
+  if (!files_.contains(file))
+    files_.emplace(file, Watched{stamp_of(file), file_digest(file), backend});
   return files_.at(file).digest;
 }
 
@@ -46,32 +47,33 @@ std::string CodeWatch::add_program() {
   return digest(digests).substr(0, kShortDigest);
 }
 
-void CodeWatch::add_source(const std::string& file, fs::file_time_type worker_started) {
+void CodeWatch::add_source(const std::string& file, const std::string& backend,
+                           fs::file_time_type worker_started) {
   std::error_code error;
   if (files_.contains(file) || !fs::is_regular_file(file, error) ||
       fs::last_write_time(file, error) > worker_started)
     return;
-  new_sources_[file] = add(file).substr(0, kShortDigest);
+  new_sources_[file] = add(file, backend).substr(0, kShortDigest);
   files_.at(file).is_source = true;
 }
 
 void CodeWatch::restore_sources(const Facts& sources) {
   for (const auto& [file, sum] : sources) {
-    files_[file] = {.digest = sum, .is_source = true};
+    files_[file] = {.digest = sum, .backend = files_[file].backend, .is_source = true};
     new_sources_.erase(file);
   }
 }
 
 Facts CodeWatch::take_new_sources() { return std::exchange(new_sources_, {}); }
 
-std::string CodeWatch::changed_file() {
+std::string CodeWatch::change() {
   for (auto& [file, watched] : files_) {
     const Stamp stamp = stamp_of(file);
     if (stamp == watched.stamp || (watched.is_source && stamp == Stamp{})) continue;
-    try {
-      if (!file_digest(file).starts_with(watched.digest)) return file;
-    } catch (const InputError&) {
-      return file;
+    if (stamp == Stamp{} || !file_digest(file).starts_with(watched.digest)) {
+      return watched.backend.empty()
+                 ? file + " changed"
+                 : fmt::format("the backend {} changed ({})", watched.backend, file);
     }
     watched.stamp = stamp;
   }

@@ -20,10 +20,13 @@
 namespace sdpa {
 namespace {
 
+[[noreturn]] void refuse_to_resume(const std::string& change) {
+  throw InputError(
+      fmt::format("cannot resume: {}; choose another --out, or start again with --force", change));
+}
+
 void require_same(bool same, const std::string& what) {
-  if (same) return;
-  throw InputError(fmt::format(
-      "cannot resume: {} changed; choose another --out, or start again with --force", what));
+  if (!same) refuse_to_resume(what + " changed");
 }
 
 }  // namespace
@@ -104,8 +107,7 @@ void Coordinator::restore(const std::vector<JournalEntry>& entries) {
     }
   }
   team_.code().restore_sources(head_.sources);
-  const std::string changed = team_.code().changed_file();
-  require_same(changed.empty(), changed);
+  if (const std::string change = team_.code().change(); !change.empty()) refuse_to_resume(change);
 }
 
 // Roughly the seconds that one backend spends on it.
@@ -137,10 +139,9 @@ void Coordinator::refuse_false_times(std::vector<Result>& results) {
 }
 
 void Coordinator::require_same_code() {
-  const std::string changed = team_.code().changed_file();
-  if (changed.empty()) return;
-  throw CodeChanged(changed +
-                    " changed during the run, which was stopped so as not to mix two versions");
+  const std::string change = team_.code().change();
+  if (change.empty()) return;
+  throw CodeChanged(change + " during the run, which was stopped so as not to mix two versions");
 }
 
 // A case that was ok in other workers cannot be refused now.

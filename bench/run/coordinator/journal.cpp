@@ -80,8 +80,9 @@ bool Journal::is_journal(const std::filesystem::path& file) {
   if (!std::filesystem::is_regular_file(std::filesystem::symlink_status(file))) return false;
   std::string start(64, '\0');
   std::ifstream(file).read(start.data(), std::ssize(start));
-  return std::filesystem::is_empty(file) || (start.starts_with("{\"format_version\":") &&
-                                             start.find("\"name\":") != std::string::npos);
+  std::erase_if(start, [](char letter) { return letter == ' ' || letter == '\n'; });
+  return std::filesystem::is_empty(file) ||
+         start.starts_with(fmt::format(R"({{"format_version":{},"name":)", kFormatVersion));
 }
 
 bool Journal::is_empty() const { return std::filesystem::is_empty(path_); }

@@ -105,13 +105,16 @@ void Team::add_member(BackendInfo info, Setup setup, const std::string& python,
   const bool cuda = setup.device != "cpu";
   const bool in_python = runs_in_python(info);
   fs::path file = file_of(info);
-  info.unavailable = why_not_for_device(info, cuda);
-  info.required = info.required && info.unavailable.empty();
+  const std::string lack = why_not_for_device(info, cuda);
+  info.required = info.required && lack.empty();
+  // A vendor's adapter also tells whether its library is installed.
+  if (kind == BackendKind::native || info.use.starts_with("torch.")) info.unavailable = lack;
   if (kind == BackendKind::native && info.unavailable.empty()) {
     file = library_folder() / "backends" / (cuda ? "cuda" : "cpu") / (info.use + ".so");
     if (!fs::exists(file)) info.unavailable = "this build was made without it";
   }
-  if (kind != BackendKind::python && info.unavailable.empty()) info.hash = code_.add(file);
+  if (kind != BackendKind::python && info.unavailable.empty())
+    info.hash = code_.add(file, info.name);
   const bool chosen = !info.python.empty() || !python.empty();
   if (info.python.empty()) info.python = python;
   if (!in_python) info.python.clear();
@@ -175,7 +178,7 @@ void Team::restart() {
   }
   device_.open();
   for (Member& member : members_) {
-    if (member.client) member.client->open();
+    if (member.client) member.client->open_ahead();
   }
 }
 

@@ -3,7 +3,14 @@
 from typing import Any
 
 from sdpa_bench.abi import Causal, Role
-from sdpa_bench.backend import Host, Plan, Unsupported, WrongDevice, require_capability, require_dtype
+from sdpa_bench.backend import (
+    Host,
+    Plan,
+    Unsupported,
+    WrongDevice,
+    require_capability,
+    require_dtype,
+)
 from sdpa_bench.errors import Refusal, refusals
 from sdpa_bench.problem import QKV, Problem
 from sdpa_bench.pytorch.operands import Operands

@@ -1,0 +1,87 @@
+"""One run never holds the results of two versions of some code."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+from conftest import BUILD, PROGRAM, ROOT, TEST_PLUGINS, execute
+from test_interruption import finished, flags, start, wait_until
+
+FUNCTION = """
+def attention(q, k, v):
+    import helper
+    return helper.attend(q, k, v)
+"""
+
+
+def rebuild(path):
+    content = path.read_bytes()
+    path.unlink()
+    path.write_bytes(content + b"\0")
+    path.chmod(0o755)
+
+
+def test_a_plugin_that_is_rebuilt_stops_the_run(tmp_path):
+    plugin = tmp_path / "mine.so"
+    shutil.copy(TEST_PLUGINS / "misbehaving.so", plugin)
+    out = tmp_path / "out"
+    run = start(out, *flags(backends=f"mine={plugin}"), "--set", "sessions=9")
+    wait_until(lambda: finished(out))
+    plugin.touch()
+    count = len(finished(out))
+    wait_until(lambda: len(finished(out)) > count + 1)
+    rebuild(plugin)
+    assert f"the backend mine changed ({plugin}) during the run" in run.communicate()[1]
+    assert run.returncode == 1
+    assert not json.loads((out / "results.json").read_text())["complete"]
+
+
+@pytest.mark.parametrize("folder", ["", "elsewhere"])
+def test_resume_refuses_a_module_that_the_first_call_imported(tmp_path, folder):
+    script, helper = tmp_path / "kernel/mine.py", tmp_path / (folder or "kernel") / "helper.py"
+    for file in (script, helper):
+        file.parent.mkdir(exist_ok=True)
+    script.write_text(FUNCTION)
+    helper.write_text("from torch.nn.functional import scaled_dot_product_attention as attend\n")
+    arguments = ["support", *flags(1, f"mine={script}:attention"), "--resume"]
+    options = {"folder": tmp_path / "out", "env": {"PYTHONPATH": str(tmp_path / "elsewhere")}}
+    first = execute(*arguments, **options)
+    assert (first.status, list(first.run["sources"])) == (0, [str(helper)])
+    helper.write_text(helper.read_text() + "# edited\n")
+    outcome = execute(*arguments, **options)
+    assert outcome.status == 2 and "helper.py changed" in outcome.stderr
+
+
+def test_resume_refuses_a_library_beside_the_plugin(tmp_path):
+    compile_c = ["cc", "-shared", "-fPIC", "-I", BUILD / "include"]
+    inner, outer = tmp_path / "inner.so", tmp_path / "outer.so"
+    subprocess.run([*compile_c, ROOT / "examples/c/attention.c", "-lm", "-o", inner], check=True)
+    wrapper = [ROOT / "tests/gate/slowed.c", f'-DPLUGIN="{inner}"', "-DPERCENT=0", "-ldl"]
+    subprocess.run([*compile_c, *wrapper, "-o", outer], check=True)
+    arguments = [*flags(1, f"mine={outer}"), "--resume"]
+    assert [execute(*arguments, folder=tmp_path / "out").status for _ in range(2)] == [0, 0]
+    rebuild(inner)
+    outcome = execute(*arguments, folder=tmp_path / "out")
+    assert outcome.status == 2 and f"changed ({inner})" in outcome.stderr
+
+
+@pytest.mark.parametrize("part", ["bin/sdpa-bench", "lib/sdpa-bench/libsdpa_worker.so"])
+def test_another_build_neither_resumes_nor_merges(tmp_path, part):
+    build = tmp_path / "build"
+    (build / "bin").mkdir(parents=True)
+    shutil.copy(PROGRAM, build / "bin")
+    unneeded = shutil.ignore_patterns("cuda*", "tests", "probes", "tuning", "runtime")
+    shutil.copytree(BUILD / "lib/sdpa-bench", build / "lib/sdpa-bench", ignore=unneeded)
+
+    def shard(index):
+        command = [build / "bin/sdpa-bench", *flags(2, "flash"), "--shard", f"{index}/2"]
+        command += ["--resume", "--out", tmp_path / str(index)]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    assert shard(0).returncode == 0
+    rebuild(build / part)
+    refused = shard(0)
+    assert refused.returncode == 2 and "the program's build" in refused.stderr
+    assert shard(1).returncode == 0
+    assert execute("report", tmp_path / "0", tmp_path / "1", folder=tmp_path / "all").status == 1

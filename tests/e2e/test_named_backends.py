@@ -1,0 +1,101 @@
+"""A backend that was asked for has to verify something, and to stand by what it has accepted."""
+
+import made_up
+import pytest
+from conftest import TEST_PLUGINS, execute
+from python_side import patched
+
+PLUGIN = TEST_PLUGINS / "misbehaving.so"
+CASE = ("--shape", "1,2,13,8", "--dtype", "fp32", "--quick", "--set", "warmup=1ms")
+NO_TORCH = "import sys; sys.modules['torch'] = None"
+
+
+def bad(**options):
+    flags = [word for key, value in options.items() for word in ("--option", f"bad.{key}={value}")]
+    return "--backend", f"bad={PLUGIN},flash", *flags
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--backend", "math,flash", "--option", "flash.threads=9999"], "flash verified nothing"),
+        (["--option", "flash.threads=9999"], "the option threads is '9999'"),
+        (["--backend", "flash,torch.math"], "torch.math verified nothing"),
+        (["--option", "torch.auto.compile=true"], "pip install torch"),
+        (bad(fault="refuse", when="load"), "bad verified nothing (as it was told)"),
+        (bad(fault="refuse", when="prepare"), "bad verified nothing (as it was told)"),
+    ],
+)
+def test_verifying_nothing_fails(bench, tmp_path, flags, cause):
+    outcome = bench("support", *CASE, *flags, env=patched(tmp_path, NO_TORCH))
+    assert outcome.status == 1 and cause in outcome.stderr
+    assert {result["status"] for result in outcome.results} <= {"ok", "unsupported"}
+    assert "verified nothing" in (outcome.folder / "report.md").read_text()
+    assert execute("report", outcome.folder).status == 1
+    assert execute("compare", outcome.folder, outcome.folder).status == 1
+
+
+def test_what_the_device_lacks_stays_unsupported(bench, tmp_path):
+    backends = "flash,efficient,cudnn,torch.cudnn,flash_attn3,flashinfer"
+    outcome = bench("support", *CASE, "--backend", backends, env=patched(tmp_path, NO_TORCH))
+    assert outcome.status == 0, outcome.stderr
+    assert [result["status"] for result in outcome.results] == ["ok"] + ["unsupported"] * 5
+    assert bench("support", *CASE, env=patched(tmp_path, NO_TORCH)).status == 0
+
+
+def test_a_backend_that_one_shard_lacked_fails_the_merge(tmp_path):
+    shards = []
+    for index, fields in enumerate([{"us": 10}, {"status": "unsupported", "reason": "gone"}]):
+        results = [made_up.result("a", case={"heads": 1 + index}, **fields)]
+        shards.append(made_up.run(results, shard={"index": index, "count": 2}))
+        shards[-1]["backends"][0].update(required=True, unavailable=fields.get("reason", ""))
+    outcome = made_up.report(tmp_path, *shards)
+    assert outcome.status == 1 and "a verified nothing in a shard (gone)" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("when", "start"), [("run", 1), ("timed", 1), ("accept", 2), ("prepare", 2), ("load", 2)]
+)
+def test_a_refusal_after_acceptance_is_a_fault(bench, tmp_path, when, start):
+    flags = bad(fault="refuse", when=when, starts=tmp_path / "starts", start=start)
+    outcome = bench(*CASE, *flags, "--set", "sessions=2")
+    (struck,) = outcome.of("bad")
+    assert (outcome.status, struck["status"]) == (1, "crashed")
+    assert "as it was told" in struck["reason"]
+
+
+def test_resume_keeps_a_crash_in_a_recheck(tmp_path):
+    """At a threshold of 0 nothing is decided, so the case is measured again in the third worker."""
+    flags = [*bad(fault="segfault", starts=tmp_path / "starts", start=3), "--baseline", "bad"]
+    flags = [*CASE, *flags, "--set", "sessions=2", "--device", "cpu", "--resume"]
+    flags += ["--backend", f"same={PLUGIN}"]
+    for threshold in ("0", "0", "900"):
+        outcome = execute(*flags, "--threshold", threshold, folder=tmp_path / "out")
+        (struck,) = outcome.of("bad")
+        assert (outcome.status, struck["status"]) == (1, "crashed")
+        assert struck["reason"].startswith("when measured again")
+
+
+def test_only_its_own_not_implemented_error_is_a_functions_refusal(bench, tmp_path):
+    (tmp_path / "mine.py").write_text("""
+import torch
+calls = 0
+def attention(q, k, v):
+    global calls
+    rows = q.size(2)
+    if rows == 2:
+        raise NotImplementedError("not two rows")
+    if rows == 3:
+        q.to_mkldnn().cumsum(0)  # no such kernel
+    if rows == 4:
+        torch.nn.Module()(q)  # a `raise` inside PyTorch
+    calls += rows == 5
+    if rows == 5 and calls > 1:
+        raise NotImplementedError("on second thoughts")
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v)
+""")
+    flags = ["--seq", "1,2,3,4,5", "--backend", "mine=./mine.py:attention"]
+    outcome = bench("support", *CASE, *flags)
+    statuses = [result["status"] for result in outcome.results]
+    assert statuses == ["ok", "unsupported", "crashed", "crashed", "crashed"]
+    assert all("NotImplementedError" in result["reason"] for result in outcome.results[2:4])
