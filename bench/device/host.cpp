@@ -110,6 +110,16 @@ std::vector<int> usable_cpus() {
   return cpus;
 }
 
+void move_to(int cpu) {
+  cpu_set_t usable;
+  if (sched_getaffinity(0, sizeof usable, &usable) != 0 || !CPU_ISSET(cpu, &usable)) return;
+  cpu_set_t only;
+  CPU_ZERO(&only);
+  CPU_SET(cpu, &only);
+  sched_setaffinity(0, sizeof only, &only);
+  sched_setaffinity(0, sizeof usable, &usable);
+}
+
 int usable_cores(const std::vector<int>& cpus, const std::string& root) {
   std::set<std::int64_t> cores;  // each by its first logical processor
   for (const int cpu : cpus) {

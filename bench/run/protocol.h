@@ -46,7 +46,7 @@ struct Order {
   std::string tensors;          // accept: the file in which to save them
   std::string screen;           // begin: the backend whose outputs are in the cache, if any
   bool leaves_screen = false;   // begin: this one's take their place, once they are verified
-  std::optional<int> cpu;       // calibrate
+  std::optional<int> cpu;       // round: where to start it; calibrate
 };
 
 // A stretch of work, which the coordinator holds to a deadline.

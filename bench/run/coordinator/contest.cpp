@@ -152,10 +152,10 @@ class Contest {
     if (!repeated && !rules_.setup.profile) skip_if_over(contestant, call_s, 3, "takes");
   }
 
-  void time_round(Contestant& contestant) {
+  void time_round(Contestant& contestant, std::optional<int> cpu) {
     for (int tries = 1;; ++tries) {
       const double start_us = now_us();
-      Reply reply = ask(contestant, {Operation::round});
+      Reply reply = ask(contestant, {.operation = Operation::round, .cpu = cpu});
       if (!contestant.is_ok()) return;
       Round& round = reply.round.value();
       if (round.voided.empty() && round.median_us > 0) {
@@ -201,7 +201,12 @@ class Contest {
     }
     if (!needed) return false;
     order_.shuffle(active);
-    for (Contestant* contestant : active) time_round(*contestant);
+    // Where processors are left free, all follow the first, since each has its own neighbours.
+    std::optional<int> cpu;
+    for (Contestant* contestant : active) {
+      time_round(*contestant, cpu);
+      if (!cpu && contestant->is_ok()) cpu = contestant->rounds.back().cpu;
+    }
     calibrate(active);
     return true;
   }

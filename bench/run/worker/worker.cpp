@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "bench/device/driver.h"
+#include "bench/device/host.h"
 #include "bench/run/worker/backend.h"
 #include "bench/run/worker/trial.h"
 #include "bench/tensor/errors.h"
@@ -78,6 +79,7 @@ class Worker {
         reply.call_s = trial_.value().begin(order);
         return;
       case Operation::round:
+        if (order.cpu) move_to(*order.cpu);
         reply.round = trial_.value().time_round();
         return;
       case Operation::finish:
