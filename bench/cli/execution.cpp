@@ -76,9 +76,7 @@ std::string baseline_of(Plan& plan, const RunFlags& flags) {
   return find_backend(plan.backends, plan.baseline, "baseline").name;
 }
 
-void require_pairs(const Run& head, const Plan& plan) {
-  Run run = head;
-  run.backends = plan.backends;
+void require_pairs(const Run& run) {
   const auto has_partner = [&](const BackendInfo& backend) {
     return !partner_of(run, backend.name).empty();
   };
@@ -194,11 +192,12 @@ ExitStatus execute_run(RunFlags flags, std::string (*table)(const Run&)) {
   const bool by_default = choose_backends(flags.backends, device != "cpu", plan);
   if (!flags.against.empty()) add_twins(plan.backends, flags.against, device != "cpu");
   head.baseline = baseline_of(plan, flags);
+  head.backends = plan.backends;
   for (BackendInfo& backend : plan.backends) {
     const bool is_named = !by_default || !backend.options.empty() || backend.name == head.baseline;
-    backend.required = is_named && !(head.threshold && backend.name.ends_with(kBaseSuffix));
+    backend.required = is_named && !is_twin(head, backend.name);
   }
-  if (head.threshold) require_pairs(head, plan);
+  if (head.threshold) require_pairs(head);
   plan.measure = measure_of(plan, flags);
   head.measure = resolve(plan.measure, parse_device(device));
   const Setup setup{device,        head.measure, flags.timed, flags.request.quick,

@@ -38,7 +38,7 @@ bool is_there(const fs::path& path) {
 }
 
 // Before the journal is opened, which makes the folder and the file.
-const fs::path& checked(const fs::path& folder, const Words& reports) {
+fs::path checked(const fs::path& folder, const Words& reports) {
   ReportFolder(folder).require_replaceable(reports);
   const fs::path journal = folder / "journal.jsonl";
   if (is_there(journal) && !Journal::is_journal(journal))

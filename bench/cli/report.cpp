@@ -64,6 +64,14 @@ bool holds_another_run(const fs::path& out, const Run& run, const ReportOptions&
          !includes(run, read_run(out));
 }
 
+bool is_stored_there(const fs::path& out, const ReportOptions& options) {
+  const fs::path input = options.inputs[0];
+  std::error_code missing;
+  return options.inputs.size() == 1 && options.baseline.empty() &&
+         fs::equivalent(fs::is_directory(input) ? input / "results.json" : input,
+                        out / "results.json", missing);
+}
+
 // A merged run says only that it is incomplete.
 std::string name_unfinished(const std::vector<Run>& runs, const std::vector<std::string>& inputs) {
   std::string lines;
@@ -102,8 +110,7 @@ ExitStatus make_report(const ReportOptions& options) {
     OutputFolder({.out = out, .force = true}, "", {}).clear_for(run);
   }
 
-  // Whatever was stored stays as it is.
-  folder.write("results.json", run_to_text(run));
+  if (!is_stored_there(out, options)) folder.write("results.json", run_to_text(run));
   run = options.reports.shown(std::move(run));
   write_reports(run, folder, options.reports.allow_inconclusive);
   print(terminal_report(run));

@@ -9,6 +9,7 @@
 #include "bench/config/model.h"
 #include "bench/config/node.h"
 #include "bench/problem/values.h"
+#include "bench/results/format.h"
 #include "bench/tensor/files.h"
 
 namespace sdpa {
@@ -53,13 +54,10 @@ std::string with_non_finite_quoted(const std::string& json) {
 class ModelFile {
  public:
   explicit ModelFile(const std::filesystem::path& file) : file_(file) {
-    const auto within_depth = [&](int depth, auto, auto&) {
-      if (depth > 32) fail("nested deeper than the limit of 32");
-      return true;
-    };
+    const std::string text = with_non_finite_quoted(read_file(file, kMaxConfigBytes));
+    if (depth_of_json(text) > 32) fail("nested deeper than the limit of 32");
     try {
-      json_ = nlohmann::json::parse(with_non_finite_quoted(read_file(file, kMaxConfigBytes)),
-                                    within_depth);
+      json_ = nlohmann::json::parse(text);
     } catch (const nlohmann::json::exception& error) {
       fail(fmt::format("not valid JSON: {}", error.what()));
     }

@@ -140,21 +140,11 @@ std::shared_ptr<const T> read_once(std::map<std::string, std::shared_ptr<const T
   return entry;
 }
 
-// "0,5" and "1,024" are one number in some languages.
-void refuse_decimal_comma(const Node& list, const std::string& text, bool takes_fractions) {
-  const auto is_whole = [](const Node& item) {
-    return item.text.find_first_not_of("-0123456789") == std::string::npos;
-  };
-  if (!std::ranges::all_of(list.items, is_whole) || has_any_letter(text, " ")) return;
-  const bool padded = std::any_of(list.items.begin() + 1, list.items.end(), [](const Node& item) {
-    return item.text.size() > 1 && item.text[0] == '0';
-  });
-  if (padded || (takes_fractions && list.items.size() == 2)) {
-    list.fail(
-        fmt::format("'{0}' could be one number or several; decimals take a point, thousands "
-                    "no separator, and a list is '[{0}]'",
-                    text));
-  }
+// "0,5" is one number in some languages.
+void refuse_decimal_comma(const Node& list, const std::string& text) {
+  if (list.items.size() != 2 || text.find_first_not_of("-0123456789,") != std::string::npos) return;
+  list.fail(fmt::format(
+      "'{0}' could be one number or several; decimals take a point, and a list is '[{0}]'", text));
 }
 
 // In "[512, 1,024]" the bare comma may be inside a number. In "[64,128]" it is like all the others.
@@ -162,18 +152,25 @@ void refuse_comma_in_number(const Node& list, bool takes_fractions) {
   const auto is_whole = [](const std::string& text) {
     return !text.empty() && text.find_first_not_of("-0123456789") == std::string::npos;
   };
-  const bool has_spaces = std::ranges::any_of(list.items, &Node::follows_space);
+  const auto has = [&](Node::Gap gap) {
+    return std::ranges::count(list.items, gap, &Node::gap) > 0;
+  };
+  // A line break is a space too, but for one that only wraps a run of bare commas.
+  const bool has_run =
+      !std::ranges::search_n(list.items, 2, Node::Gap::bare_comma, {}, &Node::gap).empty();
+  const bool has_spaces = has(Node::Gap::space) || (has(Node::Gap::line) && !has_run);
   for (std::size_t i = 0; i < list.items.size(); ++i) {
     const Node& item = list.items[i];
     refuse_comma_in_number(item, takes_fractions);
-    if (!item.follows_bare_comma || !is_whole(item.text) || !is_whole(list.items[i - 1].text))
+    if (item.gap != Node::Gap::bare_comma || !is_whole(item.text) ||
+        !is_whole(list.items[i - 1].text))
       continue;
     const std::string& before = list.items[i - 1].text;
     const bool is_padded = item.text.size() > 1 && item.text[0] == '0';
     const bool may_be_one = takes_fractions || (item.text.size() == 3 && before.size() <= 3);
     if (!is_padded && !(has_spaces && may_be_one)) continue;
     item.fail(
-        fmt::format("'{0},{1}' could be one number or two; write '{0}{2}{1}' for one, or put a "
+        fmt::format("'{0},{1}' could be one number or several; write '{0}{2}{1}' for one, or put a "
                     "space after the comma",
                     before, item.text, takes_fractions ? "." : ""));
   }
@@ -226,8 +223,13 @@ Dimension KeyReader::read(const Node& entry) {
   refuse_comma_in_number(entry, axis && axis->type == Axis::Type::number);
   Dimension dimension{entry.key};
   if (entry.key == "calls") entry.scalar();
-  if (is_one_value(entry.key, entry)) return {entry.key, {read_choice(entry.key, entry)}};
-  for (const Node& value : entry.items) dimension.choices.push_back(read_choice(entry.key, value));
+  for (const Node& value :
+       is_one_value(entry.key, entry) ? std::span(&entry, 1) : entry.one_or_more()) {
+    const Choice& choice = dimension.choices.emplace_back(read_choice(entry.key, value));
+    Draft draft;
+    if (entry.key == "model") choice(draft);
+    dimension.cases += draft.model ? draft.model->layers.size() : 1;
+  }
   return dimension;
 }
 
@@ -245,10 +247,9 @@ Node parse_axis_flag(const std::string& key, const std::string& text, const std:
     Node& item = node.items.emplace_back(Node{.text = part, .key = key, .source = node.source});
     if (node.items.size() == 1) continue;
     comma = text.find(',', comma) + 1;
-    item.follows_space = text[comma] == ' ';
-    item.follows_bare_comma = !item.follows_space;
+    item.gap = text[comma] == ' ' ? Node::Gap::space : Node::Gap::bare_comma;
   }
-  refuse_decimal_comma(node, text, axis && axis->type == Axis::Type::number);
+  if (axis && axis->type == Axis::Type::number) refuse_decimal_comma(node, text);
   return node;
 }
 

@@ -20,6 +20,7 @@ using Choice = std::function<void(Draft&)>;
 struct Dimension {
   std::string key;
   std::vector<Choice> choices;
+  std::size_t cases = 0;  // that they make: a model has one for each kind of layer
 };
 
 // A key that is shorthand for axes, or shapes them.

@@ -10,6 +10,7 @@
 #include <map>
 #include <optional>
 #include <sstream>
+#include <utility>
 
 #include "bench/problem/values.h"
 
@@ -18,6 +19,7 @@ namespace {
 
 constexpr std::size_t kMaxDepth = 32;
 constexpr std::size_t kMaxValues = 300'000;
+constexpr const char* kTooManyValues = "the file has more than the limit of 300,000 values";
 constexpr std::size_t kMaxKeys = 1000;
 constexpr std::size_t kMaxExpandedBytes = 32 << 20;
 
@@ -115,9 +117,10 @@ class TreeBuilder : public YAML::EventHandler {
     Node node = at(mark);
     node.text = text;
     if (!open_.empty() && open_.back().node.is_list() && !open_.back().node.items.empty() &&
-        open_.back().node.items.back().is_scalar() && mark.line == scalar_end_.line) {
-      node.follows_bare_comma = mark.column == scalar_end_.column + 1;
-      node.follows_space = !node.follows_bare_comma;
+        open_.back().node.items.back().is_scalar()) {
+      node.gap = mark.line != scalar_end_.line           ? Node::Gap::line
+                 : mark.column == scalar_end_.column + 1 ? Node::Gap::bare_comma
+                                                         : Node::Gap::space;
     }
     scalar_end_ = mark;
     scalar_end_.column += static_cast<int>(text.size());
@@ -138,7 +141,7 @@ class TreeBuilder : public YAML::EventHandler {
   }
 
   void add(Node node, YAML::anchor_t anchor) {
-    if (++values_ > kMaxValues) node.fail("the file has more than the limit of 300,000 values");
+    if (++values_ > kMaxValues) node.fail(kTooManyValues);
     if (anchor != 0) {
       charge(node, node);
       anchors_[anchor] = node;
@@ -199,6 +202,12 @@ Node parse(std::string_view bytes, const std::string& source, bool has_lines) {
   if (std::ranges::count(bytes, '\r') > 1 && std::ranges::count(bytes, '\n') == 0) {
     builder.at({}).fail("its lines end in CR alone; save it with LF or CRLF");
   }
+  // The parser reads all that one bracket holds before it reports any of it.
+  const auto is_opening = [](char letter) { return letter == '[' || letter == '{'; };
+  if (std::cmp_greater(
+          std::max(std::ranges::count(bytes, ','), std::ranges::count_if(bytes, is_opening)),
+          kMaxValues))
+    builder.at({}).fail(kTooManyValues);
   std::istringstream stream{std::string(bytes)};
   try {
     YAML::Parser parser(stream);

@@ -16,14 +16,14 @@ inline constexpr std::uintmax_t kMaxConfigBytes = 4 << 20;
 
 struct Node {
   enum class Kind : std::uint8_t { scalar, list, map };
+  enum class Gap : std::uint8_t { none, bare_comma, space, line };
 
   Kind kind = Kind::scalar;
   std::string text;                           // of a scalar; "null" where nothing is written
   std::vector<Node> items;                    // of a list or a map
   std::string key;                            // its own, or that of the list which holds it
   std::shared_ptr<const std::string> source;  // a file's name, or a flag
-  bool follows_bare_comma = false;            // in a list, as "2" does in "[1,2]"
-  bool follows_space = false;                 // as in "[1, 2]"
+  Gap gap = Gap::none;                        // between it and the scalar before it in a list
   int line = 0;                               // from 1; 0 in a flag
 
   bool is_scalar() const { return kind == Kind::scalar; }

@@ -121,7 +121,7 @@ SweepSpec::SweepSpec(const Node& node, KeyReader& reader, const Settings& defaul
   const auto add = [&](const Node& entry, const Settings& settings) {
     entries_.push_back({&entry, overlay(settings, flags)});
     double product = std::max<double>(random_count_, 1);
-    for (const auto& dimension : entries_.back().settings) product *= dimension->choices.size();
+    for (const auto& dimension : entries_.back().settings) product *= dimension->cases;
     count += product;
     if (count > kMaxCases)
       node.fail(fmt::format("{:.0f} cases or more are past the limit of 1,000,000", count));
@@ -187,6 +187,18 @@ std::optional<Case> SweepSpec::unless_excluded(const Draft& written) const {
     return has(whole, value) || (has(written, value) && !has({}, value));
   };
   return is_excluded(holds) ? std::nullopt : std::optional(std::move(whole.c));
+}
+
+void SweepSpec::try_last_cases() const {
+  for (const auto& [node, settings] : entries_) {
+    Choices choices;
+    for (const auto& dimension : settings) choices.push_back(&dimension->choices.back());
+    try {
+      for (const Draft& draft : drafts_of(choices, 0)) unless_excluded(draft);
+    } catch (const InputError& error) {
+      node->fail(error.what());
+    }
+  }
 }
 
 bool SweepSpec::shapes_a_mask() const {

@@ -27,9 +27,12 @@ std::vector<Case> overridden(Case c, const Settings& settings);
 class SweepSpec {
  public:
   // `flags` win over the sweep's own keys, which win over `defaults`, which win over a model.
-  // Adds its cases to `count`, before exclusions and a model's layers, and fails past kMaxCases.
+  // Adds its cases to `count`, before exclusions, and fails past kMaxCases.
   SweepSpec(const Node& node, KeyReader& reader, const Settings& defaults, const Settings& flags,
             double& count);
+
+  // Fails where the last combination of an entry does, which is the largest as a rule.
+  void try_last_cases() const;
 
   // Whether it sets mask_density or the like.
   bool shapes_a_mask() const;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <fstream>
 
 #include "bench/report/comment.h"
@@ -47,11 +48,23 @@ constexpr std::array<Look, 14> kLooks{{
     {"history.md", "## History\n\n**", "one set of conditions\n", kFold},
 }};
 
-bool looks_ours(const std::string& name, std::string_view text) {
+bool looks_ours(const fs::path& file) {
+  std::error_code missing;
+  if (fs::file_size(file, missing) > kLargestReport || missing) return false;
+  const std::string text = read_file(file, kLargestReport);
   return std::ranges::any_of(kLooks, [&](const Look& look) {
-    return look.name == name && text.starts_with(look.start) && text.ends_with(look.end) &&
-           text.find(look.within) != std::string_view::npos;
+    return file.filename() == look.name && text.starts_with(look.start) &&
+           text.ends_with(look.end) && text.find(look.within) != std::string::npos;
   });
+}
+
+// People edit and imitate tables and Markdown. Ours are written just before their page.
+bool looks_edited(const fs::path& file) {
+  constexpr std::chrono::seconds kCopying{2};
+  if (file.extension() != ".md" && file.extension() != ".csv") return false;
+  fs::path page = file.extension() == ".csv" ? file.parent_path() / "report" : file;
+  page.replace_extension(".html");
+  return !looks_ours(page) || fs::last_write_time(file) > fs::last_write_time(page) + kCopying;
 }
 
 bool holds_results(const fs::path& file) {
@@ -80,8 +93,7 @@ bool ReportFolder::is_replaceable(const std::string& name) const {
   const auto known = written_.find(name);
   if (known != written_.end() && known->second.contains(file_digest(file))) return true;
   if (name == "results.json") return holds_results(file);
-  return known == written_.end() && fs::file_size(file) <= kLargestReport &&
-         looks_ours(name, read_file(file, kLargestReport));
+  return known == written_.end() && looks_ours(file) && !looks_edited(file);
 }
 
 std::string ReportFolder::refusal(const std::string& name) const {
@@ -118,8 +130,9 @@ void ReportFolder::remove(const std::string& name) const {
 }
 
 std::string foreign_file_text(const fs::path& file) {
-  return fmt::format("{} was not written by sdpa-bench; move it, or choose another --out",
-                     file.string());
+  return fmt::format(
+      "{} was not written by sdpa-bench, as far as it can tell; move it, or choose another --out",
+      file.string());
 }
 
 }  // namespace sdpa

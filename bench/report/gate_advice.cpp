@@ -66,7 +66,8 @@ Words gate_advice(const Comparison& comparison) {
   }
   if (others > 0) {
     advice.push_back(counted(others, "result") +
-                     " could hide any slowdown. Time both sides, and by the same timer.");
+                     " could hide any slowdown. Time both sides, and by the same timer; or, to "
+                     "gate statuses alone, pass --allow-inconclusive.");
   }
   if (is_lone_shard(*comparison.after)) {
     advice.emplace_back(

@@ -47,6 +47,7 @@ void judge_statuses(Change& change) {
   }
   if (is_timed(before)) return conclude(change, Verdict::missing, "verified, but not timed");
   if (is_timed(after)) return conclude(change, Verdict::inconclusive, "was not timed before");
+  if (is_ok(after)) return conclude(change, Verdict::inconclusive, "only verified");
   if (before->status == Status::skipped && after->status == Status::skipped) {
     return conclude(change, Verdict::inconclusive, state_of(*after));
   }
@@ -224,10 +225,10 @@ Comparison compare_runs(const Run& before, const Run& after, double threshold) {
                         .unlike = differences(conditions_of(before), conditions_of(after))};
   std::map<Key, const Result*> unmatched;
   for (const Result& result : after.results) {
-    if (!is_of_twin(after, result)) unmatched.emplace(Key(result.id, result.backend), &result);
+    if (!is_twin(after, result.backend)) unmatched.emplace(Key(result.id, result.backend), &result);
   }
   for (const Result& result : before.results) {
-    if (is_of_twin(before, result)) continue;
+    if (is_twin(before, result.backend)) continue;
     const auto match = unmatched.extract({result.id, result.backend});
     comparison.changes.push_back({&result, match ? match.mapped() : nullptr});
   }
@@ -267,8 +268,9 @@ Comparison compare_paired(const Run& run) {
   return comparison;
 }
 
-bool is_of_twin(const Run& run, const Result& result) {
-  return run.threshold && result.backend.ends_with(kBaseSuffix);
+bool is_twin(const Run& run, const std::string& backend) {
+  return run.threshold && backend.ends_with(kBaseSuffix) &&
+         find_backend(run, backend.substr(0, backend.size() - kBaseSuffix.size()));
 }
 
 }  // namespace sdpa

@@ -24,7 +24,7 @@ enum class Verdict : std::uint8_t {
   fixed,  // ok now, and not before
   added,
   unchanged,
-  untimed  // cannot run on either side, or only verified on both
+  untimed  // runs on neither side
 };
 
 const char* name_of(Verdict verdict);
@@ -69,7 +69,7 @@ std::string partner_of(const Run& run, const std::string& backend);
 inline constexpr std::string_view kBaseSuffix = "@base";
 inline constexpr double kUsualThreshold = 0.05;
 
-// Whether it is of the old code in a paired run.
-bool is_of_twin(const Run& run, const Result& result);
+// Whether it is the old code of another backend, in a paired run.
+bool is_twin(const Run& run, const std::string& backend);
 
 }  // namespace sdpa

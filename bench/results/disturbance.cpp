@@ -33,7 +33,8 @@ double seen_disturbance(const Result& result, const Run& run) {
   const double load = result.time->other_load.value_or(0) - kIdleLoad;
   if (!(load > 0)) return 0;
   const double threads = std::max(run.measure.threads, 1);
-  const double cores = std::max(std::atof(fact_of(run.environment, "cores").c_str()), threads);
+  const double cores =
+      std::max(std::strtod(fact_of(run.environment, "cores").c_str(), nullptr), threads);
   // Others take the spare cores first, and there they share only caches and memory.
   const double crowding = std::max(load * cores - (cores - threads), 0.0) / threads;
   return std::log1p(load) + kSlowdownPerCrowding * crowding;

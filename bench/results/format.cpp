@@ -273,8 +273,8 @@ std::string to_text(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-Json parse_json(std::string_view text) {
-  constexpr int kMaxDepth = 64;
+int depth_of_json(std::string_view text) {
+  int deepest = 0;
   int depth = 0;
   bool quoted = false;
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -284,9 +284,14 @@ Json parse_json(std::string_view text) {
       quoted = !quoted;
     } else if (!quoted) {
       depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
-      if (depth > kMaxDepth) throw InputError("it is nested deeper than the limit of 64");
+      deepest = std::max(deepest, depth);
     }
   }
+  return deepest;
+}
+
+Json parse_json(std::string_view text) {
+  if (depth_of_json(text) > 64) throw InputError("it is nested deeper than the limit of 64");
   return Json::parse(text);
 }
 

@@ -18,6 +18,9 @@ std::string run_to_text(const Run& run);
 // JSON text in which bytes that are not UTF-8 have become U+FFFD.
 std::string to_text(const Json& json, int indent = -1);
 
+// How deeply its lists and objects are nested.
+int depth_of_json(std::string_view text);
+
 // Throws Json::exception, or InputError where the nesting is deep enough to exhaust the stack.
 Json parse_json(std::string_view text);
 

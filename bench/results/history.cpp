@@ -72,7 +72,7 @@ void sort_by_time(History& history) {
 void HistoryBuilder::add(const Run& run) {
   Facts conditions = conditions_of(run);
   for (const Result& result : run.results) {
-    if (result.status != Status::ok || !result.time || is_of_twin(run, result)) continue;
+    if (result.status != Status::ok || !result.time || is_twin(run, result.backend)) continue;
     conditions["timer"] = result.time->timer;
     std::string key = result.id + '\0' + result.backend;
     for (const auto& [name, value] : conditions) key.append(1, '\0').append(value);

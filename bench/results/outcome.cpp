@@ -42,7 +42,7 @@ Outcome outcome_of(const Run& run) {
 }
 
 bool is_failure(const Run& run, const Result& result) {
-  if (is_of_twin(run, result)) return false;
+  if (is_twin(run, result.backend)) return false;
   return is_fault(result.status) ? !result.expected : !why_time_is_false(result, run).empty();
 }
 

@@ -50,6 +50,8 @@ class Hider {
       hosts_ = split(host->second, ",");
     std::array<char, 256> own{};
     if (gethostname(own.data(), own.size() - 1) == 0) hosts_.emplace_back(own.data());
+    for (std::size_t i = 0, count = hosts_.size(); i < count; ++i)
+      hosts_.push_back(hosts_[i].substr(0, hosts_[i].find('.')));
     // A short name may as well be a word of a message.
     std::erase_if(hosts_, [](const std::string& host) { return host.size() < 5; });
   }
@@ -70,6 +72,10 @@ class Hider {
     for (const std::string& host : hosts_) replace_whole(text, host, false, hashed_host(host));
   }
 
+  void messages(Facts& facts) const {
+    for (auto& [key, value] : facts) message(value);
+  }
+
  private:
   std::vector<std::string> homes_;
   std::vector<std::string> hosts_;
@@ -77,7 +83,7 @@ class Hider {
 
 void anonymise(Result& result, const Hider& hide) {
   hide.message(result.reason);
-  hide.paths(result.notes);
+  hide.messages(result.notes);
   hide.paths(result.problem.inputs);
   if (result.counters) {
     hide.paths(result.counters->unavailable);
@@ -105,7 +111,7 @@ void anonymise(Run& run) {
     host->second = fmt::to_string(fmt::join(names, ", "));
   }
   hide.paths(run.environment);
-  for (auto [path, sum] : std::exchange(run.sources, {})) {
+  for (const auto& [path, sum] : std::exchange(run.sources, {})) {
     std::string hidden = path;
     hide.paths(hidden);
     run.sources[hidden] = sum;
@@ -114,7 +120,7 @@ void anonymise(Run& run) {
     for (std::string* text : {&info.use, &info.python, &info.description}) hide.paths(*text);
     hide.message(info.unavailable);
     hide.paths(info.options);
-    hide.paths(info.notes);
+    hide.messages(info.notes);
   }
   for (Result& result : run.results) anonymise(result, hide);
   for (Run& part : run.parts) anonymise(part);

@@ -178,6 +178,15 @@ def test_what_is_skipped_on_both_sides_could_hide_anything(tmp_path):
     assert outcome_of(done) == "inconclusive" and "measure.budget" in said(done)
 
 
+def test_untimed_runs_say_nothing_of_speed(tmp_path):
+    assert outcome_of(compare(tmp_path, run_of(a=None), run_of(a=None))) == "inconclusive"
+
+
+def test_a_twin_of_nothing_is_no_excuse(tmp_path):
+    results = [*paired(1)["results"], result("x@base", status="crashed")]
+    assert outcome_of(compare(tmp_path, made_up.run(results, threshold=0.05))) == "failed"
+
+
 def test_the_times_on_a_line_include_the_rechecks(tmp_path):
     done = compare(tmp_path, paired(1.25, 1.8, 1.8))
     (change,) = gate_of(done)["changes"]

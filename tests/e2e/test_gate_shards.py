@@ -85,5 +85,8 @@ def test_the_merge_names_a_shard_that_never_ran(repository, slurm, tmp_path):
     outcome = repository.run("slurm", *arguments, "--sbatch", "--array=0,2", env=slurm.env)
     assert outcome.status == 1
     assert "missing shard 1/3" in outcome.stdout
+    (tmp_path / "shards/0/journal.jsonl").write_text("not a journal")
+    refused = repository.run("slurm", *arguments, env=slurm.env)
+    assert refused.status == 1 and "shard 0/3 is missing" in refused.stdout
     other = repository.run("slurm", *arguments, "--causal", env=slurm.env)
     assert other.status == 2 and "another command" in other.stderr

@@ -53,9 +53,26 @@ def test_resume_refuses_a_module_that_the_first_call_imported(tmp_path, folder):
     assert outcome.status == 2 and "helper.py changed" in outcome.stderr
 
 
-def test_resume_refuses_a_library_beside_the_plugin(tmp_path):
+def test_resume_refuses_a_file_that_the_script_made_and_loaded_by_its_path(tmp_path):
+    (tmp_path / "mine.py").write_text("""
+import importlib.util, shutil
+shutil.copy("kernel.txt", "made.py")
+spec = importlib.util.spec_from_file_location("anything", "made.py")
+made = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(made)
+attention = made.attend
+""")
+    arguments = ["support", *flags(1, "mine=./mine.py:attention"), "--resume"]
+    source = "from torch.nn.functional import scaled_dot_product_attention as attend\n"
+    for edit, status in (("", 0), ("# edited", 2)):
+        (tmp_path / "kernel.txt").write_text(source + edit)
+        assert execute(*arguments, folder=tmp_path / "out", cwd=tmp_path).status == status
+
+
+def test_resume_refuses_a_library_that_the_plugin_loads(tmp_path):
     compile_c = ["cc", "-shared", "-fPIC", "-I", BUILD / "include"]
-    inner, outer = tmp_path / "inner.so", tmp_path / "outer.so"
+    inner, outer = tmp_path / "inner.so", tmp_path / "bin/outer.so"
+    outer.parent.mkdir()
     subprocess.run([*compile_c, ROOT / "examples/c/attention.c", "-lm", "-o", inner], check=True)
     wrapper = [ROOT / "tests/gate/slowed.c", f'-DPLUGIN="{inner}"', "-DPERCENT=0", "-ldl"]
     subprocess.run([*compile_c, *wrapper, "-o", outer], check=True)

@@ -3,6 +3,8 @@
 import made_up
 import pytest
 from conftest import TEST_PLUGINS, execute
+from cuda_kernels import NO_TOOLKIT
+from mock_host import host
 from python_side import patched
 
 PLUGIN = TEST_PLUGINS / "misbehaving.so"
@@ -41,6 +43,14 @@ def test_what_the_device_lacks_stays_unsupported(bench, tmp_path):
     assert outcome.status == 0, outcome.stderr
     assert [result["status"] for result in outcome.results] == ["ok"] + ["unsupported"] * 5
     assert bench("support", *CASE, env=patched(tmp_path, NO_TORCH)).status == 0
+
+
+@NO_TOOLKIT
+def test_a_gpu_that_is_too_old_for_a_kernel_is_no_failure(bench):
+    flags = ("support", "--shape", "1,1,8,8", "--backend", "math,efficient,flash")
+    outcome = bench(*flags, device="cuda", env=host(chip="sm_75"))
+    assert outcome.status == 0, outcome.stderr
+    assert [result["status"] for result in outcome.results] == ["ok"] + ["unsupported"] * 2
 
 
 def test_a_backend_that_one_shard_lacked_fails_the_merge(tmp_path):

@@ -1,6 +1,7 @@
 """Input as people type it, and input past the limits."""
 
 import json
+import re
 import resource
 import shlex
 import subprocess
@@ -22,6 +23,7 @@ def config_with(tmp_path, line):
         "seq: [512, 1,024, 2,048]",
         "seq: [512, 1,536]",
         "seq: [4,096]",
+        "seq: [\n      512,\n      1,536]",
         "shape: [1, 8, 16,384]",
         "lengths: [[1, 5], [1,000]]",
         "softcap: [0, 30,5]",
@@ -29,17 +31,17 @@ def config_with(tmp_path, line):
 )
 def test_a_comma_that_may_be_inside_a_number_is_refused(tmp_path, line):
     outcome = execute("flops", config_with(tmp_path, line))
-    assert outcome.status == 2 and "c.yaml:4" in outcome.stderr
-    assert "could be one number or two" in outcome.stderr
+    assert outcome.status == 2 and "c.yaml:" in outcome.stderr
+    assert "could be one number or several" in outcome.stderr
 
 
-@pytest.mark.parametrize("value", ["512, 1,536", "[512, 1,024]", "[1,024]"])
+@pytest.mark.parametrize("value", ["512, 1,536", "4,096", "[512, 1,024]", "[1,024]"])
 def test_so_it_is_in_a_flag(value):
     assert "could be one number" in execute("flops", *SMALL, "--seq", value).stderr
 
 
 @pytest.mark.parametrize(
-    "text", ["[64,128,256]", "[64, 128, 256]", "[ 64,128,256 ]", "[64,128,\n      256]"]
+    "text", ["[64,128,256]", "[64, 128, 256]", "[ 64,128,256 ]", "[64,128,256,\n      64]"]
 )
 def test_plain_lists_stay_lists(tmp_path, text):
     cases = counted(config_with(tmp_path, f"seq: {text}"))
@@ -93,6 +95,12 @@ ALIASES = "name: &a [" + "1, " * 5000 + "]\nlabel: [" + "*a, " * 5000 + "]"
 OVERSIZED = {
     "cases": {"defaults": {"batch": numbers(50_000)}, "sweeps": [{"cases": [{}] * 50_000}]},
     "sweeps": {"defaults": {"batch": numbers(50_000)}, "sweeps": [{}] * 50_000},
+    "layers": {"sweeps": [{"model": "gpt-oss-20b", "batch": numbers(501), "seq": numbers(1000)}]},
+    "late": {
+        "defaults": {"shape": [1, 1, 8, 8]},
+        "sweeps": [{"batch": numbers(900), "seq": numbers(1000)}, {"batch": "1000m", "seq": "1m"}],
+    },
+    "values": {"sweeps": [{"batch": [1] * 1_000_000}]},
     "mask": {"sweeps": [{"shape": [1, 1, 1, 8], "seq_kv": "1000m", "mask": "bool"}]},
 }
 
@@ -108,7 +116,7 @@ def within_200_mb(*arguments):
 def test_an_oversized_config_is_refused_before_it_is_expanded(tmp_path, name):
     (tmp_path / "c.yaml").write_text(json.dumps(OVERSIZED[name]) if name in OVERSIZED else ALIASES)
     done = within_200_mb("flops", tmp_path / "c.yaml")
-    assert done.returncode == 2 and "limit" in done.stderr, done.stderr
+    assert done.returncode == 2 and re.search("limit|2\\^44", done.stderr), done.stderr
 
 
 def test_oversized_results_are_refused_unread(tmp_path):

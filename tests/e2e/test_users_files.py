@@ -1,6 +1,7 @@
 """No file of the user's is replaced or removed, and reports do not tell who made them."""
 
 import json
+import os
 import shlex
 import shutil
 import socket
@@ -83,6 +84,23 @@ def test_an_edited_report_is_the_users(earlier):
         assert tree(earlier) == before
 
 
+def test_without_the_ledger_an_imitation_or_a_later_edit_is_the_users(earlier, tmp_path):
+    (tmp_path / "mine").mkdir()
+    shutil.copy(earlier / "results.csv", tmp_path / "mine")
+    assert execute(*RUN, *CASE, folder=tmp_path / "mine").status == 2
+    (earlier / ".sdpa-bench.sha256").unlink()
+    later = (earlier / "report.html").stat().st_mtime + 60
+    os.utime(earlier / "report.md", (later, later))
+    assert execute("report", earlier).status == 2
+
+
+def test_report_leaves_its_own_input_as_it_is(earlier):
+    text = json.dumps(json.loads((earlier / "results.json").read_text()) | {"mine": 1})
+    (earlier / "results.json").write_text(text)
+    assert execute("report", earlier).status == 0
+    assert (earlier / "results.json").read_text() == text
+
+
 @pytest.mark.parametrize("command", [[*RUN, *CASE], ["report", STORED]])
 def test_force_removes_the_old_run_and_nothing_else(earlier, command):
     saved = next(earlier.glob("tensors/*/flash.safetensors"))
@@ -90,9 +108,15 @@ def test_force_removes_the_old_run_and_nothing_else(earlier, command):
     mine = ["logs/train.log", "compare.md", "tensors/a/b.safetensors", "notes.txt"]
     for name in mine:
         put(earlier, name)
+    shutil.copy(earlier / "logs/bad.log", earlier / "logs/kept.log")
     assert execute(*command, "--force", folder=earlier).status in (0, 1)
     files = {name for name, content in tree(earlier).items() if content}
-    assert files - {"journal.jsonl", ".sdpa-bench.sha256"} == {*REPORTS, *mine, copy}
+    assert files - {"journal.jsonl", ".sdpa-bench.sha256"} == {
+        *REPORTS,
+        *mine,
+        copy,
+        "logs/kept.log",
+    }
 
 
 def test_force_removes_the_tensors_of_a_killed_run(earlier):
@@ -157,7 +181,8 @@ def test_names_are_kept_on_request(at_home):
 def test_stored_names_stay_out_of_new_reports_but_tell_machines_apart(tmp_path):
     runs = [made_up.run([made_up.result("a", status="crashed")]) for _ in range(2)]
     for run, host in zip(runs, ("secret-one", "secret-two"), strict=True):
-        run["environment"]["host"] = host
+        run["environment"]["host"] = f"{host}.example"
+        run["results"][0]["notes"] = {"where": f"{host}.example"}
         run["backends"][0]["use"] = "/home/secret-user/a.so"
         run["results"][0]["reason"] = f'File "/home/secret-user/a.py" on {host}.'
     paths = made_up.save(tmp_path, *runs)

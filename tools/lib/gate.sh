@@ -67,12 +67,16 @@ copy_backends() {
 # merge_shards DIR [FLAG...]: merges DIR/shards/* into DIR, with those of the run's flags that bear on
 # reports. The report names the shards that are missing.
 merge_shards() {
-  local found=("$1"/shards/*/results.json) flag kept=()
+  local found=() file flag kept=()
+  for file in "$1"/shards/*/results.json; do
+    # Those of a shard that was refused or never ran may be of other code.
+    [[ -f $file && ! -e ${file%/*}.pending ]] && found+=("$file")
+  done
   for flag in "${@:2}"; do
     [[ $flag == --allow-inconclusive || $flag == --with-names ]] && kept+=("$flag")
   done
-  if [[ ! -f ${found[0]} ]]; then
-    say "No shard has results. Their logs are in $1/shards."
+  if ((${#found[@]} == 0)); then
+    say "No shard has run. Their logs are in $1/shards."
     return 1
   fi
   "$program" report "${found[@]}" --out "$1" --force "${kept[@]}"

@@ -36,15 +36,14 @@ Client::Client(std::vector<std::string> command, Setup setup, int references,
       references_(references),
       log_(std::move(log)) {}
 
-void Client::report_sources(CodeWatch& watch, std::filesystem::path folder) {
+void Client::report_sources(CodeWatch& watch, OwnLibraries libraries) {
   watch_ = &watch;
-  own_folder_ = std::move(folder);
+  libraries_ = std::move(libraries);
 }
 
 void Client::launch() {
   if (process_) return;
   log_->mark();
-  launched_ = std::filesystem::file_time_type::clock::now();
   process_ =
       std::make_unique<Process>(command_, worker_environment(setup_), log_->file(), references_);
   channel_ = Channel(process_->socket());
@@ -97,8 +96,8 @@ Reply Client::exchange(const Order& order, Step step) {
 
 void Client::add_sources(const Order& order, std::vector<std::string> files) {
   if (order.operation == Operation::open || order.operation == Operation::begin)
-    std::ranges::move(libraries_below(own_folder_, process_->pid()), std::back_inserter(files));
-  for (const std::string& file : files) watch_->add_source(file, setup_.backend, launched_);
+    std::ranges::move(libraries_.of(process_->pid()), std::back_inserter(files));
+  for (const std::string& file : files) watch_->add_source(file, setup_.backend);
 }
 
 Reply Client::await_reply(Step step) {

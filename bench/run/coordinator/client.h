@@ -19,9 +19,8 @@ class Client {
   Client(std::vector<std::string> command, Setup setup, int references,
          std::shared_ptr<Log> log = std::make_shared<Log>());
 
-  // From now on `watch` gets the files that the worker says it has loaded, and its libraries from
-  // below `folder`.
-  void report_sources(CodeWatch& watch, std::filesystem::path folder);
+  // From now on `watch` gets the files that the worker says it has loaded, and these libraries.
+  void report_sources(CodeWatch& watch, OwnLibraries libraries);
 
   // Starts the process without waiting for it, so that several can load their libraries at once.
   void launch();
@@ -50,8 +49,7 @@ class Client {
   int references_;
   std::shared_ptr<Log> log_;  // marked where the current case began
   CodeWatch* watch_ = nullptr;
-  std::filesystem::path own_folder_;
-  std::filesystem::file_time_type launched_;
+  OwnLibraries libraries_;
   std::unique_ptr<Process> process_;
   Channel channel_;
   std::optional<Reply> failed_opening_;

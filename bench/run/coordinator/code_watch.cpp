@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <fstream>
 #include <set>
 #include <utility>
@@ -47,12 +48,9 @@ std::string CodeWatch::add_program() {
   return digest(digests).substr(0, kShortDigest);
 }
 
-void CodeWatch::add_source(const std::string& file, const std::string& backend,
-                           fs::file_time_type worker_started) {
-  std::error_code error;
-  if (files_.contains(file) || !fs::is_regular_file(file, error) ||
-      fs::last_write_time(file, error) > worker_started)
-    return;
+void CodeWatch::add_source(const std::string& file, const std::string& backend) {
+  std::error_code ignored;
+  if (files_.contains(file) || !fs::is_regular_file(file, ignored)) return;
   new_sources_[file] = add(file, backend).substr(0, kShortDigest);
   files_.at(file).is_source = true;
 }
@@ -80,19 +78,21 @@ std::string CodeWatch::change() {
   return "";
 }
 
-std::vector<std::string> libraries_below(const fs::path& folder, pid_t process) {
+std::vector<std::string> OwnLibraries::of(pid_t process) const {
   std::error_code ignored;
   const std::string start = fs::canonical(folder, ignored) / "";
+  const std::array<std::string, 4> system{"/usr/", "/lib", "/opt/", library_folder() / ""};
   std::vector<std::string> libraries;
   std::ifstream maps("/proc/" + std::to_string(process) + "/maps");
   for (std::string line; std::getline(maps, line);) {
-    const std::size_t path = line.find('/');
-    if (path == std::string::npos || line.find(" r-xp ") > path ||
-        line.compare(path, start.size(), start) != 0)
-      continue;
-    const std::string below = line.substr(path + start.size() - 1);
-    if (below.find("/.") == std::string::npos && below.find("-packages/") == std::string::npos)
-      libraries.push_back(line.substr(path));
+    const std::size_t slash = line.find('/');
+    if (slash == std::string::npos || line.find(" r-xp ") > slash) continue;
+    const std::string path = line.substr(slash);
+    const auto is_below = [&](const std::string& top) { return path.starts_with(top); };
+    if (!is_below(start) && (!anywhere || std::ranges::any_of(system, is_below))) continue;
+    const std::size_t from = is_below(start) ? start.size() - 1 : 0;
+    if (path.find("/.", from) == path.npos && path.find("-packages/", from) == path.npos)
+      libraries.push_back(path);
   }
   return libraries;
 }

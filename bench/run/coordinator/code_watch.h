@@ -26,9 +26,8 @@ class CodeWatch {
   // The program, and what its workers load of it. Returns a digest of them all.
   std::string add_program();
 
-  // A further file that a worker has loaded. One that is newer than that worker is its own product.
-  void add_source(const std::string& file, const std::string& backend,
-                  std::filesystem::file_time_type worker_started);
+  // A further file that a worker has loaded.
+  void add_source(const std::string& file, const std::string& backend);
   // Those of an earlier attempt at this run.
   void restore_sources(const Facts& sources);
   // The digest of each that has been added since the last call.
@@ -52,7 +51,13 @@ class CodeWatch {
   Facts new_sources_;
 };
 
-// The libraries in or below `folder` that a process has loaded, but for installed packages.
-std::vector<std::string> libraries_below(const std::filesystem::path& folder, pid_t process);
+// Which of a process's libraries are the user's own: those in or below `folder`, or with `anywhere`
+// all but the system's. Installed packages and hidden folders never are.
+struct OwnLibraries {
+  std::filesystem::path folder;
+  bool anywhere = false;
+
+  std::vector<std::string> of(pid_t process) const;
+};
 
 }  // namespace sdpa

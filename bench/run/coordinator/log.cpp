@@ -15,9 +15,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kHeading = "== sdpa-bench: printed from ";
 constexpr off_t kLongest = 16 << 20;
 constexpr off_t kKept = 1 << 20;
+
+// With the name, so that a copy under another is the user's.
+std::string start_of(const fs::path& path) {
+  return fmt::format("== {}, by sdpa-bench, from ", path.filename().string());
+}
 
 }  // namespace
 
@@ -29,8 +33,8 @@ Log::Log(fs::path path)
     : path_(std::move(path)),
       file_(open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666),
             "cannot write " + path_.string()),
-      heading_(
-          fmt::format("{}{:%Y-%m-%dT%H:%M:%SZ} on\n", kHeading, fmt::gmtime(std::time(nullptr)))),
+      heading_(fmt::format("{}{:%Y-%m-%dT%H:%M:%SZ} on\n", start_of(path_),
+                           fmt::gmtime(std::time(nullptr)))),
       earlier_(size()) {
   add(heading_);
 }
@@ -42,10 +46,11 @@ Log::~Log() {
 }
 
 bool Log::is_log(const fs::path& path) {
-  std::string start(kHeading.size(), '\0');
+  const std::string expected = start_of(path);
+  std::string start(expected.size(), '\0');
   return fs::is_regular_file(fs::symlink_status(path)) &&
          (fs::is_empty(path) ||
-          (std::ifstream(path).read(start.data(), std::ssize(start)) && start == kHeading));
+          (std::ifstream(path).read(start.data(), std::ssize(start)) && start == expected));
 }
 
 off_t Log::size() const {

@@ -132,7 +132,7 @@ void Team::add_member(BackendInfo info, Setup setup, const std::string& python,
   member.client.emplace(command, setup, references_.get(),
                         log_of ? log_of(member.info.name) : std::make_shared<Log>());
   if (kind == BackendKind::library || kind == BackendKind::script)
-    member.client->report_sources(code_, file.parent_path());
+    member.client->report_sources(code_, {file.parent_path(), !in_python});
   try {
     member.client->launch();
   } catch (const InputError& error) {

@@ -90,9 +90,11 @@ class Function(TorchBackend):
     features = ~Feature(0)
     replans = True
 
-    def __init__(self, name: str, function: Callable[..., torch.Tensor], host: Host) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., torch.Tensor], modules: UserModules, host: Host
+    ) -> None:
         super().__init__(host)
-        self._modules = UserModules()
+        self._modules = modules
         self.description = f"the Python function {name}"
         self._name = name
         self._function = function
@@ -154,8 +156,9 @@ class Function(TorchBackend):
 def load(use: str) -> Factory:
     path, name = use.rsplit(":", 1)
     try:
+        modules = UserModules(Path(path).parent)
         function = _import(Path(path), name)
-        return partial(Function, name, function)
+        return partial(Function, name, function, modules)
     except BaseException as error:
         # Whatever it raised, a file that cannot be imported has neither refused nor gone missing.
         raise ImportError(f"{path}: {type(error).__name__}: {error}") from error
