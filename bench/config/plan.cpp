@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "bench/config/measure_keys.h"
 #include "bench/config/steps.h"
@@ -147,19 +147,19 @@ void add_sweeps(const Config& config, bool alone, const Settings& flags,
   const Node* list = config.root.find("sweeps");
   if (!list) config.root.fail("the key sweeps is missing");
   const std::size_t first = sweeps.size();
-  std::set<std::string> names;
+  const std::string own = config_name(config);
+  std::unordered_set<std::string> names;
   for (const NamedSweep& earlier : sweeps) names.insert(earlier.name);
   for (const Node& node : list->one_or_more()) {
     const Node* written = node.find("name");
-    std::string name = written ? written->scalar() : config_name(config);
+    std::string name = written ? written->scalar() : own;
     if (!written && list->one_or_more().size() > 1)
       name += fmt::format("-{}", sweeps.size() - first + 1);
-    if (written && !alone) name = fmt::format("{}/{}", config_name(config), name);
+    if (written && !alone) name = fmt::format("{}/{}", own, name);
     if (!names.insert(name).second) {
       (written ? *written : node).fail(fmt::format("two sweeps are named '{}'", name));
     }
-    sweeps.push_back(
-        {name, config_name(config), &node, SweepSpec(node, reader, defaults, flags, cases)});
+    sweeps.push_back({name, own, &node, SweepSpec(node, reader, defaults, flags, cases)});
   }
 }
 
