@@ -146,13 +146,13 @@ void require_room(const OutputFolder& folder, const Plan& plan, const RunFlags& 
   std::set<std::string> inputs;
   Words tensors;
   for (const PlannedCase& planned : plan.cases) {
-    if (!planned.problem.inputs.empty()) inputs.insert(planned.problem.inputs);
+    if (flags.folder.force && !planned.problem.inputs.empty())
+      inputs.insert(planned.problem.inputs);
     for (const BackendInfo& backend : plan.backends) {
       if (flags.save_tensors) tensors.push_back(tensors_file(planned.id, backend.name));
     }
   }
-  if (flags.folder.force) folder.require_spared(inputs);
-  folder.require_room_for_tensors(tensors);
+  folder.require_no_tensors_lost(tensors, inputs);
 }
 
 // Whatever stops the work, what is finished is reported.

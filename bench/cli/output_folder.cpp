@@ -87,8 +87,8 @@ OutputFolder::OutputFolder(const FolderFlags& flags, const std::string& name, co
 }
 
 OutputFolder::~OutputFolder() {
-  for (const auto& [file, log] : logs_) {
-    if (!has_begun_) log->withdraw();
+  if (!has_begun_) {
+    for (const auto& [file, log] : logs_) log->withdraw();
   }
   logs_.clear();
   if (has_begun_ || !had_logs_) remove_if_empty(path_ / "logs");
@@ -107,7 +107,9 @@ std::shared_ptr<Log> OutputFolder::open_log(const std::string& backend) {
   return logs_[file] = std::make_shared<Log>(file);
 }
 
-void OutputFolder::require_room_for_tensors(const Words& names) const {
+void OutputFolder::require_no_tensors_lost(const Words& names,
+                                           const std::set<std::string>& inputs) const {
+  if (names.empty() && inputs.empty()) return;
   const std::set<fs::path> saved = saved_tensors(path_);
   for (const std::string& name : names) {
     const fs::path file = path_ / name;
@@ -118,10 +120,7 @@ void OutputFolder::require_room_for_tensors(const Words& names) const {
     if (is_there(file) && !saved.contains(file) && !was_written_here(file))
       throw InputError(foreign_file_text(file));
   }
-}
-
-void OutputFolder::require_spared(const std::set<std::string>& inputs) const {
-  for (const fs::path& file : saved_tensors(path_)) {
+  for (const fs::path& file : saved) {
     for (const std::string& input : inputs) {
       if (!fs::equivalent(file, input)) continue;
       throw InputError(fmt::format(

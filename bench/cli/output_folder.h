@@ -34,10 +34,9 @@ class OutputFolder {
   Journal& journal() { return journal_; }
 
   std::shared_ptr<Log> open_log(const std::string& backend);
-  // The names start from the folder.
-  void require_room_for_tensors(const Words& names) const;
-  // Refuses to go on where `start` would remove one of these files.
-  void require_spared(const std::set<std::string>& inputs) const;
+  // Refuses to go on where a file of the user's has one of the `names`, which start from the
+  // folder, or where `start` would remove one of the `inputs`.
+  void require_no_tensors_lost(const Words& names, const std::set<std::string>& inputs) const;
 
   // Begins a new journal, clears an earlier run's files, and points `latest` here.
   void start(const Run& head);

@@ -65,11 +65,9 @@ bool holds_another_run(const fs::path& out, const Run& run, const ReportOptions&
 }
 
 bool is_stored_there(const fs::path& out, const ReportOptions& options) {
-  const fs::path input = options.inputs[0];
   std::error_code missing;
   return options.inputs.size() == 1 && options.baseline.empty() &&
-         fs::equivalent(fs::is_directory(input) ? input / "results.json" : input,
-                        out / "results.json", missing);
+         fs::equivalent(results_file(options.inputs[0]), out / "results.json", missing);
 }
 
 // A merged run says only that it is incomplete.

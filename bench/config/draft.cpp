@@ -15,8 +15,8 @@ namespace sdpa {
 namespace {
 
 constexpr std::int64_t kMaxDrawnLengths = 1 << 16;
-// A generated mask is counted element by element.
-constexpr std::int64_t kMaxMaskKeys = 1 << 24;  // a row is counted in memory, in one go
+// A generated mask is counted element by element, with a whole row in memory.
+constexpr std::int64_t kMaxMaskKeys = 1 << 24;
 constexpr double kMaxMaskElements = 0x1p34;
 
 void draw_lengths(const LengthDistribution& distribution, Case& c) {

@@ -316,8 +316,8 @@ Plan plan_of(std::vector<Config> configs, const Request& request) {
   read_measure(overrides.measure, plan.measure);
   plan.measure.counters = plan.measure.counters || !plan.measure.metrics.empty();
   constexpr double kQuicklyExpanded = 10'000;
-  for (const NamedSweep& named : sweeps) {
-    if (cases > kQuicklyExpanded) named.sweep.try_last_cases();
+  if (cases > kQuicklyExpanded) {
+    for (const NamedSweep& named : sweeps) named.sweep.try_last_cases();
   }
   expand(sweeps, request, flags, plan);
   if (!request.hard_cases) warn_of_top_left(plan);

@@ -110,13 +110,17 @@ std::vector<int> usable_cpus() {
   return cpus;
 }
 
-void move_to(int cpu) {
-  cpu_set_t usable;
-  if (sched_getaffinity(0, sizeof usable, &usable) != 0 || !CPU_ISSET(cpu, &usable)) return;
+void stay_on(int cpu) {
   cpu_set_t only;
   CPU_ZERO(&only);
   CPU_SET(cpu, &only);
   sched_setaffinity(0, sizeof only, &only);
+}
+
+void move_to(int cpu) {
+  cpu_set_t usable;
+  if (sched_getaffinity(0, sizeof usable, &usable) != 0 || !CPU_ISSET(cpu, &usable)) return;
+  stay_on(cpu);
   sched_setaffinity(0, sizeof usable, &usable);
 }
 

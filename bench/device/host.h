@@ -21,7 +21,9 @@ std::optional<std::int64_t> leading_integer(std::string_view text);
 // The logical processors on which this process may run.
 std::vector<int> usable_cpus();
 
-// Moves the calling thread there, and leaves it free to move on. A refusal is harmless.
+// Binds the calling thread. A refusal is harmless: the scheduler then places it.
+void stay_on(int cpu);
+// Moves it there, and leaves it free to move on.
 void move_to(int cpu);
 
 // The physical cores behind `cpus`, or fewer where a cgroup grants less time than that.

@@ -40,8 +40,6 @@ std::string remark_text(const Change& change, const Comparison& comparison) {
                      by_round ? "taken round by round" : "net of the machine");
 }
 
-bool fails(Verdict verdict) { return outcome_of(verdict) == Outcome::failed; }
-
 Section changes_section(const Comparison& comparison, const char* title, bool (*chosen)(Verdict)) {
   Table table{{{"case"}, {"backend"}, {"verdict"}}};
   for (const char* column : {"before", "after", "change", "interval", "could see"}) {

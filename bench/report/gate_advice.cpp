@@ -29,12 +29,12 @@ std::string noise_advice(const Comparison& comparison, const std::vector<const C
   }
   const int sessions =
       std::min(comparison.before->measure.sessions, comparison.after->measure.sessions);
+  const int more = std::clamp(2 * sessions, kEnoughSessions, 100);
   Words cures;
   if (is_crowded) cures.emplace_back("measure while nothing else runs");
   if (!comparison.is_paired()) cures.emplace_back("interleave both builds in one run (--against)");
-  cures.push_back(fmt::format("measure longer (--set sessions={0} --set min_rounds={1})",
-                              std::clamp(2 * sessions, kEnoughSessions, 100),
-                              6 * std::clamp(2 * sessions, kEnoughSessions, 100)));
+  cures.push_back(
+      fmt::format("measure longer (--set sessions={0} --set min_rounds={1})", more, 6 * more));
   return fmt::format(
       "{} could hide a slowdown of up to {}. What would help: {}. As measured, --threshold {:g} "
       "would pass them.",

@@ -31,7 +31,7 @@ Json change_json(const Change& change) {
   json["id"] = change.any().id;
   json["backend"] = change.any().backend;
   json["verdict"] = name_of(change.verdict);
-  json["fails"] = outcome_of(change.verdict) == Outcome::failed;
+  json["fails"] = fails(change.verdict);
   json["remark"] = change.remark;
   json["before"] = side_json(change.before);
   json["after"] = side_json(change.after);

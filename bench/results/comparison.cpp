@@ -138,8 +138,7 @@ void add_unguarded(Comparison& comparison) {
   }
   const Run& before = *comparison.before;
   const auto unmatched = std::ranges::count(comparison.changes, nullptr, &Change::before);
-  const bool is_part = !before.complete || !before.missing_shards.empty() || is_lone_shard(before);
-  if (unmatched > 0 && is_part) {
+  if (unmatched > 0 && !has_every_case(before)) {
     comparison.failures.push_back(
         fmt::format("the earlier run is only a part, and lacks {} of the results", unmatched));
   }

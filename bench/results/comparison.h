@@ -29,6 +29,7 @@ enum class Verdict : std::uint8_t {
 
 const char* name_of(Verdict verdict);
 Outcome outcome_of(Verdict verdict);
+inline bool fails(Verdict verdict) { return outcome_of(verdict) == Outcome::failed; }
 
 // It points into the runs.
 struct Change {

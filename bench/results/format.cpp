@@ -297,8 +297,12 @@ Json parse_json(std::string_view text) {
 
 std::string run_to_text(const Run& run) { return to_text(run, 1) + "\n"; }
 
+std::filesystem::path results_file(const std::filesystem::path& path) {
+  return std::filesystem::is_directory(path) ? path / "results.json" : path;
+}
+
 Run read_run(const std::filesystem::path& path) {
-  const auto file = std::filesystem::is_directory(path) ? path / "results.json" : path;
+  const auto file = results_file(path);
   const std::string text = read_file(file, kMaxResultsBytes);
   try {
     return parse_json(text).get<Run>();

@@ -11,7 +11,9 @@ namespace sdpa {
 
 inline constexpr int kFormatVersion = 1;
 
-// `path` is a results.json or its folder. Throws InputError, naming the file and the cause.
+// `path` is a results.json or its folder.
+std::filesystem::path results_file(const std::filesystem::path& path);
+// Of such a path. Throws InputError, naming the file and the cause.
 Run read_run(const std::filesystem::path& path);
 std::string run_to_text(const Run& run);
 

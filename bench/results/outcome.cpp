@@ -15,11 +15,6 @@ bool was_run(const Result& result) {
   return result.status == Status::ok || is_fault(result.status);
 }
 
-// One shard's cases, or an unfinished run's, may by chance be those that a backend refuses.
-bool has_every_case(const Run& run) {
-  return run.complete && run.missing_shards.empty() && !is_lone_shard(run);
-}
-
 }  // namespace
 
 const char* name_of(Outcome outcome) {
@@ -58,6 +53,7 @@ std::vector<std::string> unverified_backends(const Run& run) {
     const auto absence = std::ranges::find_if(own, [&](const Result& result) {
       return result.status == Status::unsupported && result.reason == backend.unavailable;
     });
+    // A part of the cases may by chance be those that it refuses.
     const bool ran = std::ranges::any_of(own, was_run);
     if (own.empty() || (absence == own.end() && (ran || !has_every_case(run)))) continue;
     const std::string& why = (absence == own.end() ? own.front() : *absence).get().reason;
@@ -80,6 +76,10 @@ std::vector<std::string> shortfalls_of(const Run& run) {
     if (!coverage.thin.empty()) reasons.push_back(coverage.backend + " covered too little");
   }
   return reasons;
+}
+
+bool has_every_case(const Run& run) {
+  return run.complete && run.missing_shards.empty() && !is_lone_shard(run);
 }
 
 bool is_lone_shard(const Run& run) { return run.shard && run.shard->count > 1; }

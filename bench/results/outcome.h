@@ -27,6 +27,8 @@ std::vector<std::string> shortfalls_of(const Run& run);
 // Those of the shortfalls that say which required backends verified nothing, and why.
 std::vector<std::string> unverified_backends(const Run& run);
 
+// Whether it is finished, and no shard is missing.
+bool has_every_case(const Run& run);
 bool is_lone_shard(const Run& run);
 
 }  // namespace sdpa

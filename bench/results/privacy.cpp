@@ -8,6 +8,7 @@
 #include <cctype>
 
 #include "bench/problem/values.h"
+#include "bench/results/circumstances.h"
 #include "bench/tensor/files.h"
 
 namespace sdpa {
@@ -46,14 +47,11 @@ class Hider {
     std::error_code ignored;
     homes_ = {home_folder(), std::filesystem::canonical(home_folder(), ignored), "/root"};
     std::erase(homes_, "");
-    if (const auto host = run.environment.find("host"); host != run.environment.end())
-      hosts_ = split(host->second, ",");
+    std::vector<std::string> names = split(fact_of(run.environment, "host"), ",");
     std::array<char, 256> own{};
-    if (gethostname(own.data(), own.size() - 1) == 0) hosts_.emplace_back(own.data());
-    for (std::size_t i = 0, count = hosts_.size(); i < count; ++i)
-      hosts_.push_back(hosts_[i].substr(0, hosts_[i].find('.')));
-    // A short name may as well be a word of a message.
-    std::erase_if(hosts_, [](const std::string& host) { return host.size() < 5; });
+    if (gethostname(own.data(), own.size() - 1) == 0) names.emplace_back(own.data());
+    for (const std::string& name : names) add_host(name);
+    for (const std::string& name : names) add_host(name.substr(0, name.find('.')));
   }
 
   // Stored results may be another user's.
@@ -69,7 +67,7 @@ class Hider {
 
   void message(std::string& text) const {
     paths(text);
-    for (const std::string& host : hosts_) replace_whole(text, host, false, hashed_host(host));
+    for (const auto& [name, hashed] : hosts_) replace_whole(text, name, false, hashed);
   }
 
   void messages(Facts& facts) const {
@@ -77,8 +75,13 @@ class Hider {
   }
 
  private:
+  // A short name may as well be a word of a message.
+  void add_host(const std::string& name) {
+    if (name.size() >= 5) hosts_.emplace_back(name, hashed_host(name));
+  }
+
   std::vector<std::string> homes_;
-  std::vector<std::string> hosts_;
+  std::vector<std::pair<std::string, std::string>> hosts_;
 };
 
 void anonymise(Result& result, const Hider& hide) {

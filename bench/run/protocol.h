@@ -72,8 +72,7 @@ struct Reply {
   double call_s = 0;             // begin: one warm call; calibrate: the workload
   std::optional<Result> result;  // begin and finish: what is known so far
   std::vector<Span> trace;
-  std::vector<std::string>
-      sources;  // files of code that the backend has loaded since the last reply
+  std::vector<std::string> sources;  // files of code loaded since the last reply
 };
 
 std::string encode(const Order& order);

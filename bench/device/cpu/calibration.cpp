@@ -11,6 +11,7 @@
 
 #include "bench/device/cpu/team.h"
 #include "bench/device/device.h"
+#include "bench/device/host.h"
 #include "bench/results/statistics.h"
 
 namespace sdpa::cpu {

@@ -1,7 +1,6 @@
 #include "bench/device/cpu/team.h"
 
 #include <fmt/core.h>
-#include <sched.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -23,13 +22,6 @@ std::size_t part_bytes(int threads, int times_the_caches) {
 }
 
 }  // namespace
-
-void stay_on(int cpu) {
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  CPU_SET(cpu, &set);
-  sched_setaffinity(0, sizeof(set), &set);
-}
 
 void run_team(int threads, const std::function<void(int)>& work) {
   const std::vector<int> cpus = usable_cpus();

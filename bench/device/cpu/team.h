@@ -8,9 +8,6 @@
 
 namespace sdpa::cpu {
 
-// Binds the calling thread. A refusal is harmless: the scheduler then places it.
-void stay_on(int cpu);
-
 // Runs `work(0)` to `work(threads - 1)` on new threads, and waits for them. Where there is one for
 // each usable processor, each stays on its own.
 void run_team(int threads, const std::function<void(int)>& work);

@@ -231,6 +231,7 @@ void Coordinator::shrink_failures(Run& run) {
 void Coordinator::recheck(Journal& journal) {
   for (int recheck = 1; recheck <= kMostRechecks; ++recheck) {
     const std::vector<std::string> ids = suspects_of(run());
+    if (ids.empty()) return;
     std::vector<const PlannedCase*> cases;
     for (const PlannedCase& planned : plan_.cases) {
       if (std::ranges::binary_search(ids, planned.id)) cases.push_back(&planned);

@@ -62,9 +62,8 @@ TEST(Cpu, SaysWhereARoundRanIfItHadAChoice) {
   if (cpus.size() < 2) GTEST_SKIP() << "only one processor is usable";
   const auto device = with_threads(1);
   for (const int cpu : {cpus.front(), cpus.back()}) {
-    const std::jthread pinned([&] {
-      EXPECT_EQ(device->time_round([=] { cpu::stay_on(cpu); }, 1, nothing_between).cpu, cpu);
-    });
+    const std::jthread pinned(
+        [&] { EXPECT_EQ(device->time_round([=] { stay_on(cpu); }, 1, nothing_between).cpu, cpu); });
   }
   EXPECT_GT(device->calibrate(cpus.back()), 0);
 }
