@@ -10,7 +10,8 @@ namespace sdpa {
 std::vector<std::string> suspects_of(const Run& run) {
   std::set<std::string> ids;
   for (const Change& change : compare_paired(run).changes) {
-    if (change.verdict == Verdict::inconclusive && change.shift) ids.insert(change.any().id);
+    if (change.verdict != Verdict::inconclusive || !change.shift) continue;
+    if (were_interleaved(*change.before, *change.after)) ids.insert(change.any().id);
   }
   return {ids.begin(), ids.end()};
 }

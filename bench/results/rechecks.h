@@ -1,4 +1,5 @@
-// What the paired gate measures again in fresh workers. Nothing is found slower without that.
+// What the paired gate measures again in fresh workers. No interleaved pair is found slower without
+// that.
 #pragma once
 
 #include <string>

@@ -187,6 +187,15 @@ def test_a_twin_of_nothing_is_no_excuse(tmp_path):
     assert outcome_of(compare(tmp_path, made_up.run(results, threshold=0.05))) == "failed"
 
 
+@pytest.mark.parametrize(
+    ("us", "word"), [(100, "passed"), (107, "failed"), (SCATTERED, "inconclusive")]
+)
+def test_a_pair_that_was_not_interleaved_is_judged_as_separate_runs(tmp_path, us, word):
+    results = [result("a@base", 100), result("a", us, notes={"alone": "for lack of memory"})]
+    done = compare(tmp_path, made_up.run(results, threshold=0.05))
+    assert outcome_of(done) == word and "not interleaved" in said(done)
+
+
 def test_the_times_on_a_line_include_the_rechecks(tmp_path):
     done = compare(tmp_path, paired(1.25, 1.8, 1.8))
     (change,) = gate_of(done)["changes"]
