@@ -131,8 +131,10 @@ Run start_or_resume(Run head, const RunFlags& flags, Team& team, OutputFolder& f
       if (!head.label.empty()) contents.head->label = head.label;
       contents.head->baseline = head.baseline;
       contents.head->threshold = head.threshold;
-      say(fmt::format("Resuming {}, after {}", folder.path().string(),
-                      counted(finished.size(), "finished case")));
+      const char* unit = head.measure.sessions > 1 ? "finished measurement" : "finished case";
+      say(fmt::format(
+          "Resuming {}, after {}", folder.path().string(),
+          counted(std::ranges::count(finished, false, &JournalEntry::unfinished), unit)));
       return *contents.head;
     }
   }

@@ -1,11 +1,14 @@
 """A backend that was asked for has to verify something, and to stand by what it has accepted."""
 
+import signal
+
 import made_up
 import pytest
 from conftest import TEST_PLUGINS, execute
 from cuda_kernels import NO_TOOLKIT
 from mock_host import host
 from python_side import patched
+from test_interruption import finished, start, wait_until
 
 PLUGIN = TEST_PLUGINS / "misbehaving.so"
 CASE = ("--shape", "1,2,13,8", "--dtype", "fp32", "--quick", "--set", "warmup=1ms")
@@ -64,10 +67,10 @@ def test_a_backend_that_one_shard_lacked_fails_the_merge(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("when", "start"), [("run", 1), ("timed", 1), ("accept", 2), ("prepare", 2), ("load", 2)]
+    ("when", "worker"), [("run", 1), ("timed", 1), ("accept", 2), ("prepare", 2), ("load", 2)]
 )
-def test_a_refusal_after_acceptance_is_a_fault(bench, tmp_path, when, start):
-    flags = bad(fault="refuse", when=when, starts=tmp_path / "starts", start=start)
+def test_a_refusal_after_acceptance_is_a_fault(bench, tmp_path, when, worker):
+    flags = bad(fault="refuse", when=when, starts=tmp_path / "starts", start=worker)
     outcome = bench(*CASE, *flags, "--set", "sessions=2")
     (struck,) = outcome.of("bad")
     assert (outcome.status, struck["status"]) == (1, "crashed")
@@ -84,6 +87,36 @@ def test_resume_keeps_a_crash_in_a_recheck(tmp_path):
         (struck,) = outcome.of("bad")
         assert (outcome.status, struck["status"]) == (1, "crashed")
         assert struck["reason"].startswith("when measured again")
+
+
+@pytest.mark.parametrize(
+    ("fault", "when", "worker", "stop", "status"),
+    [
+        ("segfault", "run", 1, signal.SIGKILL, "crashed"),
+        ("nudge", "run", 1, signal.SIGINT, "wrong"),
+        ("refuse", "accept", 2, signal.SIGKILL, "crashed"),
+        ("segfault", "run", 3, signal.SIGINT, "crashed"),  # in a recheck
+    ],
+)
+def test_a_stop_does_not_undo_a_fault_in_the_case_in_hand(
+    tmp_path, fault, when, worker, stop, status
+):
+    """The fault strikes in one worker only, and the next backend then hangs until the stop."""
+    flags = [*CASE, *bad(fault=fault, when=when, starts=tmp_path / "starts", start=worker)]
+    flags += ["--backend", f"next={PLUGIN}", "--set", "sessions=2", "--device", "cpu"]
+    for option in ("fault=hang", "when=accept", f"starts={tmp_path}/next", f"start={worker}"):
+        flags += ["--option", f"next.{option}"]
+    flags += ["--baseline", "bad", "--resume"]
+    out = tmp_path / "out"
+    run = start(out, *flags, "--threshold", "0")
+    wait_until(lambda: len(finished(out)) == worker)
+    run.send_signal(stop)
+    run.communicate()
+    if stop == signal.SIGINT:
+        assert f'"status": "{status}"' in (out / "results.json").read_text()
+    outcome = execute(*flags, "--threshold", "900", folder=out)
+    assert outcome.status == 1 and outcome.run["complete"]
+    assert [result["status"] for result in outcome.results] == [status, "ok", "ok"]
 
 
 def test_only_its_own_not_implemented_error_is_a_functions_refusal(bench, tmp_path):

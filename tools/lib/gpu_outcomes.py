@@ -97,7 +97,9 @@ def of_run(
     available, `is_needed` says whether a GPU of this compute capability should have had them.
     """
     head, *cases = _lines_of(folder / "journal.jsonl") or [{"backends": []}]
-    results = [result for case in cases for result in case["results"]]
+    # A fault has a line of its own, and comes again once its case is finished.
+    latest = {(r["id"], r["backend"]): r for case in cases for r in case["results"]}
+    results = list(latest.values())
     faults = [
         f"{result['backend']} {result['id']}: {result['status']}: {result['reason']}"
         for result in results

@@ -46,15 +46,16 @@ Measure share_of(Measure measure) {
 
 class Contest {
  public:
-  Contest(const PlannedCase& planned, int session, const Rules& rules, Team& team,
+  Contest(const PlannedCase& planned, const Attempt& attempt, const Rules& rules, Team& team,
           Estimator& estimator)
       : planned_(planned),
-        session_(session),
+        attempt_(attempt),
         rules_(rules),
         team_(team),
         estimator_(estimator),
         measure_(share_of(rules.setup.measure)),
-        order_({measure_.seed + session, Stream::order}, std::hash<std::string>()(planned.id)) {}
+        order_({measure_.seed + attempt.session, Stream::order},
+               std::hash<std::string>()(planned.id)) {}
 
   void hold(const std::vector<Contestant*>& contestants, bool repeated) {
     for (Contestant* contestant : contestants)
@@ -73,7 +74,7 @@ class Contest {
       if (!contestant->is_ok()) continue;
       ask(*contestant, {Operation::finish});
       if (!contestant->is_ok() || contestant->rounds.empty()) continue;
-      record_rounds(contestant->rounds, session_, contestant->result);
+      record_rounds(contestant->rounds, attempt_.session, contestant->result);
       contestant->result.time->other_load = other_load;
       if (contestant->calibration_us.size() != contestant->rounds.size()) continue;
       contestant->result.time->calibration_us = contestant->calibration_us;
@@ -99,6 +100,7 @@ class Contest {
     if (reply.status != Status::ok && contestant.is_ok()) {
       contestant.fail(reply.status, reply.reason);
       result.likely_cause = reply.likely_cause;
+      attempt_.on_failure(result);
     }
     std::ranges::move(reply.trace, std::back_inserter(trace_));
     return reply;
@@ -169,6 +171,7 @@ class Contest {
       if (cautions.empty()) cautions.push_back({"voided_rounds", why});
       if (tries < kTriesOfARound) continue;
       contestant.fail(Status::crashed, fmt::format("{} rounds in a row were void: {}", tries, why));
+      attempt_.on_failure(contestant.result);
       ask(contestant, {Operation::drop});
       return;
     }
@@ -225,7 +228,7 @@ class Contest {
   }
 
   const PlannedCase& planned_;
-  int session_;
+  const Attempt& attempt_;
   const Rules& rules_;
   Team& team_;
   Estimator& estimator_;
@@ -254,9 +257,9 @@ std::string tensors_file(const std::string& id, const std::string& backend) {
   return fmt::format("tensors/{}/{}.safetensors", file_name_for(id), file_name_for(backend));
 }
 
-JournalEntry hold_contest(const PlannedCase& planned, int session,
-                          const std::vector<Result>& earlier, const Rules& rules, Team& team,
-                          Estimator& estimator) {
+JournalEntry hold_contest(const PlannedCase& planned, const Attempt& attempt, const Rules& rules,
+                          Team& team, Estimator& estimator) {
+  const std::vector<Result>& earlier = attempt.earlier;
   const double start_us = now_us();
   const bool repeated = !earlier.empty();
   Result blank = blank_result(planned, earlier, rules.setup.measure.seed);
@@ -266,6 +269,8 @@ JournalEntry hold_contest(const PlannedCase& planned, int session,
     Member& member = team.members()[i];
     blank.backend = member.info.name;
     all[i].result = repeated && earlier.at(i).status != Status::ok ? earlier[i] : blank;
+    const auto fault = std::ranges::find(attempt.faults, member.info.name, &Result::backend);
+    if (fault != attempt.faults.end()) all[i].result = *fault;
     all[i].result.accuracy = declared_accuracy(member.info.options, planned.problem.dtype);
     if (!member.client) all[i].fail(member.absent, member.info.unavailable);
     if (all[i].is_ok() && rules.stopped.contains(member.info.name)) {
@@ -277,7 +282,7 @@ JournalEntry hold_contest(const PlannedCase& planned, int session,
   }
 
   team.begin_case();
-  Contest contest(planned, session, rules, team, estimator);
+  Contest contest(planned, attempt, rules, team, estimator);
   contest.hold(taking_part, repeated);
   // The others held memory meanwhile.
   for (Contestant* contestant : taking_part) {
@@ -290,7 +295,7 @@ JournalEntry hold_contest(const PlannedCase& planned, int session,
       contestant->result.notes["alone"] = "not interleaved: it needed the others' memory";
   }
 
-  JournalEntry entry{.session = session, .trace = contest.take_trace()};
+  JournalEntry entry{.session = attempt.session, .trace = contest.take_trace()};
   for (Contestant& contestant : all) entry.results.push_back(std::move(contestant.result));
   if (rules.setup.trace)
     entry.trace.push_back({"coordinator", "host", planned.id, start_us, now_us() - start_us});
@@ -304,7 +309,7 @@ Result verify_alone(const Case& c, Member& member, Rules rules, Team& team, Esti
   contestant.result.backend = member.info.name;
   contestant.result.accuracy = declared_accuracy(member.info.options, c.dtype);
   team.begin_case();
-  Contest(planned, 0, rules, team, estimator).hold({&contestant}, false);
+  Contest(planned, Attempt(), rules, team, estimator).hold({&contestant}, false);
   return contestant.result;
 }
 

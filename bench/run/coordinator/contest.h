@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <set>
 #include <vector>
 
@@ -23,11 +24,17 @@ struct Rules {
 // Of --save-tensors, from the output folder.
 std::string tensors_file(const std::string& id, const std::string& backend);
 
-// `earlier` holds the case's results from the sessions before, if any. Only backends that were ok
-// in them take part, and the others' results are returned as they were.
-JournalEntry hold_contest(const PlannedCase& planned, int session,
-                          const std::vector<Result>& earlier, const Rules& rules, Team& team,
-                          Estimator& estimator);
+// One session of a case.
+struct Attempt {
+  int session = 0;
+  std::vector<Result> earlier;  // from the sessions before, if any
+  std::vector<Result> faults;   // from an attempt at this session that was cut short
+  std::function<void(Result)> on_failure = [](const Result&) {};  // called at once
+};
+
+// A backend that has already failed takes no part, and its result is returned as it was.
+JournalEntry hold_contest(const PlannedCase& planned, const Attempt& attempt, const Rules& rules,
+                          Team& team, Estimator& estimator);
 
 // One backend on a case outside the plan, untimed.
 Result verify_alone(const Case& c, Member& member, Rules rules, Team& team, Estimator& estimator);

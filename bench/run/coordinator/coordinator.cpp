@@ -86,6 +86,8 @@ void Coordinator::add(const JournalEntry& entry) {
   head_.sources.insert(entry.sources.begin(), entry.sources.end());
   Record& record = records_[entry.recheck][entry.results.front().id];
   if (entry.session != record.sessions) return;
+  if (entry.unfinished) return record.faults.push_back(entry.results.front());
+  record.faults.clear();
   if (record.sessions++ == 0) {
     record.results = entry.results;
   } else {
@@ -145,13 +147,36 @@ void Coordinator::require_same_code() {
 }
 
 // A case that was ok in other workers cannot be refused now.
-void Coordinator::refuse_second_thoughts(std::vector<Result>& results) {
-  const std::vector<Result>& first = records_[0][results.front().id].results;
-  for (std::size_t i = 0; i < first.size(); ++i) {
-    if (first[i].status != Status::ok || results[i].status != Status::unsupported) continue;
-    results[i].status = Status::crashed;
-    results[i].reason = "it refused a case that it had accepted: " + results[i].reason;
-  }
+void Coordinator::refuse_second_thoughts(Result& result) {
+  if (result.status != Status::unsupported) return;
+  const std::vector<Result>& before = records_[0][result.id].results;
+  const auto first = std::ranges::find(before, result.backend, &Result::backend);
+  if (first == before.end() || first->status != Status::ok) return;
+  result.status = Status::crashed;
+  result.reason = "it refused a case that it had accepted: " + result.reason;
+}
+
+// A fault is written at once, or stopping the run and resuming it would give it a second chance.
+void Coordinator::run_session(const PlannedCase& planned, int session, int recheck,
+                              Journal& journal) {
+  const auto write = [&](JournalEntry entry) {
+    require_same_code();
+    entry.recheck = recheck;
+    entry.sources = team_.code().take_new_sources();
+    refuse_false_times(entry.results);
+    journal.append(entry);
+    add(entry);
+  };
+  const auto write_fault = [&](Result result) {
+    refuse_second_thoughts(result);
+    if (is_fault(result.status))
+      write({.session = session, .unfinished = true, .results = {std::move(result)}});
+  };
+  const Record& record = records_[recheck][planned.id];
+  JournalEntry entry = hold_contest(planned, {session, record.results, record.faults, write_fault},
+                                    rules_, team_, estimator_);
+  for (Result& result : entry.results) refuse_second_thoughts(result);
+  write(std::move(entry));
 }
 
 // Sessions are the outer loop, so that each case's rounds are spread over the whole run.
@@ -175,15 +200,7 @@ void Coordinator::work_through(const std::vector<const PlannedCase*>& cases, int
     progress.advance(planned->id);
     if (i == 0 ? !team_is_fresh_ : session != tasks[i - 1].first) team_.restart();
     team_is_fresh_ = false;
-    JournalEntry entry =
-        hold_contest(*planned, session, records[planned->id].results, rules_, team_, estimator_);
-    require_same_code();
-    entry.recheck = recheck;
-    entry.sources = team_.code().take_new_sources();
-    refuse_second_thoughts(entry.results);
-    refuse_false_times(entry.results);
-    journal.append(entry);
-    add(entry);
+    run_session(*planned, session, recheck, journal);
   }
 }
 
@@ -245,12 +262,22 @@ bool Coordinator::is_finished(const Records& records, const std::string& id) con
   return found != records.end() && found->second.sessions >= rules_.setup.measure.sessions;
 }
 
+std::vector<Result> Coordinator::Record::known_results() const {
+  if (sessions == 0) return faults;
+  std::vector<Result> known = results;
+  for (Result& result : known) {
+    const auto fault = std::ranges::find(faults, result.backend, &Result::backend);
+    if (fault != faults.end()) add_session(*fault, result);
+  }
+  return known;
+}
+
 std::vector<Result> Coordinator::results_of(const Records& records) const {
   std::vector<Result> results;
   for (const PlannedCase& planned : plan_.cases) {
     const auto found = records.find(planned.id);
     if (found == records.end()) continue;
-    for (Result result : found->second.results) {
+    for (Result result : found->second.known_results()) {
       note_noise(rules_.setup.measure.precision, result);
       result.expected = is_expected(plan_.expectations, result);
       results.push_back(std::move(result));

@@ -39,12 +39,17 @@ class Coordinator {
   struct Record {
     int sessions = 0;  // that are finished
     std::vector<Result> results;
+    std::vector<Result> faults;  // so far in the next session
+
+    // With those faults.
+    std::vector<Result> known_results() const;
   };
   using Records = std::map<std::string, Record>;
 
   void work_through(const std::vector<const PlannedCase*>& cases, int recheck, Journal& journal);
+  void run_session(const PlannedCase& planned, int session, int recheck, Journal& journal);
   void require_same_code();
-  void refuse_second_thoughts(std::vector<Result>& results);
+  void refuse_second_thoughts(Result& result);
   void refuse_false_times(std::vector<Result>& results);
   void add(const JournalEntry& entry);
   bool is_finished(const Records& records, const std::string& id) const;

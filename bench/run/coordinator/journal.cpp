@@ -22,6 +22,7 @@ constexpr double kSyncEveryUs = 5e6;
 void fields(auto io, Is<JournalEntry> auto& entry) {
   io("session", entry.session);
   io("recheck", entry.recheck);
+  io("unfinished", entry.unfinished);
   io("sources", entry.sources);
   io("results", entry.results);
   io("trace", entry.trace);
@@ -48,7 +49,8 @@ JournalContents parse_journal(std::string_view text) {
       if (contents.head) {
         JournalEntry& entry = contents.entries.emplace_back();
         fields(Reader{json}, entry);
-        if (entry.results.empty() || entry.results.size() != contents.head->backends.size()) {
+        const std::size_t wanted = entry.unfinished ? 1 : contents.head->backends.size();
+        if (entry.results.empty() || entry.results.size() != wanted) {
           throw InputError("it lacks a result for each backend");
         }
       } else {

@@ -1,4 +1,5 @@
-// journal.jsonl: the run's description, then a line for each finished case. It survives a kill.
+// journal.jsonl: the run's description, then a line for each fault and for each finished case. It
+// survives a kill.
 #pragma once
 
 #include <filesystem>
@@ -14,7 +15,8 @@ namespace sdpa {
 // All backends on one case in one session.
 struct JournalEntry {
   int session = 0;
-  int recheck = 0;  // of the paired gate, from 1; 0 in the run itself
+  int recheck = 0;          // of the paired gate, from 1; 0 in the run itself
+  bool unfinished = false;  // it holds only a fault, which was seen while the case went on
   std::vector<Result> results;
   std::vector<Span> trace;
   Facts sources;  // those of Run::sources that are new
