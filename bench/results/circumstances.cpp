@@ -68,7 +68,10 @@ std::span<const char* const> steering_variables() {
                                      "CUBLAS_WORKSPACE_CONFIG",
                                      "CUDA_FORCE_PTX_JIT",
                                      "CUDA_LAUNCH_BLOCKING",
-                                     "GLIBC_TUNABLES"};
+                                     "GLIBC_TUNABLES",
+                                     kSearchPaths[0],
+                                     kSearchPaths[1],
+                                     kSearchPaths[2]};
   return kNames;
 }
 

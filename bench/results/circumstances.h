@@ -1,6 +1,7 @@
 // What a run's times depend on, apart from the cases.
 #pragma once
 
+#include <array>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,6 +24,8 @@ Facts conditions_of(const Run& run);
 
 // The variables that choose a library's code path. A run's environment has those that are set.
 std::span<const char* const> steering_variables();
+// Those of them that decide which file a library's or a module's name leads to.
+inline constexpr std::array kSearchPaths{"LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"};
 
 // The rest: the environment, the seed, and each backend's code, options and versions.
 Facts environment_of(const Run& run);

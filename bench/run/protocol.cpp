@@ -84,6 +84,7 @@ void fields(auto io, Is<Reply> auto& reply) {
   io("result", reply.result);
   io("trace", reply.trace);
   io("sources", reply.sources);
+  io("libraries", reply.libraries);
 }
 
 // Whatever is wrong with a message, it is not the user's input.

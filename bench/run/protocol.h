@@ -72,7 +72,8 @@ struct Reply {
   double call_s = 0;             // begin: one warm call; calibrate: the workload
   std::optional<Result> result;  // begin and finish: what is known so far
   std::vector<Span> trace;
-  std::vector<std::string> sources;  // files of code loaded since the last reply
+  std::vector<std::string> sources;    // files of code loaded since the last reply
+  std::vector<std::string> libraries;  // the same, by the paths that the loader was led to
 };
 
 std::string encode(const Order& order);

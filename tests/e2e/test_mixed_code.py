@@ -8,6 +8,7 @@ import pytest
 from conftest import BUILD, PROGRAM, ROOT, TEST_PLUGINS, execute
 from test_interruption import finished, flags, start, wait_until
 
+COMPILE_C = ["cc", "-shared", "-fPIC", "-I", BUILD / "include"]
 FUNCTION = """
 def attention(q, k, v):
     import helper
@@ -69,18 +70,86 @@ attention = made.attend
         assert execute(*arguments, folder=tmp_path / "out", cwd=tmp_path).status == status
 
 
-def test_resume_refuses_a_library_that_the_plugin_loads(tmp_path):
-    compile_c = ["cc", "-shared", "-fPIC", "-I", BUILD / "include"]
-    inner, outer = tmp_path / "inner.so", tmp_path / "bin/outer.so"
+def test_code_that_a_script_reads_or_loads_is_watched(tmp_path, versions):
+    (tmp_path / "kernel").mkdir()
+    read = [tmp_path / "kernel" / name for name in ("a.py", "b.py", "c.py", "d.cu")]
+    for file in read:
+        file.write_text("x = 1\n")
+    (tmp_path / "kernel/mine.py").write_text("""
+import ctypes, pathlib, runpy, torch
+here = pathlib.Path(__file__).parent
+runpy.run_path(str(here / "a.py"))
+exec(open(here / "b.py").read())
+exec(compile((here / "c.py").read_text(), "c.py", "exec"))
+ctypes.CDLL(str(here / "../v1/inner.so"))
+def attention(q, k, v):
+    (here / "made.cu").write_text((here / "d.cu").read_text() + str(q.shape))
+    (here / "made.cu").read_text()
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v)
+""")
+    outcome = execute(
+        "support", *flags(2, f"mine={tmp_path}/kernel/mine.py:attention"), folder=tmp_path / "out"
+    )
+    assert outcome.status == 0, outcome.stderr
+    assert set(outcome.run["sources"]) == {*map(str, read), str(versions[0] / "inner.so")}
+
+
+@pytest.fixture
+def versions(tmp_path):
+    """Two folders, each with another inner.so."""
+    folders = [tmp_path / "v1", tmp_path / "v2"]
+    folders[0].mkdir()
+    source = ROOT / "examples/c/attention.c"
+    subprocess.run([*COMPILE_C, source, "-lm", "-o", folders[0] / "inner.so"], check=True)
+    rebuild(shutil.copytree(*folders) / "inner.so")
+    return folders
+
+
+def loading(tmp_path, inner, cases=1):
+    """The flags for a plugin that loads another."""
+    outer = tmp_path / "bin/outer.so"
     outer.parent.mkdir()
-    subprocess.run([*compile_c, ROOT / "examples/c/attention.c", "-lm", "-o", inner], check=True)
     wrapper = [ROOT / "tests/gate/slowed.c", f'-DPLUGIN="{inner}"', "-DPERCENT=0", "-ldl"]
-    subprocess.run([*compile_c, *wrapper, "-o", outer], check=True)
-    arguments = [*flags(1, f"mine={outer}"), "--resume"]
+    subprocess.run([*COMPILE_C, *wrapper, "-o", outer], check=True)
+    return [*flags(cases, f"mine={outer}"), "--resume"]
+
+
+def test_resume_refuses_a_library_that_the_plugin_loads(tmp_path, versions):
+    inner = versions[0] / "inner.so"
+    arguments = loading(tmp_path, inner)
     assert [execute(*arguments, folder=tmp_path / "out").status for _ in range(2)] == [0, 0]
     rebuild(inner)
     outcome = execute(*arguments, folder=tmp_path / "out")
     assert outcome.status == 2 and f"changed ({inner})" in outcome.stderr
+
+
+@pytest.mark.parametrize("way", ["current", "LD_LIBRARY_PATH", "PYTHONPATH"])
+def test_a_library_at_another_path_neither_resumes_nor_merges(tmp_path, versions, way):
+    link = tmp_path / "current"
+    arguments = loading(tmp_path, "inner.so" if way == "LD_LIBRARY_PATH" else link / "inner.so", 2)
+
+    def shard(index, version):
+        link.unlink(missing_ok=True)
+        link.symlink_to(version if way == "current" else versions[0])
+        options = {"folder": tmp_path / str(index), "env": {way: str(version)}}
+        return execute(*arguments, "--shard", f"{index}/2", **options)
+
+    assert shard(0, versions[0]).status == 0
+    refused = shard(0, versions[1])
+    assert refused.status == 2 and way in refused.stderr
+    assert shard(1, versions[1]).status == 0
+    assert execute("report", tmp_path / "0", tmp_path / "1", folder=tmp_path / "all").status == 1
+
+
+def test_a_link_that_is_pointed_elsewhere_stops_the_run(tmp_path, versions):
+    link, out = tmp_path / "current", tmp_path / "out"
+    link.symlink_to(versions[0])
+    run = start(out, *loading(tmp_path, link / "inner.so", 70), "--set", "sessions=9")
+    wait_until(lambda: finished(out))
+    (tmp_path / "next").symlink_to(versions[1])
+    (tmp_path / "next").replace(link)
+    assert f"changed ({link}/inner.so) during the run" in run.communicate()[1]
+    assert run.returncode == 1
 
 
 @pytest.mark.parametrize("part", ["bin/sdpa-bench", "lib/sdpa-bench/libsdpa_worker.so"])

@@ -36,9 +36,9 @@ Client::Client(std::vector<std::string> command, Setup setup, int references,
       references_(references),
       log_(std::move(log)) {}
 
-void Client::report_sources(CodeWatch& watch, OwnLibraries libraries) {
+void Client::report_sources(CodeWatch& watch, std::filesystem::path folder) {
   watch_ = &watch;
-  libraries_ = std::move(libraries);
+  folder_ = std::move(folder);
 }
 
 void Client::launch() {
@@ -87,16 +87,16 @@ Reply Client::exchange(const Order& order, Step step) {
   process_->resume();
   channel_.send(encode(order));
   Reply reply = await_reply(std::move(step));
-  if (watch_) add_sources(order, reply.sources);
+  if (watch_) add_sources(reply);
   if (reply.spoilt) process_.reset();
   // A profiler has to reach its target at any time.
   if (process_ && !setup_.profile) process_->pause();
   return reply;
 }
 
-void Client::add_sources(const Order& order, std::vector<std::string> files) {
-  if (order.operation == Operation::open || order.operation == Operation::begin)
-    std::ranges::move(libraries_.of(process_->pid()), std::back_inserter(files));
+void Client::add_sources(const Reply& reply) {
+  std::vector<std::string> files = own_libraries(reply.libraries, folder_, process_->pid());
+  std::ranges::copy(reply.sources, std::back_inserter(files));
   for (const std::string& file : files) watch_->add_source(file, setup_.backend);
 }
 

@@ -19,8 +19,8 @@ class Client {
   Client(std::vector<std::string> command, Setup setup, int references,
          std::shared_ptr<Log> log = std::make_shared<Log>());
 
-  // From now on `watch` gets the files that the worker says it has loaded, and these libraries.
-  void report_sources(CodeWatch& watch, OwnLibraries libraries);
+  // From now on `watch` gets the files that the worker has loaded. `folder` is the backend's.
+  void report_sources(CodeWatch& watch, std::filesystem::path folder);
 
   // Starts the process without waiting for it, so that several can load their libraries at once.
   void launch();
@@ -40,7 +40,7 @@ class Client {
 
  private:
   Reply exchange(const Order& order, Step step);
-  void add_sources(const Order& order, std::vector<std::string> files);
+  void add_sources(const Reply& reply);
   Reply await_reply(Step step);
   Reply report_death(const Step& step);
 
@@ -49,7 +49,7 @@ class Client {
   int references_;
   std::shared_ptr<Log> log_;  // marked where the current case began
   CodeWatch* watch_ = nullptr;
-  OwnLibraries libraries_;
+  std::filesystem::path folder_;
   std::unique_ptr<Process> process_;
   Channel channel_;
   std::optional<Reply> failed_opening_;

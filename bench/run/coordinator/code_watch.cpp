@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <fstream>
 #include <set>
 #include <utility>
 
@@ -16,6 +15,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kShortDigest = 12;
+// Parts of a path: a hidden folder, an installed package, and the cache of torch.compile.
+constexpr std::array kNotOwn{"/.", "-packages/", "/torchinductor_"};
 
 }  // namespace
 
@@ -78,22 +79,26 @@ std::string CodeWatch::change() {
   return "";
 }
 
-std::vector<std::string> OwnLibraries::of(pid_t process) const {
+std::vector<std::string> own_libraries(std::vector<std::string> libraries, const fs::path& folder,
+                                       pid_t process) {
+  if (libraries.empty()) return {};
   std::error_code ignored;
   const std::string start = fs::canonical(folder, ignored) / "";
-  const std::array<std::string, 4> system{"/usr/", "/lib", "/opt/", library_folder() / ""};
-  std::vector<std::string> libraries;
-  std::ifstream maps("/proc/" + std::to_string(process) + "/maps");
-  for (std::string line; std::getline(maps, line);) {
-    const std::size_t slash = line.find('/');
-    if (slash == std::string::npos || line.find(" r-xp ") > slash) continue;
-    const std::string path = line.substr(slash);
+  const fs::path program = fs::read_symlink(fmt::format("/proc/{}/exe", process), ignored);
+  const std::array<std::string, 5> system{"/usr/", "/lib", "/opt/", library_folder() / "",
+                                          program.parent_path().parent_path() / "lib/"};
+  const auto is_own = [&](const std::string& path) {
     const auto is_below = [&](const std::string& top) { return path.starts_with(top); };
-    if (!is_below(start) && (!anywhere || std::ranges::any_of(system, is_below))) continue;
+    if (!is_below(start) && std::ranges::any_of(system, is_below)) return false;
     const std::size_t from = is_below(start) ? start.size() - 1 : 0;
-    if (path.find("/.", from) == path.npos && path.find("-packages/", from) == path.npos)
-      libraries.push_back(path);
-  }
+    return std::ranges::none_of(kNotOwn,
+                                [&](auto part) { return path.find(part, from) != path.npos; });
+  };
+  std::erase_if(libraries, [&](const std::string& path) {
+    // These name a descriptor of the worker's, which is another file here.
+    if (path.starts_with("/proc/") || path.starts_with("/dev/fd/")) return true;
+    return !is_own(path) && !is_own(fs::canonical(path, ignored));
+  });
   return libraries;
 }
 

@@ -51,13 +51,9 @@ class CodeWatch {
   Facts new_sources_;
 };
 
-// Which of a process's libraries are the user's own: those in or below `folder`, or with `anywhere`
-// all but the system's. Installed packages and hidden folders never are.
-struct OwnLibraries {
-  std::filesystem::path folder;
-  bool anywhere = false;
-
-  std::vector<std::string> of(pid_t process) const;
-};
+// Those of a process's libraries that are the user's own. Not so are installed packages, hidden
+// folders and, outside the backend's `folder`, those of the system and of the interpreter.
+std::vector<std::string> own_libraries(std::vector<std::string> libraries,
+                                       const std::filesystem::path& folder, pid_t process);
 
 }  // namespace sdpa

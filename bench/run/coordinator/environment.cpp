@@ -45,9 +45,10 @@ Facts worker_environment(const Setup& setup) {
   return variables;
 }
 
-Facts steering_facts() {
+Facts steering_facts(bool has_users_code) {
   Facts facts;
   for (const char* name : steering_variables()) {
+    if (!has_users_code && std::ranges::count(kSearchPaths, std::string_view(name)) > 0) continue;
     if (const char* value = std::getenv(name)) facts[name] = value;
   }
   return facts;

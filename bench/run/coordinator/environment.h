@@ -7,7 +7,8 @@ namespace sdpa {
 
 Facts worker_environment(const Setup& setup);
 
-// Those of `steering_variables` that are set.
-Facts steering_facts();
+// Those of `steering_variables` that are set. The search paths count only where a backend is the
+// user's code, since the built-in ones give their libraries' versions.
+Facts steering_facts(bool has_users_code);
 
 }  // namespace sdpa

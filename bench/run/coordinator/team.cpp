@@ -36,6 +36,10 @@ std::string why_not_for_device(const BackendInfo& info, bool cuda) {
   return !cuda && needs_cuda(info) ? "it runs on GPUs only" : "";
 }
 
+bool is_users_code(const BackendInfo& info) {
+  return kind_of(info) == BackendKind::library || kind_of(info) == BackendKind::script;
+}
+
 [[noreturn]] void refuse_device(const std::string& device, const std::string& why) {
   throw InputError(fmt::format("cannot use the device {}: {}", device, why));
 }
@@ -90,7 +94,7 @@ Team::Team(const Setup& setup, const std::vector<BackendInfo>& backends, const s
   utsname system{};
   uname(&system);
   environment_ = opened.facts;
-  environment_.merge(steering_facts());
+  environment_.merge(steering_facts(std::ranges::any_of(backends, is_users_code)));
   environment_.insert({{"device_id", setup.device},
                        {"host", system.nodename},
                        {"version", program_version()},
@@ -131,8 +135,7 @@ void Team::add_member(BackendInfo info, Setup setup, const std::string& python,
   setup.options = member.info.options;
   member.client.emplace(command, setup, references_.get(),
                         log_of ? log_of(member.info.name) : std::make_shared<Log>());
-  if (kind == BackendKind::library || kind == BackendKind::script)
-    member.client->report_sources(code_, {file.parent_path(), !in_python});
+  if (is_users_code(member.info)) member.client->report_sources(code_, file.parent_path());
   try {
     member.client->launch();
   } catch (const InputError& error) {

@@ -7,6 +7,7 @@
 #include "bench/device/driver.h"
 #include "bench/device/host.h"
 #include "bench/run/worker/backend.h"
+#include "bench/run/worker/libraries.h"
 #include "bench/run/worker/trial.h"
 #include "bench/tensor/errors.h"
 
@@ -134,6 +135,7 @@ class Worker {
       });
     }
     reply.sources = take_sources();
+    reply.libraries = libraries_.take_new();
     reply.trace = std::exchange(context_.trace, {});
     return reply;
   }
@@ -141,6 +143,7 @@ class Worker {
   SdpaBackendEntry entry_;
   Context context_;
   std::optional<Trial> trial_;
+  LoadedLibraries libraries_;
 };
 
 }  // namespace

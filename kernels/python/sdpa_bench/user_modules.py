@@ -1,13 +1,20 @@
 """The user's own modules, which are as much a function's kernel as its script is."""
 
+import builtins
+import io
 import os
 import sys
 import sysconfig
+from collections.abc import Callable
+from functools import partial, update_wrapper
 from importlib.machinery import SourceFileLoader
 from pathlib import PurePath
 from types import CodeType
+from typing import Any
 
 _NOT_THE_USERS = ("sdpa_bench", "torch")
+_CODE = (".py", ".c", ".cc", ".cpp", ".h", ".hpp", ".cu", ".cuh", ".ptx", ".cubin")
+_CACHES = (".", "torchinductor_")
 
 
 class UserModules:
@@ -16,17 +23,38 @@ class UserModules:
     def __init__(self, folder: PurePath) -> None:
         self._seen: set[str] = set()
         self._standard = sysconfig.get_path("stdlib")
+        self._folder = folder
         self._beside: list[str] = []
+        self._opened: set[str] = set()
         get_code = SourceFileLoader.get_code
 
         # A module that is loaded by its path need never be in sys.modules.
         def noting(loader: SourceFileLoader, fullname: str) -> CodeType | None:
-            file = PurePath(os.path.abspath(loader.path))
-            if file.is_relative_to(folder) and not self._is_installed(fullname, file):
-                self._beside.append(str(file))
+            self._note(fullname, loader.path)
             return get_code(loader, fullname)
 
         setattr(SourceFileLoader, "get_code", noting)  # noqa: B010
+        # Code can also be read and then executed or compiled. An audit hook would slow timed calls.
+        for module, name in ((builtins, "open"), (io, "open"), (io, "open_code")):
+            opener = getattr(module, name)
+            setattr(module, name, update_wrapper(partial(self._open, opener), opener))
+
+    def _note(self, name: str, path: str) -> None:
+        file = PurePath(os.path.abspath(path))
+        if file.is_relative_to(self._folder) and not self._is_installed(name, file):
+            self._beside.append(str(file))
+
+    def _open(self, opener: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        """Generated code is left out: what is first written, and what is in a cache."""
+        file = opener(*arguments, **keywords)
+        name = getattr(file, "name", None)
+        path = os.path.abspath(name) if isinstance(name, str | PurePath) else ""
+        if path.endswith(_CODE) and path not in self._opened:
+            self._opened.add(path)
+            parts = PurePath(os.path.relpath(path, self._folder)).parts
+            if not file.writable() and not any(part.startswith(_CACHES) for part in parts):
+                self._note("", path)
+        return file
 
     def _is_installed(self, name: str, file: PurePath) -> bool:
         return (
