@@ -18,12 +18,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Ours names a run's folder beside it, by the time that it began.
+bool is_our_link(const fs::path& link) {
+  std::error_code ignored;
+  const std::string target = fs::read_symlink(link, ignored);
+  return !target.empty() && target.find_first_not_of("0123456789-") == std::string::npos;
+}
+
 fs::path default_folder(const std::string& name, bool resume) {
   const fs::path parent = fs::path("reports") / file_name_for(name);
   std::error_code error;
-  if (resume && fs::is_symlink(parent / "latest", error) &&
-      fs::is_directory(parent / "latest", error))
-    return parent / fs::read_symlink(parent / "latest", error);
+  const fs::path latest = parent / "latest";
+  if (resume && fs::is_symlink(latest, error) && fs::exists(latest / "journal.jsonl", error))
+    return parent / fs::read_symlink(latest, error);
   const std::string time = fmt::format("{:%Y%m%d-%H%M%S}", fmt::gmtime(std::time(nullptr)));
   fs::create_directories(parent, error);
   for (int attempt = 1;; ++attempt) {
@@ -169,7 +176,7 @@ void OutputFolder::start(const Run& head) {
 // The link is a convenience, and some file systems have none.
 void OutputFolder::point_latest_here() const {
   const fs::path latest = path_.parent_path() / "latest";
-  if (is_there(latest) && !fs::is_symlink(latest)) return;
+  if (is_there(latest) && !is_our_link(latest)) return;
   const fs::path draft = path_.parent_path() / fmt::format("latest.{}", getpid());
   std::error_code ignored;
   fs::create_directory_symlink(path_.filename(), draft, ignored);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cstdio>
 #include <fstream>
 
 #include "bench/report/comment.h"
@@ -17,12 +18,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A line of digest and name for each file that was written.
-constexpr const char* kLedger = ".sdpa-bench.sha256";
+// A line of digest and name for each file that was written. It is not hidden, since `cp DIR/*` and
+// uploads of artifacts would leave it behind.
+constexpr const char* kLedger = "sdpa-bench.sha256";
+constexpr const char* kReplaced = "replaced";
 
 constexpr std::uintmax_t kLargestReport = 128 << 20;  // that is known by its looks
 
-// How a file is known where the ledger lacks it, as in a copy that left hidden files out.
+// How a file is known where the ledger lacks it, as in the folder of an earlier version.
 struct Look {
   std::string_view name;
   std::string_view start;
@@ -108,10 +111,23 @@ void ReportFolder::require_replaceable(const Words& names) const {
   }
 }
 
+// Looks and times cannot prove that a file is unedited, so one that is known only by them is kept.
+void ReportFolder::keep_if_unproven(const std::string& name, std::string_view replacement) const {
+  const fs::path file = path_ / name;
+  if (name == "results.json" || written_.contains(name) || !fs::exists(file)) return;
+  const std::string text = read_file(file, kLargestReport);
+  if (text.empty() || text == replacement) return;
+  const fs::path copy = path_ / kReplaced / fmt::format("{:.12}-{}", digest(text), name);
+  fs::create_directory(copy.parent_path());
+  if (!fs::exists(copy)) write_file(copy, text);
+  std::fprintf(stderr, "The earlier %s is kept in %s/\n", name.c_str(), kReplaced);
+}
+
 // The ledger comes first, so that it knows the file wherever a kill strikes.
 void ReportFolder::write(const std::string& name, std::string_view text) {
   if (!is_replaceable(name)) throw std::runtime_error(refusal(name));
   fs::create_directories(path_);
+  keep_if_unproven(name, text);
   const auto record = [&](const std::string& sum) {
     if (!written_[name].insert(sum).second) return;
     if (!(std::ofstream(path_ / kLedger, std::ios::app) << sum << "  " << name << '\n'
@@ -126,7 +142,9 @@ void ReportFolder::write(const std::string& name, std::string_view text) {
 }
 
 void ReportFolder::remove(const std::string& name) const {
-  if (is_replaceable(name)) fs::remove(path_ / name);
+  if (!is_replaceable(name)) return;
+  keep_if_unproven(name, "");
+  fs::remove(path_ / name);
 }
 
 std::string foreign_file_text(const fs::path& file) {

@@ -24,6 +24,7 @@ class ReportFolder {
 
  private:
   bool is_replaceable(const std::string& name) const;
+  void keep_if_unproven(const std::string& name, std::string_view replacement) const;
   std::string refusal(const std::string& name) const;
 
   std::filesystem::path path_;

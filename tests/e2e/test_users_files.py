@@ -15,6 +15,7 @@ RUN = ("--device", "cpu", "--quick", "--set", "warmup=1ms", "--dtype", "fp32", "
 CASE = ("--shape", "1,2,13,8")
 STORED = ROOT / "tests/fixtures/format-1/results.json"
 REPORTS = ["results.json", "results.csv", "benchmark.json", "report.md", "report.html"]
+LEDGER = "sdpa-bench.sha256"
 MINE = '{"mine": true}\n'
 
 
@@ -70,7 +71,7 @@ def test_other_commands_refuse_to_replace(tmp_path, command, name):
 )
 def test_our_own_files_are_known_without_the_ledger(tmp_path, command):
     first = execute(*command, folder=tmp_path)
-    (tmp_path / ".sdpa-bench.sha256").unlink()
+    (tmp_path / LEDGER).unlink()
     assert execute(*command, folder=tmp_path).status == first.status != 2
 
 
@@ -88,10 +89,33 @@ def test_without_the_ledger_an_imitation_or_a_later_edit_is_the_users(earlier, t
     (tmp_path / "mine").mkdir()
     shutil.copy(earlier / "results.csv", tmp_path / "mine")
     assert execute(*RUN, *CASE, folder=tmp_path / "mine").status == 2
-    (earlier / ".sdpa-bench.sha256").unlink()
+    (earlier / LEDGER).unlink()
     later = (earlier / "report.html").stat().st_mtime + 60
     os.utime(earlier / "report.md", (later, later))
     assert execute("report", earlier).status == 2
+
+
+@pytest.mark.parametrize("command", [["report", "."], [*RUN, *CASE, "--force"]])
+def test_an_edit_outlives_a_copy_that_resets_the_times(earlier, tmp_path, command):
+    report, copy = earlier / "report.md", tmp_path / "copy"
+    report.write_text(report.read_text().replace("###", "My notes\n###", 1))
+    copy.mkdir()
+    subprocess.run("cp -r run/* copy", shell=True, cwd=tmp_path, check=True)
+    assert execute(*command, folder=".", cwd=copy).status == 2
+    (copy / LEDGER).unlink()
+    outcome = execute(*command, folder=".", cwd=copy)
+    assert outcome.status == 0 and "report.md is kept in replaced/" in outcome.stderr
+    assert [kept.read_text() for kept in copy.glob("replaced/*report.md")] == [report.read_text()]
+
+
+def test_a_link_of_the_users_stays(tmp_path):
+    assert execute(*RUN, *CASE, cwd=tmp_path).status == 0
+    (latest,) = tmp_path.glob("reports/*/latest")
+    (tmp_path / "mine").mkdir()
+    latest.unlink()
+    latest.symlink_to(tmp_path / "mine")
+    assert execute(*RUN, *CASE, "--resume", cwd=tmp_path).status == 0
+    assert latest.readlink() == tmp_path / "mine" and not tree(latest)
 
 
 def test_report_leaves_its_own_input_as_it_is(earlier):
@@ -111,7 +135,7 @@ def test_force_removes_the_old_run_and_nothing_else(earlier, command):
     shutil.copy(earlier / "logs/bad.log", earlier / "logs/kept.log")
     assert execute(*command, "--force", folder=earlier).status in (0, 1)
     files = {name for name, content in tree(earlier).items() if content}
-    assert files - {"journal.jsonl", ".sdpa-bench.sha256"} == {
+    assert files - {"journal.jsonl", LEDGER} == {
         *REPORTS,
         *mine,
         copy,
