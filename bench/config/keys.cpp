@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstdlib>
 
 #include "bench/problem/axes.h"
 #include "bench/problem/values.h"
@@ -147,6 +149,14 @@ void refuse_decimal_comma(const Node& list, const std::string& text) {
       "'{0}' could be one number or several; decimals take a point, and a list is '[{0}]'", text));
 }
 
+// Whether two lengths read as a usual one, such as "16,384": up to 15 times a large power of two.
+bool joins_to_usual_length(const Node& before, const Node& item) {
+  constexpr std::array<std::string_view, 4> kLengths{"seq", "seq_q", "seq_kv", "window"};
+  if (std::ranges::count(kLengths, item.key) == 0) return false;
+  const auto joined = std::strtoul((before.text + item.text).c_str(), nullptr, 10);
+  return joined > 0 && joined % 512 == 0 && joined >> std::countr_zero(joined) < 16;
+}
+
 // In "[512, 1,024]" the bare comma may be inside a number. In "[64,128]" it is like all the others.
 void refuse_comma_in_number(const Node& list, bool takes_fractions) {
   const auto is_whole = [](const std::string& text) {
@@ -167,8 +177,9 @@ void refuse_comma_in_number(const Node& list, bool takes_fractions) {
       continue;
     const std::string& before = list.items[i - 1].text;
     const bool is_padded = item.text.size() > 1 && item.text[0] == '0';
-    const bool may_be_one = takes_fractions || (item.text.size() == 3 && before.size() <= 3);
-    if (!is_padded && !(has_spaces && may_be_one)) continue;
+    const bool is_group = item.text.size() == 3 && before.size() <= 3;
+    const bool is_usual = is_group && joins_to_usual_length(list.items[i - 1], item);
+    if (!is_padded && !is_usual && !(has_spaces && (takes_fractions || is_group))) continue;
     item.fail(
         fmt::format("'{0},{1}' could be one number or several; write '{0}{2}{1}' for one, or put a "
                     "space after the comma",

@@ -304,10 +304,17 @@ std::filesystem::path results_file(const std::filesystem::path& path) {
 Run read_run(const std::filesystem::path& path) {
   const auto file = results_file(path);
   const std::string text = read_file(file, kMaxResultsBytes);
+  const auto not_results = [&](std::string_view why) {
+    return InputError(fmt::format("{} is not a results file: {}", file.string(), why));
+  };
+  // Parsing takes many times a file's size.
+  if (text.find("\"format_version\"") == std::string::npos)
+    throw not_results("it has no 'format_version'");
   try {
     return parse_json(text).get<Run>();
   } catch (const Json::exception& error) {
-    throw InputError(fmt::format("{} is not a results file: {}", file.string(), error.what()));
+    const std::string_view what = error.what();
+    throw not_results(what.substr(what.find(' ') + 1));  // without the library's code for it
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", file.string(), error.what()));
   }

@@ -23,6 +23,8 @@ def config_with(tmp_path, line):
         "seq: [512, 1,024, 2,048]",
         "seq: [512, 1,536]",
         "seq: [4,096]",
+        "seq: [8,192]",
+        "window: [512,1,536]",
         "seq: [\n      512,\n      1,536]",
         "shape: [1, 8, 16,384]",
         "lengths: [[1, 5], [1,000]]",
@@ -35,7 +37,9 @@ def test_a_comma_that_may_be_inside_a_number_is_refused(tmp_path, line):
     assert "could be one number or several" in outcome.stderr
 
 
-@pytest.mark.parametrize("value", ["512, 1,536", "4,096", "[512, 1,024]", "[1,024]"])
+@pytest.mark.parametrize(
+    "value", ["512, 1,536", "4,096", "[512, 1,024]", "[1,024]", "16,384", "32,768", "40,960"]
+)
 def test_so_it_is_in_a_flag(value):
     assert "could be one number" in execute("flops", *SMALL, "--seq", value).stderr
 
@@ -46,6 +50,11 @@ def test_so_it_is_in_a_flag(value):
 def test_plain_lists_stay_lists(tmp_path, text):
     cases = counted(config_with(tmp_path, f"seq: {text}"))
     assert [entry["case"]["seq_q"] for entry in cases] == [64, 128, 256]
+
+
+def test_lengths_that_join_to_no_usual_one_stay_apart():
+    for text, lengths in (("64,512,96,640", [64, 512, 96, 640]), ("16, 384", [16, 384])):
+        assert [entry["case"]["seq_q"] for entry in counted(*SMALL, "--seq", text)] == lengths
 
 
 def test_a_model_may_hold_infinity_where_it_is_not_read(tmp_path):
@@ -124,3 +133,9 @@ def test_oversized_results_are_refused_unread(tmp_path):
         file.truncate(3 << 30)
     done = within_200_mb("history", tmp_path / "large.json")
     assert done.returncode == 2 and "limit of 2048 MiB" in done.stderr
+
+
+def test_a_large_file_of_something_else_is_refused_unparsed(tmp_path):
+    (tmp_path / "large.json").write_text("[" + "0," * 20_000_000 + "0]")
+    done = within_200_mb("history", tmp_path / "large.json")
+    assert done.returncode == 2 and "is not a results file" in done.stderr
