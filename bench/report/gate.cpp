@@ -75,15 +75,11 @@ std::string run_text(const char* role, const Run& run) {
 
 std::string pairs_text(const Run& run) {
   Words pairs;
-  Words alone;
   for (const BackendInfo& backend : run.backends) {
     const std::string partner = partner_of(run, backend.name);
-    if (!partner.empty()) {
-      pairs.push_back(backend.name + " against " + partner);
-    } else if (backend.name != run.baseline && !backend.name.ends_with(kBaseSuffix)) {
-      alone.push_back(backend.name);
-    }
+    if (!partner.empty()) pairs.push_back(backend.name + " against " + partner);
   }
+  const Words alone = ungated_backends(run);
   return "Paired round by round: " + listing(pairs) +
          (alone.empty() ? "" : ". Not gated, for lack of a partner: " + listing(alone));
 }

@@ -58,6 +58,7 @@ Json comparison_json(const Comparison& comparison) {
   json["threshold"] = comparison.threshold;
   json["failures"] = comparison.failures;
   json["doubts"] = comparison.doubts;
+  json["ungated"] = comparison.is_paired() ? ungated_backends(*comparison.after) : Words();
   json["advice"] = gate_advice(comparison);
   json["unlike"] = comparison.unlike;
   json["environment"] = comparison.environment;

@@ -101,6 +101,12 @@ void judge_pair(Change& change, const Comparison& comparison, const Test& test) 
   } else if (shift.rechecked) {
     change.remark = fmt::format("measured {} times", change.after->rechecks.size() + 1);
   }
+  // The interval passes over one odd process in eight, which a reader may want to look into.
+  constexpr double kOddSession = 1.5;
+  if (shift.worst_session > kOddSession * std::max(shift.ratio, 1.0)) {
+    change.remark += fmt::format("{}one process took {:.1f} times as long as the old code",
+                                 change.remark.empty() ? "" : "; ", shift.worst_session);
+  }
 }
 
 void judge_change(Change& change, const Comparison& comparison, const Test& test) {
@@ -235,6 +241,8 @@ Comparison compare_runs(const Run& before, const Run& after, double threshold) {
   add_unlike_timers(comparison);
   judge(comparison);
   add_unguarded(comparison);
+  if (comparison.outcome() != Outcome::failed && outcome_of(after) == Outcome::failed)
+    comparison.failures.emplace_back("the new run fails its own paired gate");
   return comparison;
 }
 
@@ -243,6 +251,16 @@ std::string partner_of(const Run& run, const std::string& backend) {
   std::string twin = backend + std::string(kBaseSuffix);
   if (find_backend(run, twin)) return twin;
   return backend == run.baseline ? "" : run.baseline;
+}
+
+std::vector<std::string> ungated_backends(const Run& run) {
+  std::vector<std::string> names;
+  for (const BackendInfo& backend : run.backends) {
+    if (partner_of(run, backend.name).empty() && backend.name != run.baseline &&
+        !backend.name.ends_with(kBaseSuffix))
+      names.push_back(backend.name);
+  }
+  return names;
 }
 
 Comparison compare_paired(const Run& run) {

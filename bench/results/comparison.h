@@ -66,6 +66,8 @@ Comparison compare_paired(const Run& run);
 
 // The backend that `backend` is held to, or empty.
 std::string partner_of(const Run& run, const std::string& backend);
+// Those of a paired run that are on neither side of its gate.
+std::vector<std::string> ungated_backends(const Run& run);
 
 inline constexpr std::string_view kBaseSuffix = "@base";
 inline constexpr double kUsualThreshold = 0.05;

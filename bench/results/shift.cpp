@@ -118,6 +118,8 @@ Shift shift_between_pairs(const Result& before, const Result& after, const Test&
   Shift shift = shift_of(median(pooled(sessions)), noise, range_seen(sessions), {0, 0}, test);
   shift.medians_us = {median(rounds_us[0]), median(rounds_us[1])};
   shift.rechecked = rechecked;
+  for (const auto& session : sessions)
+    shift.worst_session = std::max(shift.worst_session, std::exp(median(session)));
   return shift;
 }
 

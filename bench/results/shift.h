@@ -18,6 +18,7 @@ struct Shift {
   double detectable = 1;            // the least ratio that would fail, 19 times in 20
   std::optional<double> machine;    // the same ratio of the calibration workload
   std::optional<double> rechecked;  // the ratio in the rechecks alone
+  double worst_session = 1;         // of a pair: the highest ratio in one set of workers
 };
 
 struct Test {

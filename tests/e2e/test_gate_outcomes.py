@@ -149,6 +149,21 @@ def test_a_fault_without_a_partner_fails_a_paired_run(tmp_path):
     results = [*paired(1)["results"], result("mine", status="crashed", reason="SIGSEGV")]
     done = compare(tmp_path, made_up.run(results, threshold=0.05))
     assert (outcome_of(done), verdicts(done)["mine"]) == ("failed", "faulty")
+    assert gate_of(done)["ungated"] == ["mine"]
+
+
+def test_a_run_that_fails_its_paired_gate_fails_against_another_run(tmp_path):
+    done = compare(tmp_path, paired(1.8, 1.8), paired(1.8, 1.8))
+    assert outcome_of(done) == "failed" and "its own paired gate" in said(done)
+
+
+def test_one_slow_process_is_remarked_on(tmp_path):
+    run = paired(1, 1)
+    time = run["results"][0]["time_us"]
+    first = zip(time["rounds"], time["sessions"], strict=True)
+    time["rounds"] = [us * (6 if session == 0 else 1) for us, session in first]
+    (change,) = gate_of(compare(tmp_path, run))["changes"]
+    assert "one process took 6.0 times as long" in change["remark"]
 
 
 def test_a_wrong_baseline_fails(tmp_path):
