@@ -111,15 +111,18 @@ void ReportFolder::require_replaceable(const Words& names) const {
   }
 }
 
-// Looks and times cannot prove that a file is unedited, so one that is known only by them is kept.
+// Looks and formats cannot prove that a file is unedited, so one that is known only by them is
+// kept.
 void ReportFolder::keep_if_unproven(const std::string& name, std::string_view replacement) const {
   const fs::path file = path_ / name;
-  if (name == "results.json" || written_.contains(name) || !fs::exists(file)) return;
-  const std::string text = read_file(file, kLargestReport);
-  if (text.empty() || text == replacement) return;
-  const fs::path copy = path_ / kReplaced / fmt::format("{:.12}-{}", digest(text), name);
+  if (!fs::exists(file) || fs::is_empty(file)) return;
+  const std::string sum = file_digest(file);
+  const auto known = written_.find(name);
+  if ((known != written_.end() && known->second.contains(sum)) || sum == digest(replacement))
+    return;
+  const fs::path copy = path_ / kReplaced / fmt::format("{:.12}-{}", sum, name);
   fs::create_directory(copy.parent_path());
-  if (!fs::exists(copy)) write_file(copy, text);
+  fs::copy_file(file, copy, fs::copy_options::overwrite_existing);
   std::fprintf(stderr, "The earlier %s is kept in %s/\n", name.c_str(), kReplaced);
 }
 

@@ -108,6 +108,13 @@ def test_an_edit_outlives_a_copy_that_resets_the_times(earlier, tmp_path, comman
     assert [kept.read_text() for kept in copy.glob("replaced/*report.md")] == [report.read_text()]
 
 
+def test_resume_keeps_a_copy_of_edited_results(tmp_path):
+    run = execute(*RUN, *CASE, folder=tmp_path).run
+    (tmp_path / "results.json").write_text(json.dumps(run | {"mine": 1}))
+    assert execute(*RUN, *CASE, "--resume", folder=tmp_path).status == 0
+    assert [json.loads(kept.read_text())["mine"] for kept in tmp_path.glob("replaced/*")] == [1]
+
+
 def test_a_link_of_the_users_stays(tmp_path):
     assert execute(*RUN, *CASE, cwd=tmp_path).status == 0
     (latest,) = tmp_path.glob("reports/*/latest")
