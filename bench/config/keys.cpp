@@ -172,12 +172,12 @@ void refuse_comma_in_number(const Node& list, bool takes_fractions) {
   for (std::size_t i = 0; i < list.items.size(); ++i) {
     const Node& item = list.items[i];
     refuse_comma_in_number(item, takes_fractions);
-    if (item.gap != Node::Gap::bare_comma || !is_whole(item.text) ||
-        !is_whole(list.items[i - 1].text))
+    const std::string digits = item.text.substr(0, item.text.find_last_not_of("kK") + 1);
+    if (item.gap != Node::Gap::bare_comma || !is_whole(digits) || !is_whole(list.items[i - 1].text))
       continue;
     const std::string& before = list.items[i - 1].text;
-    const bool is_padded = item.text.size() > 1 && item.text[0] == '0';
-    const bool is_group = item.text.size() == 3 && before.size() <= 3;
+    const bool is_padded = digits.size() > 1 && digits[0] == '0';
+    const bool is_group = item.text.size() == 3 && digits == item.text && before.size() <= 3;
     const bool is_usual = is_group && joins_to_usual_length(list.items[i - 1], item);
     if (!is_padded && !is_usual && !(has_spaces && (takes_fractions || is_group))) continue;
     item.fail(

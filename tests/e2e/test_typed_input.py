@@ -38,7 +38,8 @@ def test_a_comma_that_may_be_inside_a_number_is_refused(tmp_path, line):
 
 
 @pytest.mark.parametrize(
-    "value", ["512, 1,536", "4,096", "[512, 1,024]", "[1,024]", "16,384", "32,768", "40,960"]
+    "value",
+    ["512, 1,536", "4,096", "[512, 1,024]", "[1,024]", "16,384", "32,768", "40,960", "1,024k"],
 )
 def test_so_it_is_in_a_flag(value):
     assert "could be one number" in execute("flops", *SMALL, "--seq", value).stderr
