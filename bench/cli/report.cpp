@@ -8,9 +8,11 @@
 
 #include "bench/cli/execution.h"
 #include "bench/cli/output_folder.h"
+#include "bench/report/gate.h"
 #include "bench/report/merge.h"
 #include "bench/report/reports.h"
 #include "bench/results/format.h"
+#include "bench/run/coordinator/progress.h"
 #include "bench/tensor/errors.h"
 
 namespace sdpa {
@@ -83,6 +85,17 @@ std::string name_unfinished(const std::vector<Run>& runs, const std::vector<std:
   return lines;
 }
 
+// Each would otherwise only say that the other's shards are missing.
+void say_why_unmerged(const std::vector<Run>& wholes) {
+  for (std::size_t i = 1; i < wholes.size(); ++i) {
+    const Run& a = wholes[i - 1];
+    const Run& b = wholes[i];
+    if (a.plan != b.plan || a.missing_shards.empty() || b.missing_shards.empty()) continue;
+    const std::string what = differences_text(differences(environment_of(a), environment_of(b)));
+    if (!what.empty()) say("sdpa-bench: shards were not merged; they differ in " + plain(what));
+  }
+}
+
 ExitStatus make_report(const ReportOptions& options) {
   if (options.out.empty() && options.inputs.size() > 1) {
     throw InputError("several runs need --out DIR");
@@ -114,7 +127,9 @@ ExitStatus make_report(const ReportOptions& options) {
   print(terminal_report(run));
   fmt::print(stderr, "{}Report: {}\n", unfinished, (out / "report.html").string());
   Outcome outcome = Outcome::passed;
-  for (const Run& whole : run.parts.empty() ? std::vector{run} : taken_apart(run)) {
+  const std::vector<Run> wholes = run.parts.empty() ? std::vector{run} : taken_apart(run);
+  say_why_unmerged(wholes);
+  for (const Run& whole : wholes) {
     say_shortfalls(whole);
     outcome = std::max(outcome, outcome_of(whole));
   }

@@ -28,13 +28,16 @@ bool holds_shard(const Run& run, int index) {
   return std::ranges::count(run.missing_shards, index, &Shard::index) == 0;
 }
 
+bool agree_where_shared(const Facts& a, const Facts& b) {
+  return std::ranges::all_of(a, [&](const auto& fact) {
+    return !b.contains(fact.first) || b.at(fact.first) == fact.second;
+  });
+}
+
 // Shards of one plan with other code, another gate or another kind of device are different runs.
 bool belong_together(const Run& a, const Run& b) {
   const auto agree = [&](const char* key) {
     return fact_of(a.environment, key) == fact_of(b.environment, key);
-  };
-  const auto same_source = [&](const auto& source) {
-    return !b.sources.contains(source.first) || b.sources.at(source.first) == source.second;
   };
   const auto same_code = [](const BackendInfo& x, const BackendInfo& y) {
     const bool both_ran = x.unavailable.empty() && y.unavailable.empty();
@@ -44,7 +47,7 @@ bool belong_together(const Run& a, const Run& b) {
          a.label == b.label && a.threshold == b.threshold && a.baseline == b.baseline &&
          agree("device") && agree("processor") && agree("commit") && agree("build") &&
          std::ranges::all_of(steering_variables(), agree) &&
-         std::ranges::all_of(a.sources, same_source) &&
+         agree_where_shared(a.sources, b.sources) && agree_where_shared(a.lookups, b.lookups) &&
          conditions_of(a, "") == conditions_of(b, "") &&
          std::ranges::equal(a.backends, b.backends, same_code);
 }
@@ -95,6 +98,7 @@ Run merge_shards(std::vector<Run> shards) {
     merged.started = std::min(merged.started, shard.started);
     merged.complete = merged.complete && shard.complete;
     merged.sources.merge(shard.sources);
+    merged.lookups.merge(shard.lookups);
     for (std::size_t j = 0; j < shard.backends.size(); ++j) {
       const BackendInfo& info = shard.backends[j];
       if (info.required && !info.unavailable.empty()) merged.backends[j] = info;

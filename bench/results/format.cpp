@@ -174,6 +174,7 @@ void fields(auto io, Is<Run> auto& run) {
   io("plan", run.plan);
   io("environment", run.environment);
   io("sources", run.sources);
+  io("lookups", run.lookups);
   io("measure", run.measure);
   io("peaks", run.peaks);
   io("backends", run.backends);

@@ -86,6 +86,7 @@ struct Run {
   // and "host"; the rest depends on the device.
   Facts environment;
   Facts sources;  // the digest of each further file of code that a backend loaded, by its path
+  Facts lookups;  // the same for those found along a search path, by "<name> of <backend>"
   Measure measure;
   std::optional<Peaks> peaks;
   std::vector<BackendInfo> backends;

@@ -72,13 +72,16 @@ attention = made.attend
 
 def test_code_that_a_script_reads_or_loads_is_watched(tmp_path, versions):
     (tmp_path / "kernel").mkdir()
-    read = [tmp_path / "kernel" / name for name in ("a.py", "b.py", "c.py", "d.cu")]
+    read = [tmp_path / "kernel" / name for name in ("b.py", "c.py", "d.cu")]
+    read += [tmp_path / "a.py", tmp_path / "e.py"]
     for file in read:
         file.write_text("x = 1\n")
     (tmp_path / "kernel/mine.py").write_text("""
-import ctypes, pathlib, runpy, torch
+import ctypes, importlib.util, pathlib, runpy, torch
 here = pathlib.Path(__file__).parent
-runpy.run_path(str(here / "a.py"))
+runpy.run_path(str(here / "../a.py"))
+spec = importlib.util.spec_from_file_location("anything", here / "../e.py")
+spec.loader.exec_module(importlib.util.module_from_spec(spec))
 exec(open(here / "b.py").read())
 exec(compile((here / "c.py").read_text(), "c.py", "exec"))
 ctypes.CDLL(str(here / "../v1/inner.so"))
@@ -138,6 +141,33 @@ def test_a_library_at_another_path_neither_resumes_nor_merges(tmp_path, versions
     refused = shard(0, versions[1])
     assert refused.status == 2 and way in refused.stderr
     assert shard(1, versions[1]).status == 0
+    merged = execute("report", tmp_path / "0", tmp_path / "1", folder=tmp_path / "all")
+    assert merged.status == 1 and "not merged" in merged.stderr and way in merged.stderr
+
+
+@pytest.mark.parametrize(
+    ("variable", "name"), [("LD_LIBRARY_PATH", "inner.so"), ("PYTHONPATH", "helper.py")]
+)
+def test_a_file_that_appears_earlier_on_a_search_path_is_other_code(
+    tmp_path, versions, variable, name
+):
+    source = "from torch.nn.functional import scaled_dot_product_attention as attend  # "
+    for folder in versions:
+        (folder / "helper.py").write_text(source + folder.name)
+    (tmp_path / "mine.py").write_text("from helper import attend")
+    script = [*flags(2, f"mine={tmp_path}/mine.py:attend"), "--resume"]
+    arguments = script if name == "helper.py" else loading(tmp_path, name, 2)
+    (tmp_path / "first").mkdir()
+
+    def shard(index):
+        options = {"folder": tmp_path / str(index), "env": {variable: "first/:v1"}, "cwd": tmp_path}
+        return execute("support", *arguments, "--shard", f"{index}/2", **options)
+
+    assert shard(0).status == 0
+    shutil.copy(versions[1] / name, tmp_path / "first")
+    refused = shard(0)
+    assert refused.status == 2 and f"another {name} of mine" in refused.stderr
+    assert shard(1).status == 0
     assert execute("report", tmp_path / "0", tmp_path / "1", folder=tmp_path / "all").status == 1
 
 

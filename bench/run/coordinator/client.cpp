@@ -11,6 +11,7 @@
 
 #include "bench/run/coordinator/environment.h"
 #include "bench/run/coordinator/interrupt.h"
+#include "bench/run/coordinator/own_code.h"
 #include "bench/tensor/files.h"
 
 namespace sdpa {
@@ -97,7 +98,8 @@ Reply Client::exchange(const Order& order, Step step) {
 void Client::add_sources(const Reply& reply) {
   std::vector<std::string> files = own_libraries(reply.libraries, folder_, process_->pid());
   std::ranges::copy(reply.sources, std::back_inserter(files));
-  for (const std::string& file : files) watch_->add_source(file, setup_.backend);
+  for (const std::string& file : files)
+    watch_->add_source(file, setup_.backend, searched_name(file, folder_));
 }
 
 Reply Client::await_reply(Step step) {

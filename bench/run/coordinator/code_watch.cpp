@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -15,8 +14,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kShortDigest = 12;
-// Parts of a path: a hidden folder, an installed package, and the cache of torch.compile.
-constexpr std::array kNotOwn{"/.", "-packages/", "/torchinductor_"};
 
 }  // namespace
 
@@ -49,14 +46,25 @@ std::string CodeWatch::add_program() {
   return digest(digests).substr(0, kShortDigest);
 }
 
-void CodeWatch::add_source(const std::string& file, const std::string& backend) {
+void CodeWatch::add_source(const std::string& file, const std::string& backend,
+                           const std::string& name) {
   std::error_code ignored;
-  if (files_.contains(file) || !fs::is_regular_file(file, ignored)) return;
-  new_sources_[file] = add(file, backend).substr(0, kShortDigest);
+  if (!fs::is_regular_file(file, ignored)) return;
+  const bool is_new = !files_.contains(file);
+  const std::string sum = add(file, backend).substr(0, kShortDigest);
+  if (!name.empty()) add_lookup(fmt::format("{} of {}", name, backend), sum);
+  if (!is_new) return;
+  new_sources_[file] = sum;
   files_.at(file).is_source = true;
 }
 
-void CodeWatch::restore_sources(const Facts& sources) {
+void CodeWatch::add_lookup(const std::string& key, const std::string& sum) {
+  if (lookups_.emplace(key, sum).second) new_lookups_[key] = sum;
+  if (lookups_.at(key) != sum) displaced_ = key;
+}
+
+void CodeWatch::restore(const Facts& sources, const Facts& lookups) {
+  for (const auto& [key, sum] : lookups) add_lookup(key, sum);
   for (const auto& [file, sum] : sources) {
     files_[file] = {.digest = sum, .backend = files_[file].backend, .is_source = true};
     new_sources_.erase(file);
@@ -64,6 +72,8 @@ void CodeWatch::restore_sources(const Facts& sources) {
 }
 
 Facts CodeWatch::take_new_sources() { return std::exchange(new_sources_, {}); }
+
+Facts CodeWatch::take_new_lookups() { return std::exchange(new_lookups_, {}); }
 
 std::string CodeWatch::change() {
   for (auto& [file, watched] : files_) {
@@ -76,30 +86,7 @@ std::string CodeWatch::change() {
     }
     watched.stamp = stamp;
   }
-  return "";
-}
-
-std::vector<std::string> own_libraries(std::vector<std::string> libraries, const fs::path& folder,
-                                       pid_t process) {
-  if (libraries.empty()) return {};
-  std::error_code ignored;
-  const std::string start = fs::canonical(folder, ignored) / "";
-  const fs::path program = fs::read_symlink(fmt::format("/proc/{}/exe", process), ignored);
-  const std::array<std::string, 5> system{"/usr/", "/lib", "/opt/", library_folder() / "",
-                                          program.parent_path().parent_path() / "lib/"};
-  const auto is_own = [&](const std::string& path) {
-    const auto is_below = [&](const std::string& top) { return path.starts_with(top); };
-    if (!is_below(start) && std::ranges::any_of(system, is_below)) return false;
-    const std::size_t from = is_below(start) ? start.size() - 1 : 0;
-    return std::ranges::none_of(kNotOwn,
-                                [&](auto part) { return path.find(part, from) != path.npos; });
-  };
-  std::erase_if(libraries, [&](const std::string& path) {
-    // These name a descriptor of the worker's, which is another file here.
-    if (path.starts_with("/proc/") || path.starts_with("/dev/fd/")) return true;
-    return !is_own(path) && !is_own(fs::canonical(path, ignored));
-  });
-  return libraries;
+  return displaced_.empty() ? "" : fmt::format("a search path led to another {}", displaced_);
 }
 
 }  // namespace sdpa

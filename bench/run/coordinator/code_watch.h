@@ -1,14 +1,11 @@
 // The files of code behind a run's results. Results of two versions of one must not be mixed.
 #pragma once
 
-#include <sys/types.h>
-
 #include <array>
 #include <filesystem>
 #include <map>
 #include <stdexcept>
 #include <string>
-#include <vector>
 
 #include "bench/results/facts.h"
 
@@ -26,12 +23,13 @@ class CodeWatch {
   // The program, and what its workers load of it. Returns a digest of them all.
   std::string add_program();
 
-  // A further file that a worker has loaded.
-  void add_source(const std::string& file, const std::string& backend);
+  // A further file that a worker has loaded, and the name that it was searched by, if any.
+  void add_source(const std::string& file, const std::string& backend, const std::string& name);
   // Those of an earlier attempt at this run.
-  void restore_sources(const Facts& sources);
+  void restore(const Facts& sources, const Facts& lookups);
   // The digest of each that has been added since the last call.
   Facts take_new_sources();
+  Facts take_new_lookups();
 
   // Says which has changed, or is empty. A source may be gone, as temporary files are.
   std::string change();
@@ -46,14 +44,13 @@ class CodeWatch {
   };
 
   static Stamp stamp_of(const std::string& file);
+  void add_lookup(const std::string& key, const std::string& sum);
 
   std::map<std::string, Watched> files_;
   Facts new_sources_;
+  Facts lookups_;  // as Run::lookups
+  Facts new_lookups_;
+  std::string displaced_;  // the key of one that has led to two versions
 };
-
-// Those of a process's libraries that are the user's own. Not so are installed packages, hidden
-// folders and, outside the backend's `folder`, those of the system and of the interpreter.
-std::vector<std::string> own_libraries(std::vector<std::string> libraries,
-                                       const std::filesystem::path& folder, pid_t process);
 
 }  // namespace sdpa

@@ -84,6 +84,7 @@ Coordinator::Coordinator(Plan plan, Rules rules, Team& team, Run head)
 
 void Coordinator::add(const JournalEntry& entry) {
   head_.sources.insert(entry.sources.begin(), entry.sources.end());
+  head_.lookups.insert(entry.lookups.begin(), entry.lookups.end());
   Record& record = records_[entry.recheck][entry.results.front().id];
   if (entry.session != record.sessions) return;
   if (entry.unfinished) return record.faults.push_back(entry.results.front());
@@ -108,7 +109,7 @@ void Coordinator::restore(const std::vector<JournalEntry>& entries) {
       if (result.time) estimator_.observe(result, result.time->median_us / 1e6);
     }
   }
-  team_.code().restore_sources(head_.sources);
+  team_.code().restore(head_.sources, head_.lookups);
   if (const std::string change = team_.code().change(); !change.empty()) refuse_to_resume(change);
 }
 
@@ -163,6 +164,7 @@ void Coordinator::run_session(const PlannedCase& planned, int session, int reche
     require_same_code();
     entry.recheck = recheck;
     entry.sources = team_.code().take_new_sources();
+    entry.lookups = team_.code().take_new_lookups();
     refuse_false_times(entry.results);
     journal.append(entry);
     add(entry);

@@ -24,6 +24,7 @@ void fields(auto io, Is<JournalEntry> auto& entry) {
   io("recheck", entry.recheck);
   io("unfinished", entry.unfinished);
   io("sources", entry.sources);
+  io("lookups", entry.lookups);
   io("results", entry.results);
   io("trace", entry.trace);
 }

@@ -20,6 +20,7 @@ struct JournalEntry {
   std::vector<Result> results;
   std::vector<Span> trace;
   Facts sources;  // those of Run::sources that are new
+  Facts lookups;  // the same of Run::lookups
 };
 
 struct JournalContents {

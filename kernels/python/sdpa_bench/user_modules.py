@@ -24,13 +24,17 @@ class UserModules:
         self._seen: set[str] = set()
         self._standard = sysconfig.get_path("stdlib")
         self._folder = folder
-        self._beside: list[str] = []
-        self._opened: set[str] = set()
+        self._read: set[str] = set()
+        self._written: set[str] = set()
         get_code = SourceFileLoader.get_code
 
         # A module that is loaded by its path need never be in sys.modules.
         def noting(loader: SourceFileLoader, fullname: str) -> CodeType | None:
-            self._note(fullname, loader.path)
+            file = PurePath(os.path.abspath(loader.path))
+            if not self._is_installed(fullname, file) and (
+                file.is_relative_to(folder) or not self._is_generated(str(file))
+            ):
+                self._read.add(str(file))
             return get_code(loader, fullname)
 
         setattr(SourceFileLoader, "get_code", noting)  # noqa: B010
@@ -39,21 +43,21 @@ class UserModules:
             opener = getattr(module, name)
             setattr(module, name, update_wrapper(partial(self._open, opener), opener))
 
-    def _note(self, name: str, path: str) -> None:
-        file = PurePath(os.path.abspath(path))
-        if file.is_relative_to(self._folder) and not self._is_installed(name, file):
-            self._beside.append(str(file))
+    def _is_generated(self, path: str) -> bool:
+        """Such code may differ from case to case."""
+        parts = set(PurePath(os.path.relpath(path, self._folder)).parts) - {".."}
+        return path in self._written or any(part.startswith(_CACHES) for part in parts)
 
     def _open(self, opener: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        """Generated code is left out: what is first written, and what is in a cache."""
         file = opener(*arguments, **keywords)
         name = getattr(file, "name", None)
         path = os.path.abspath(name) if isinstance(name, str | PurePath) else ""
-        if path.endswith(_CODE) and path not in self._opened:
-            self._opened.add(path)
-            parts = PurePath(os.path.relpath(path, self._folder)).parts
-            if not file.writable() and not any(part.startswith(_CACHES) for part in parts):
-                self._note("", path)
+        if not path.endswith(_CODE) or self._is_installed("", PurePath(path)):
+            return file
+        if file.writable():
+            self._written.add(path)
+        elif not self._is_generated(path):
+            self._read.add(path)
         return file
 
     def _is_installed(self, name: str, file: PurePath) -> bool:
@@ -73,8 +77,8 @@ class UserModules:
         names = sys.modules.keys() - self._seen
         self._seen |= names
         files = {n: getattr(sys.modules.get(n), "__dict__", {}).get("__file__") for n in names}
-        beside, self._beside = self._beside, []
-        return beside + [
+        read, self._read = self._read, set()
+        return sorted(read) + [
             os.path.abspath(file)
             for name, file in files.items()
             if isinstance(file, str) and self._is_own(name, PurePath(file))
