@@ -86,17 +86,19 @@ ReportFolder::ReportFolder(fs::path path) : path_(std::move(path)) {
   for (std::string sum, name; ledger >> sum >> name;) written_[name].insert(sum);
 }
 
-bool ReportFolder::is_replaceable(const std::string& name) const {
+ReportFolder::Origin ReportFolder::origin_of(const std::string& name) const {
   const fs::path file = path_ / name;
   std::error_code ignored;
   const fs::file_status status = fs::symlink_status(file, ignored);
-  if (!fs::exists(status)) return true;
-  if (!fs::is_regular_file(status)) return false;
-  if (fs::is_empty(file)) return true;
+  if (!fs::exists(status)) return Origin::ours;
+  if (!fs::is_regular_file(status)) return Origin::foreign;
+  if (fs::is_empty(file)) return Origin::ours;
   const auto known = written_.find(name);
-  if (known != written_.end() && known->second.contains(file_digest(file))) return true;
-  if (name == "results.json") return holds_results(file);
-  return known == written_.end() && looks_ours(file) && !looks_edited(file);
+  if (known != written_.end() && known->second.contains(file_digest(file))) return Origin::ours;
+  const bool seems_ours = name == "results.json"
+                              ? holds_results(file)
+                              : known == written_.end() && looks_ours(file) && !looks_edited(file);
+  return seems_ours ? Origin::presumed : Origin::foreign;
 }
 
 std::string ReportFolder::refusal(const std::string& name) const {
@@ -107,30 +109,22 @@ std::string ReportFolder::refusal(const std::string& name) const {
 
 void ReportFolder::require_replaceable(const Words& names) const {
   for (const std::string& name : names) {
-    if (!is_replaceable(name)) throw InputError(refusal(name));
+    if (origin_of(name) == Origin::foreign) throw InputError(refusal(name));
   }
 }
 
-// Looks and formats cannot prove that a file is unedited, so one that is known only by them is
-// kept.
-void ReportFolder::keep_if_unproven(const std::string& name, std::string_view replacement) const {
-  const fs::path file = path_ / name;
-  if (!fs::exists(file) || fs::is_empty(file)) return;
-  const std::string sum = file_digest(file);
-  const auto known = written_.find(name);
-  if ((known != written_.end() && known->second.contains(sum)) || sum == digest(replacement))
-    return;
+void ReportFolder::keep_copy(const std::string& name, const std::string& sum) const {
   const fs::path copy = path_ / kReplaced / fmt::format("{:.12}-{}", sum, name);
   fs::create_directory(copy.parent_path());
-  fs::copy_file(file, copy, fs::copy_options::overwrite_existing);
+  fs::copy_file(path_ / name, copy, fs::copy_options::overwrite_existing);
   std::fprintf(stderr, "The earlier %s is kept in %s/\n", name.c_str(), kReplaced);
 }
 
 // The ledger comes first, so that it knows the file wherever a kill strikes.
 void ReportFolder::write(const std::string& name, std::string_view text) {
-  if (!is_replaceable(name)) throw std::runtime_error(refusal(name));
+  const Origin origin = origin_of(name);
+  if (origin == Origin::foreign) throw std::runtime_error(refusal(name));
   fs::create_directories(path_);
-  keep_if_unproven(name, text);
   const auto record = [&](const std::string& sum) {
     if (!written_[name].insert(sum).second) return;
     if (!(std::ofstream(path_ / kLedger, std::ios::app) << sum << "  " << name << '\n'
@@ -139,14 +133,20 @@ void ReportFolder::write(const std::string& name, std::string_view text) {
                               "cannot write " + (path_ / name).string());
     }
   };
-  if (!written_.contains(name) && fs::exists(path_ / name)) record(file_digest(path_ / name));
-  record(digest(text));
+  const std::string next = digest(text);
+  if (origin == Origin::presumed) {
+    const std::string earlier = file_digest(path_ / name);
+    if (earlier != next) keep_copy(name, earlier);
+    if (!written_.contains(name)) record(earlier);
+  }
+  record(next);
   write_file(path_ / name, text);
 }
 
 void ReportFolder::remove(const std::string& name) const {
-  if (!is_replaceable(name)) return;
-  keep_if_unproven(name, "");
+  const Origin origin = origin_of(name);
+  if (origin == Origin::foreign) return;
+  if (origin == Origin::presumed) keep_copy(name, file_digest(path_ / name));
   fs::remove(path_ / name);
 }
 

@@ -1,6 +1,7 @@
 // A folder of reports. It replaces or removes only a file that is as this program wrote it.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <set>
@@ -23,8 +24,12 @@ class ReportFolder {
   void remove(const std::string& name) const;
 
  private:
-  bool is_replaceable(const std::string& name) const;
-  void keep_if_unproven(const std::string& name, std::string_view replacement) const;
+  // Looks and formats cannot prove that a file is unedited, so one that is known only by them is
+  // `presumed` to be ours, and a copy of it is kept. An absent or empty file is as good as `ours`.
+  enum class Origin : std::uint8_t { ours, presumed, foreign };
+
+  Origin origin_of(const std::string& name) const;
+  void keep_copy(const std::string& name, const std::string& sum) const;
   std::string refusal(const std::string& name) const;
 
   std::filesystem::path path_;

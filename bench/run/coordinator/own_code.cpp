@@ -62,8 +62,7 @@ std::vector<std::string> own_libraries(std::vector<std::string> libraries, const
 
 std::string searched_name(const fs::path& file, const fs::path& folder) {
   const std::string library = name_along(file, {}, "LD_LIBRARY_PATH");
-  return library.empty() || library != file.filename() ? name_along(file, {folder}, "PYTHONPATH")
-                                                       : library;
+  return library == file.filename() ? library : name_along(file, {folder}, "PYTHONPATH");
 }
 
 }  // namespace sdpa
