@@ -1,6 +1,7 @@
 #include "bench/device/host.h"
 
 #include <fmt/core.h>
+#include <link.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -175,6 +176,16 @@ std::int64_t available_memory(const std::string& root) {
     bytes = std::min(bytes, memory_left(folder).value_or(bytes));
   }
   return bytes;
+}
+
+std::vector<std::filesystem::path> loaded_libraries() {
+  std::vector<std::filesystem::path> paths;
+  const auto collect = [](dl_phdr_info* library, std::size_t, void* into) {
+    static_cast<decltype(paths)*>(into)->emplace_back(library->dlpi_name);
+    return 0;
+  };
+  dl_iterate_phdr(collect, &paths);
+  return paths;
 }
 
 }  // namespace sdpa

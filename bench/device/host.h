@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -36,5 +37,8 @@ std::int64_t cache_bytes(const std::vector<int>& cpus, const std::string& root =
 double busy_seconds(const std::vector<int>& cpus, const std::string& root = "/");
 
 std::int64_t available_memory(const std::string& root);
+
+// Of this process, by the paths that the loader was led to.
+std::vector<std::filesystem::path> loaded_libraries();
 
 }  // namespace sdpa

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "bench/device/cuda/toolkit.h"
+#include "bench/device/host.h"
 
 namespace sdpa::cuda {
 namespace {
@@ -18,13 +19,7 @@ namespace fs = std::filesystem;
 
 // Wheels that bundle a library put a hash after its stem.
 std::vector<fs::path> loaded(const std::string& stem) {
-  std::vector<fs::path> paths;
-  dl_iterate_phdr(
-      [](dl_phdr_info* library, std::size_t, void* into) {
-        static_cast<std::vector<fs::path>*>(into)->emplace_back(library->dlpi_name);
-        return 0;
-      },
-      &paths);
+  std::vector<fs::path> paths = loaded_libraries();
   std::erase_if(paths, [&](const fs::path& path) {
     const std::string name = path.filename();
     return !name.starts_with(stem + ".so") && !name.starts_with(stem + "-");

@@ -1,20 +1,14 @@
 #include "bench/run/worker/libraries.h"
 
-#include <link.h>
-
 #include <filesystem>
+
+#include "bench/device/host.h"
 
 namespace sdpa {
 
 std::vector<std::string> LoadedLibraries::take_new() {
-  std::vector<std::string> names;
-  const auto collect = [](dl_phdr_info* library, std::size_t, void* list) {
-    static_cast<std::vector<std::string>*>(list)->emplace_back(library->dlpi_name);
-    return 0;
-  };
-  dl_iterate_phdr(collect, &names);
   std::vector<std::string> paths;
-  for (const std::string& name : names) {
+  for (const std::filesystem::path& name : loaded_libraries()) {
     if (!seen_.insert(name).second) continue;
     std::error_code ignored;
     const std::filesystem::path path = std::filesystem::absolute(name, ignored);
