@@ -8,6 +8,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(kernels)
+add_subdirectory(python)
 add_subdirectory(bench)
 sdpa_add_subdirectories(examples)
 include(cmake/Install.cmake)

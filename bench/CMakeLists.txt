@@ -4,6 +4,6 @@ set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 
 # A folder uses only those before it.
-foreach(folder tensor problem results config device verify run report cli)
+foreach(folder base tensor problem results config device verify run analysis gate report cli)
   sdpa_add_subdirectories(${folder})
 endforeach()

@@ -4,11 +4,11 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "bench/base/errors.h"
 #include "bench/cli/commands.h"
 #include "bench/cli/verdict.h"
 #include "bench/report/gate.h"
 #include "bench/results/format.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa {
 namespace {

@@ -7,10 +7,10 @@
 #include <ctime>
 #include <set>
 
+#include "bench/base/text.h"
+#include "bench/base/values.h"
 #include "bench/config/twins.h"
-#include "bench/problem/values.h"
 #include "bench/report/reports.h"
-#include "bench/report/text.h"
 #include "bench/results/comparison.h"
 #include "bench/results/format.h"
 #include "bench/results/privacy.h"
@@ -134,7 +134,7 @@ Run start_or_resume(Run head, const RunFlags& flags, Team& team, OutputFolder& f
       const char* unit = head.measure.sessions > 1 ? "finished measurement" : "finished case";
       say(fmt::format(
           "Resuming {}, after {}", folder.path().string(),
-          counted(std::ranges::count(finished, false, &JournalEntry::unfinished), unit)));
+          quantity(std::ranges::count(finished, false, &JournalEntry::unfinished), unit)));
       return *contents.head;
     }
   }

@@ -7,13 +7,13 @@
 #include <algorithm>
 #include <cstring>
 
+#include "bench/base/files.h"
+#include "bench/base/values.h"
 #include "bench/config/keys.h"
 #include "bench/problem/axes.h"
-#include "bench/problem/values.h"
 #include "bench/results/privacy.h"
 #include "bench/run/coordinator/progress.h"
 #include "bench/run/coordinator/team.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace {

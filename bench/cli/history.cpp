@@ -7,13 +7,13 @@
 #include <memory>
 #include <set>
 
+#include "bench/base/errors.h"
+#include "bench/base/files.h"
 #include "bench/cli/commands.h"
 #include "bench/cli/verdict.h"
 #include "bench/report/trends.h"
-#include "bench/results/circumstances.h"
+#include "bench/results/conditions.h"
 #include "bench/results/format.h"
-#include "bench/tensor/errors.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace {

@@ -8,12 +8,12 @@
 #include <csignal>
 #include <cstring>
 
+#include "bench/base/errors.h"
+#include "bench/base/text.h"
+#include "bench/base/values.h"
 #include "bench/cli/commands.h"
-#include "bench/problem/values.h"
-#include "bench/report/text.h"
 #include "bench/run/coordinator/progress.h"
 #include "bench/run/coordinator/version.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa {
 namespace {

@@ -7,10 +7,10 @@
 #include <ctime>
 #include <set>
 
+#include "bench/base/errors.h"
 #include "bench/report/reports.h"
 #include "bench/results/format.h"
 #include "bench/run/coordinator/team.h"
-#include "bench/tensor/errors.h"
 #include "bench/tensor/safetensors.h"
 
 namespace sdpa {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "bench/base/errors.h"
 #include "bench/cli/execution.h"
 #include "bench/cli/output_folder.h"
 #include "bench/report/gate.h"
@@ -13,7 +14,6 @@
 #include "bench/report/reports.h"
 #include "bench/results/format.h"
 #include "bench/run/coordinator/progress.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa {
 namespace {

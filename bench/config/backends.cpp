@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <array>
 
-#include "bench/problem/values.h"
-#include "bench/tensor/files.h"
+#include "bench/base/files.h"
+#include "bench/base/values.h"
 
 namespace sdpa {
 namespace {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "bench/base/errors.h"
+#include "bench/base/files.h"
+#include "bench/base/values.h"
 #include "bench/problem/inputs.h"
-#include "bench/problem/values.h"
-#include "bench/tensor/errors.h"
-#include "bench/tensor/files.h"
 #include "bench/tensor/random.h"
 
 namespace sdpa {

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <array>
 
+#include "bench/base/values.h"
 #include "bench/config/backends.h"
-#include "bench/problem/values.h"
 #include "bench/results/names.h"
 
 namespace sdpa {

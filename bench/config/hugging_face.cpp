@@ -6,11 +6,11 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "bench/base/files.h"
+#include "bench/base/values.h"
 #include "bench/config/model.h"
 #include "bench/config/node.h"
-#include "bench/problem/values.h"
 #include "bench/results/format.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace {

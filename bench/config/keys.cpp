@@ -7,9 +7,9 @@
 #include <bit>
 #include <cstdlib>
 
+#include "bench/base/files.h"
+#include "bench/base/values.h"
 #include "bench/problem/axes.h"
-#include "bench/problem/values.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "bench/base/values.h"
 #include "bench/config/draft.h"
-#include "bench/problem/values.h"
 #include "bench/results/names.h"
 #include "bench/results/statistics.h"
 

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cctype>
 
+#include "bench/base/files.h"
+#include "bench/base/values.h"
 #include "bench/config/node.h"
 #include "bench/problem/axes.h"
-#include "bench/problem/values.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace embedded {

@@ -12,7 +12,7 @@
 #include <sstream>
 #include <utility>
 
-#include "bench/problem/values.h"
+#include "bench/base/values.h"
 
 namespace sdpa {
 namespace {

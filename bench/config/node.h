@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "bench/tensor/errors.h"
+#include "bench/base/errors.h"
 
 namespace sdpa {
 

@@ -7,14 +7,14 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "bench/base/files.h"
+#include "bench/base/values.h"
 #include "bench/config/measure_keys.h"
 #include "bench/config/steps.h"
 #include "bench/config/sweep.h"
 #include "bench/problem/axes.h"
 #include "bench/problem/flops.h"
-#include "bench/problem/values.h"
 #include "bench/results/statistics.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace embedded {

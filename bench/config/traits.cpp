@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "bench/base/errors.h"
+#include "bench/base/values.h"
 #include "bench/problem/axes.h"
-#include "bench/problem/values.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa {
 namespace {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <optional>
 
+#include "bench/base/errors.h"
 #include "bench/config/backends.h"
-#include "bench/results/comparison.h"
-#include "bench/tensor/errors.h"
+#include "bench/results/pairing.h"
 
 namespace sdpa {
 namespace {

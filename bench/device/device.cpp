@@ -6,12 +6,12 @@
 #include <charconv>
 #include <filesystem>
 
+#include "bench/base/errors.h"
 #include "bench/device/cpu/cpu_device.h"
 #include "bench/device/cpu/perf.h"
 #include "bench/device/driver.h"
 #include "bench/device/host.h"
 #include "bench/device/module.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa {
 namespace {

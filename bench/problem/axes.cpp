@@ -9,9 +9,9 @@
 #include <filesystem>
 #include <limits>
 
-#include "bench/problem/values.h"
-#include "bench/tensor/errors.h"
-#include "bench/tensor/files.h"
+#include "bench/base/errors.h"
+#include "bench/base/files.h"
+#include "bench/base/values.h"
 
 namespace sdpa {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bench/tensor/errors.h"
+#include "bench/base/errors.h"
 #include "bench/tensor/tensor.h"
 
 namespace sdpa {

@@ -1,8 +1,8 @@
 // A Case as JSON, field by field from the declarations of the axes.
 #include <nlohmann/json.hpp>
 
+#include "bench/base/values.h"
 #include "bench/problem/axes.h"
-#include "bench/problem/values.h"
 
 namespace sdpa {
 namespace {

@@ -4,8 +4,8 @@
 #include <limits>
 #include <numeric>
 
+#include "bench/base/errors.h"
 #include "bench/problem/mask.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa {
 namespace {

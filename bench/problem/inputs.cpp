@@ -5,9 +5,9 @@
 #include <cstring>
 #include <numeric>
 
+#include "bench/base/values.h"
 #include "bench/problem/layout.h"
 #include "bench/problem/mask.h"
-#include "bench/problem/values.h"
 #include "bench/tensor/random.h"
 
 namespace sdpa {

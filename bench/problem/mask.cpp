@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "bench/base/parallel.h"
 #include "bench/problem/inputs.h"
-#include "bench/tensor/parallel.h"
 #include "bench/tensor/random.h"
 
 namespace sdpa {

@@ -1,7 +1,6 @@
-pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 sdpa_library(sdpa_report
   PUBLIC sdpa_results
-  PRIVATE benchmark::benchmark fmt::fmt nlohmann_json::nlohmann_json PkgConfig::utf8proc)
+  PRIVATE benchmark::benchmark fmt::fmt nlohmann_json::nlohmann_json)
 
 sdpa_embed(sdpa_report vega "${SDPA_DEPS}/vega.js")
 sdpa_embed(sdpa_report page_shell page/shell.html)

@@ -123,7 +123,7 @@ std::string conditions_of(const Run& run, const std::string& timer) {
   if (measure.launch != Launch::eager) {
     parts.push_back(fmt::format("{} launch", name_of(measure.launch)));
   }
-  if (!is_cuda(run)) parts.push_back(counted(measure.threads, "thread"));
+  if (!is_cuda(run)) parts.push_back(quantity(measure.threads, "thread"));
   return join(parts, ", ");
 }
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "bench/report/text.h"
+#include "bench/base/text.h"
 #include "bench/results/efficiency.h"
 #include "bench/results/run.h"
 

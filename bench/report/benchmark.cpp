@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "bench/report/formats.h"
-#include "bench/results/circumstances.h"
+#include "bench/results/conditions.h"
 #include "bench/results/format.h"
 
 namespace sdpa {

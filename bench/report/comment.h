@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "bench/report/text.h"
+#include "bench/base/text.h"
 
 namespace sdpa {
 

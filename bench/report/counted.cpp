@@ -1,7 +1,7 @@
 // What the hardware counted in one call, beside what the case needs.
 #include <fmt/core.h>
 
-#include "bench/report/figures.h"
+#include "bench/base/numbers.h"
 #include "bench/report/summary.h"
 
 namespace sdpa {

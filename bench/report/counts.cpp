@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "bench/report/figures.h"
+#include "bench/base/numbers.h"
+#include "bench/base/parallel.h"
 #include "bench/report/table.h"
 #include "bench/results/format.h"
-#include "bench/tensor/parallel.h"
 
 namespace sdpa {
 namespace {

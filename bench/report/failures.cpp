@@ -17,7 +17,7 @@ std::string title_of(const FailureGroup& group, std::size_t failures, bool is_fi
                         count == failures ? fmt::format("All {}", count) : std::to_string(count),
                         count == 1 ? "has" : "have", listing(group.shared),
                         group.sound == 0 ? "no case is ok"
-                                         : counted(group.sound, "other case") +
+                                         : quantity(group.sound, "other case") +
                                                (group.sound == 1 ? " is ok" : " are ok"));
   } else if (group.sound == 0 && is_first) {
     title = "No case is ok.";

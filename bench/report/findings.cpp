@@ -5,12 +5,12 @@
 #include <map>
 #include <set>
 
+#include "bench/base/numbers.h"
 #include "bench/report/analysis.h"
-#include "bench/report/figures.h"
 #include "bench/report/gate.h"
 #include "bench/report/merge.h"
 #include "bench/report/repeat.h"
-#include "bench/results/circumstances.h"
+#include "bench/results/conditions.h"
 
 namespace sdpa {
 namespace {
@@ -31,7 +31,7 @@ class Findings {
     if (is_new) findings_.push_back({kind});
     Finding& finding = findings_[found->second];
     finding.items.push_back(std::move(item));
-    finding.title = before + counted(finding.items.size(), noun) + after;
+    finding.title = before + quantity(finding.items.size(), noun) + after;
     return finding;
   }
 

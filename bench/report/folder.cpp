@@ -8,10 +8,10 @@
 #include <cstdio>
 #include <fstream>
 
+#include "bench/base/errors.h"
+#include "bench/base/files.h"
 #include "bench/report/comment.h"
 #include "bench/results/format.h"
-#include "bench/tensor/errors.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace {

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <map>
 
-#include "bench/report/figures.h"
+#include "bench/base/numbers.h"
 #include "bench/report/repeat.h"
 #include "bench/report/summary.h"
 #include "bench/results/statistics.h"

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bench/report/figures.h"
+#include "bench/base/numbers.h"
 #include "bench/report/gate.h"
 #include "bench/results/disturbance.h"
 
@@ -38,7 +38,7 @@ std::string noise_advice(const Comparison& comparison, const std::vector<const C
   return fmt::format(
       "{} could hide a slowdown of up to {}. What would help: {}. As measured, --threshold {:g} "
       "would pass them.",
-      counted(noisy.size(), "result"), percent_text(hidden), join(cures, "; "),
+      quantity(noisy.size(), "result"), percent_text(hidden), join(cures, "; "),
       std::floor(100 * threshold) + 1);
 }
 
@@ -60,12 +60,12 @@ Words gate_advice(const Comparison& comparison) {
   Words advice;
   if (!noisy.empty()) advice.push_back(noise_advice(comparison, noisy));
   if (skipped > 0) {
-    advice.push_back(counted(skipped, "result") +
+    advice.push_back(quantity(skipped, "result") +
                      " had no time on either side, and could hide any slowdown. Raise "
                      "measure.budget, or leave those cases out.");
   }
   if (others > 0) {
-    advice.push_back(counted(others, "result") +
+    advice.push_back(quantity(others, "result") +
                      " could hide any slowdown. Time both sides, and by the same timer; or, to "
                      "gate statuses alone, pass --allow-inconclusive.");
   }

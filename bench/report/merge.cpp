@@ -9,10 +9,10 @@
 #include <map>
 #include <set>
 
+#include "bench/base/errors.h"
 #include "bench/report/analysis.h"
 #include "bench/report/repeat.h"
 #include "bench/results/privacy.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa {
 namespace {

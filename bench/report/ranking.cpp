@@ -7,9 +7,9 @@
 #include <span>
 #include <tuple>
 
+#include "bench/base/numbers.h"
 #include "bench/report/analysis.h"
-#include "bench/report/figures.h"
-#include "bench/results/circumstances.h"
+#include "bench/results/conditions.h"
 #include "bench/results/noise.h"
 #include "bench/results/statistics.h"
 
@@ -182,7 +182,7 @@ Words reservations(const Analysis& analysis, const Sweep& sweep, const std::vect
   }
   if (const std::size_t rest = sweep.cases.size() - timed; rest > 0) {
     sentences.push_back(fmt::format("No {}backend has a time for {}.", has_lossy ? "exact " : "",
-                                    counted(rest, "other case")));
+                                    quantity(rest, "other case")));
   }
   return sentences;
 }
@@ -198,8 +198,9 @@ Standing standing_in(const Analysis& analysis, const Sweep& sweep, const Field& 
     const std::string& name = analysis.backends[rival.backend].name;
     const auto [ratio, cases, is_clear] = margin_of(field, rival.backend, best.backend);
     if (cases == 0) continue;
-    const std::string over =
-        cases < field.size() ? fmt::format(" on the {} that both ran", counted(cases, "case")) : "";
+    const std::string over = cases < field.size()
+                                 ? fmt::format(" on the {} that both ran", quantity(cases, "case"))
+                                 : "";
     if (is_clear) {
       if (ratio.value >= closest) continue;
       closest = ratio.value;

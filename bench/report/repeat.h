@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "bench/report/text.h"
-#include "bench/results/circumstances.h"
+#include "bench/base/text.h"
+#include "bench/results/conditions.h"
 #include "bench/results/run.h"
 
 namespace sdpa {

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <map>
 
+#include "bench/base/numbers.h"
 #include "bench/problem/axes.h"
-#include "bench/report/figures.h"
 #include "bench/report/repeat.h"
 
 namespace sdpa {
@@ -119,7 +119,7 @@ std::string tally_of(const Analysis& analysis) {
     parts.push_back(fmt::format("{} {}{}", count, name_of(status),
                                 expected > 0 ? fmt::format(" ({} expected)", expected) : ""));
   }
-  return counted(results.size(), "result") + (parts.empty() ? "" : ": " + join(parts, ", "));
+  return quantity(results.size(), "result") + (parts.empty() ? "" : ": " + join(parts, ", "));
 }
 
 std::string legend_of(const Analysis& analysis) {

@@ -31,7 +31,7 @@ std::string cases_text(const Sweep& sweep, const Cases& cases) {
   if (cases.size() == sweep.cases.size()) return "";
   const std::string rule = cases.size() > 1 ? rule_for(sweep, cases) : "";
   if (!rule.empty()) return " at " + rule;
-  if (cases.size() > kMostNamed) return " in " + counted(cases.size(), "case");
+  if (cases.size() > kMostNamed) return " in " + quantity(cases.size(), "case");
   Words labels;
   for (const std::size_t c : cases) labels.push_back(sweep.cases[c].label);
   return " at " + listing(labels);
@@ -75,7 +75,7 @@ std::vector<Row> rows_by_outcome(const Sweep& sweep, const std::vector<Words>& o
                                                  : rule_for(sweep, cases);
     if (rule.empty()) return {};
     Words& cells = rows.emplace_back(Row{outcomes[cases[0]]}).cells;
-    cells.insert(cells.begin(), fmt::format("{} ({})", rule, counted(cases.size(), "case")));
+    cells.insert(cells.begin(), fmt::format("{} ({})", rule, quantity(cases.size(), "case")));
   }
   return rows;
 }
@@ -145,7 +145,7 @@ Table support_table(const Analysis& analysis, const Sweep& sweep) {
   }
   table.rows = rows_by_outcome(sweep, outcomes);
   if (!table.rows.empty()) return table;
-  table = table_by_backend(analysis, "of " + counted(sweep.cases.size(), "case"), true);
+  table = table_by_backend(analysis, "of " + quantity(sweep.cases.size(), "case"), true);
   table.rows = rows_by_status(analysis, sweep);
   return table;
 }

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "bench/report/text.h"
+#include "bench/base/text.h"
 
 namespace sdpa {
 

@@ -100,7 +100,7 @@ std::string refusals_text(const Analysis& analysis) {
     text += "\n" + terminal_paragraph(one_line(backend.name) + " was not verified on", 0, 2);
     for (const auto& [reason, count] :
          std::span(reasons).first(std::min(reasons.size(), kMostReasons))) {
-      text += terminal_paragraph(counted(count, "case") + ": " + one_line(reason), 2, 2);
+      text += terminal_paragraph(quantity(count, "case") + ": " + one_line(reason), 2, 2);
     }
     if (reasons.size() > kMostReasons) text += "  and more in report.html\n";
   }

@@ -7,8 +7,8 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "bench/base/numbers.h"
 #include "bench/report/analysis.h"
-#include "bench/report/figures.h"
 
 namespace sdpa {
 namespace {
@@ -140,7 +140,7 @@ std::optional<Standing> standing_of(const Analysis& analysis, const Total& total
     standing.margin = fmt::format("the only {}backend that ran every call",
                                   total.times.size() > 1 ? "exact " : "");
   }
-  standing.detail = fmt::format("{} for {}.", time_text(best.us), counted(total.calls, "call"));
+  standing.detail = fmt::format("{} for {}.", time_text(best.us), quantity(total.calls, "call"));
   return standing;
 }
 

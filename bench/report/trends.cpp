@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "bench/report/figures.h"
+#include "bench/base/numbers.h"
 #include "bench/report/gate.h"
 #include "bench/report/page.h"
 #include "bench/results/fields.h"
@@ -139,7 +139,7 @@ Document history_document(const History& history) {
   const std::string first = day_of(history.occasions.front());
   document.lines = {fmt::format(
       "{}{}; {} series, each one backend on one case under one set of conditions",
-      counted(history.occasions.size(), "run"),
+      quantity(history.occasions.size(), "run"),
       first.empty() ? "" : fmt::format(", {} to {}", first, day_of(history.occasions.back())),
       history.series.size())};
   const auto too_short = std::ranges::count_if(
@@ -152,7 +152,7 @@ Document history_document(const History& history) {
   document.verdict = history.trends.empty()
                          ? fmt::format("No change of {:g}% or more found.", 100 * history.threshold)
                          : fmt::format("{}: {} slower, {} faster.",
-                                       counted(history.trends.size(), "change"), slower, faster);
+                                       quantity(history.trends.size(), "change"), slower, faster);
   return document;
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "bench/problem/values.h"
+#include "bench/base/values.h"
 
 namespace sdpa {
 namespace {

@@ -246,23 +246,6 @@ Comparison compare_runs(const Run& before, const Run& after, double threshold) {
   return comparison;
 }
 
-std::string partner_of(const Run& run, const std::string& backend) {
-  if (backend.ends_with(kBaseSuffix)) return "";
-  std::string twin = backend + std::string(kBaseSuffix);
-  if (find_backend(run, twin)) return twin;
-  return backend == run.baseline ? "" : run.baseline;
-}
-
-std::vector<std::string> ungated_backends(const Run& run) {
-  std::vector<std::string> names;
-  for (const BackendInfo& backend : run.backends) {
-    if (partner_of(run, backend.name).empty() && backend.name != run.baseline &&
-        !backend.name.ends_with(kBaseSuffix))
-      names.push_back(backend.name);
-  }
-  return names;
-}
-
 Comparison compare_paired(const Run& run) {
   Comparison comparison{.before = &run, .after = &run, .threshold = run.threshold.value()};
   std::map<Key, const Result*> index;
@@ -285,9 +268,13 @@ Comparison compare_paired(const Run& run) {
   return comparison;
 }
 
-bool is_twin(const Run& run, const std::string& backend) {
-  return run.threshold && backend.ends_with(kBaseSuffix) &&
-         find_backend(run, backend.substr(0, backend.size() - kBaseSuffix.size()));
+std::vector<std::string> suspects_of(const Run& run) {
+  std::set<std::string> ids;
+  for (const Change& change : compare_paired(run).changes) {
+    if (change.verdict != Verdict::inconclusive || !change.shift) continue;
+    if (were_interleaved(*change.before, *change.after)) ids.insert(change.any().id);
+  }
+  return {ids.begin(), ids.end()};
 }
 
 }  // namespace sdpa

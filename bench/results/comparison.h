@@ -7,8 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "bench/results/circumstances.h"
+#include "bench/results/conditions.h"
 #include "bench/results/outcome.h"
+#include "bench/results/pairing.h"
 #include "bench/results/shift.h"
 
 namespace sdpa {
@@ -64,15 +65,7 @@ Comparison compare_runs(const Run& before, const Run& after, double threshold);
 // where the run has one, and otherwise to Run::baseline.
 Comparison compare_paired(const Run& run);
 
-// The backend that `backend` is held to, or empty.
-std::string partner_of(const Run& run, const std::string& backend);
-// Those of a paired run that are on neither side of its gate.
-std::vector<std::string> ungated_backends(const Run& run);
-
-inline constexpr std::string_view kBaseSuffix = "@base";
-inline constexpr double kUsualThreshold = 0.05;
-
-// Whether it is the old code of another backend, in a paired run.
-bool is_twin(const Run& run, const std::string& backend);
+// The ids of the cases on which more rounds may decide a result.
+std::vector<std::string> suspects_of(const Run& run);
 
 }  // namespace sdpa

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "bench/results/circumstances.h"
+#include "bench/results/conditions.h"
 
 namespace sdpa {
 namespace {

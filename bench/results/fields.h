@@ -10,8 +10,8 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "bench/base/values.h"
 #include "bench/problem/axes.h"
-#include "bench/problem/values.h"
 
 namespace sdpa {
 

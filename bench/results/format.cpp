@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "bench/base/errors.h"
+#include "bench/base/files.h"
 #include "bench/results/fields.h"
 #include "bench/results/names.h"
-#include "bench/tensor/errors.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace {

@@ -7,9 +7,9 @@
 #include <array>
 #include <cctype>
 
-#include "bench/problem/values.h"
-#include "bench/results/circumstances.h"
-#include "bench/tensor/files.h"
+#include "bench/base/files.h"
+#include "bench/base/values.h"
+#include "bench/results/conditions.h"
 
 namespace sdpa {
 namespace {

@@ -1,20 +1,8 @@
 #include "bench/results/rechecks.h"
 
 #include <map>
-#include <set>
-
-#include "bench/results/comparison.h"
 
 namespace sdpa {
-
-std::vector<std::string> suspects_of(const Run& run) {
-  std::set<std::string> ids;
-  for (const Change& change : compare_paired(run).changes) {
-    if (change.verdict != Verdict::inconclusive || !change.shift) continue;
-    if (were_interleaved(*change.before, *change.after)) ids.insert(change.any().id);
-  }
-  return {ids.begin(), ids.end()};
-}
 
 // Rechecks pair up by their place, so a case keeps one only if all of its timed results have it.
 void add_rechecks(Run& run, const std::vector<Result>& again) {

@@ -2,7 +2,6 @@
 // that.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "bench/results/run.h"
@@ -10,9 +9,6 @@
 namespace sdpa {
 
 inline constexpr int kMostRechecks = 3;
-
-// The ids of the cases on which more rounds may decide a result.
-std::vector<std::string> suspects_of(const Run& run);
 
 // Takes one more measurement of some cases into Result::rechecks. A fault in it becomes the
 // result's own.

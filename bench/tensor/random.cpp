@@ -5,7 +5,7 @@
 #include <cstring>
 #include <numbers>
 
-#include "bench/tensor/parallel.h"
+#include "bench/base/parallel.h"
 #include "kernels/common/philox.h"
 
 namespace sdpa {

@@ -6,8 +6,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "bench/tensor/errors.h"
-#include "bench/tensor/files.h"
+#include "bench/base/errors.h"
+#include "bench/base/files.h"
 
 namespace sdpa {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <memory>
 
-#include "bench/tensor/parallel.h"
+#include "bench/base/parallel.h"
 
 namespace sdpa {
 namespace {

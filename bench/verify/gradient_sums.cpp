@@ -5,8 +5,8 @@
 #include <Eigen/Core>
 #include <vector>
 
+#include "bench/base/parallel.h"
 #include "bench/problem/mask.h"
-#include "bench/tensor/parallel.h"
 #include "bench/verify/limits.h"
 #include "bench/verify/subject.h"
 

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <set>
 
-#include "bench/tensor/parallel.h"
+#include "bench/base/parallel.h"
 #include "bench/tensor/random.h"
 
 namespace sdpa {

@@ -3,8 +3,8 @@
 
 #include <mutex>
 
+#include "bench/base/parallel.h"
 #include "bench/problem/mask.h"
-#include "bench/tensor/parallel.h"
 #include "bench/verify/limits.h"
 #include "bench/verify/loss.h"
 #include "bench/verify/product.h"

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "bench/tensor/parallel.h"
+#include "bench/base/parallel.h"
 #include "bench/verify/limits.h"
 
 namespace sdpa {

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from conftest import ROOT, counted, execute
 
-FOLDERS = ["tensor", "problem", "results", "config", "device", "verify", "run", "report", "cli"]
+FOLDERS = ["base", "tensor", "problem", "results", "config", "device", "verify", "run", "report", "cli"]
 COMMANDS = ["run", "support", "check", "flops", "backends", "report", "compare", "history"]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SCHEMA = json.loads((ROOT / "configs/schema.json").read_text())

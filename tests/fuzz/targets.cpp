@@ -7,6 +7,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "bench/base/errors.h"
 #include "bench/config/draft.h"
 #include "bench/config/plan.h"
 #include "bench/problem/flops.h"
@@ -15,7 +16,6 @@
 #include "bench/results/format.h"
 #include "bench/run/coordinator/journal.h"
 #include "bench/run/protocol.h"
-#include "bench/tensor/errors.h"
 #include "bench/tensor/safetensors.h"
 
 namespace sdpa {

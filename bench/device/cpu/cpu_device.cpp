@@ -12,6 +12,7 @@
 #include <fstream>
 #include <map>
 
+#include "bench/base/errors.h"
 #include "bench/device/cpu/calibration.h"
 #include "bench/device/cpu/loops.h"
 #include "bench/device/cpu/peaks.h"
@@ -20,7 +21,6 @@
 #include "bench/device/host.h"
 #include "bench/device/nvtx.h"
 #include "bench/results/statistics.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa::cpu {
 namespace {

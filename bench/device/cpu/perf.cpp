@@ -13,8 +13,8 @@
 #include <cstring>
 #include <filesystem>
 
+#include "bench/base/errors.h"
 #include "bench/device/cpu/loops.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa::cpu {
 namespace {

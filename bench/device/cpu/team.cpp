@@ -8,9 +8,9 @@
 #include <thread>
 #include <vector>
 
+#include "bench/base/errors.h"
 #include "bench/device/cpu/loops.h"
 #include "bench/device/host.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa::cpu {
 namespace {

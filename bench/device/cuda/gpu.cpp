@@ -6,8 +6,8 @@
 #include <array>
 #include <string_view>
 
+#include "bench/base/errors.h"
 #include "bench/device/driver.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa::embedded {
 std::string_view device_kernels();

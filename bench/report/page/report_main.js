@@ -188,7 +188,7 @@ function flopsSection() {
     explained("Dense counts every query-key pair, and useful the visible ones. Executed is what the hardware counted, with --counters."),
     table(columns, data.sweeps),
     wasteful.length > 0 && [
-      h("h4", `Executed (points) and dense (ticks), in the ${counted(Math.min(MOST_CHARTED, wasteful.length), "case")} with the most waste`),
+      h("h4", `Executed (points) and dense (ticks), in the ${quantity(Math.min(MOST_CHARTED, wasteful.length), "case")} with the most waste`),
       series.legend(results.filter((result) => result.flop_waste > 0)),
       chart((width) => flopsSpec(wasteful.slice(0, MOST_CHARTED), width)),
     ],

@@ -27,7 +27,7 @@ function timeFacts(result) {
     ["median", time.ci && `${timeText(time.median)} (${time.ci.map(timeText).join(" to ")})`],
     ["span", timeText(time.span)],
     ["host", timeText(time.host)],
-    ["timer", time.timer && `${time.timer}, ${counted(time.calls, "call")} in ${counted(time.rounds.length, "round")}`],
+    ["timer", time.timer && `${time.timer}, ${quantity(time.calls, "call")} in ${quantity(time.rounds.length, "round")}`],
     ["preparation", timeText(result.prepare_us)],
     ["clock", time.clock_mhz && `${figure(time.clock_mhz)} MHz`],
     ["energy per call", time.energy_j && `${figure(time.energy_j * 1000)} mJ`],
@@ -59,7 +59,7 @@ function workFacts(result) {
 
 function noteFacts(result) {
   return factsTable([
-    ["sweeps", result.sweeps.map(({ name, calls }) => (calls ? `${name} (${counted(calls, "call")})` : name)).join(", ")],
+    ["sweeps", result.sweeps.map(({ name, calls }) => (calls ? `${name} (${quantity(calls, "call")})` : name)).join(", ")],
     ["gradients repeat", { true: "bit for bit", false: "no" }[result.gradients_repeat]],
     ...Object.entries(result.notes ?? {}),
     ["tensors", result.tensors],
@@ -159,7 +159,7 @@ function resultsTable() {
   const isChosen = (select, test) => select.selectedIndex === 0 || test(select.selectedIndex - 1);
 
   function show(chosen) {
-    count.replaceChildren(`${countText(chosen.length)} of ${counted(results.length, "result")} `);
+    count.replaceChildren(`${countText(chosen.length)} of ${quantity(results.length, "result")} `);
     if (chosen.length < results.length) count.append(h("button", { onclick: clear }, "Show all"));
     grid.show(chosen);
   }

@@ -9,10 +9,10 @@
 #include <cstring>
 #include <utility>
 
+#include "bench/base/files.h"
 #include "bench/run/coordinator/environment.h"
 #include "bench/run/coordinator/interrupt.h"
 #include "bench/run/coordinator/own_code.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace {

@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "bench/tensor/files.h"
+#include "bench/base/files.h"
 
 namespace sdpa {
 namespace {

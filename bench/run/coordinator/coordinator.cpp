@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "bench/results/circumstances.h"
+#include "bench/base/files.h"
+#include "bench/results/comparison.h"
+#include "bench/results/conditions.h"
 #include "bench/results/efficiency.h"
 #include "bench/results/failure_groups.h"
 #include "bench/results/format.h"
@@ -15,7 +17,6 @@
 #include "bench/run/coordinator/progress.h"
 #include "bench/run/coordinator/shrink.h"
 #include "bench/run/coordinator/timing.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace {

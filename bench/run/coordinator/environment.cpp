@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "bench/results/circumstances.h"
+#include "bench/results/conditions.h"
 
 namespace sdpa {
 namespace {

@@ -8,11 +8,11 @@
 #include <fstream>
 #include <limits>
 
+#include "bench/base/errors.h"
+#include "bench/base/files.h"
 #include "bench/device/device.h"
 #include "bench/results/fields.h"
 #include "bench/results/format.h"
-#include "bench/tensor/errors.h"
-#include "bench/tensor/files.h"
 
 namespace sdpa {
 namespace {

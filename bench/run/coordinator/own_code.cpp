@@ -6,8 +6,8 @@
 #include <array>
 #include <cstdlib>
 
-#include "bench/problem/values.h"
-#include "bench/tensor/files.h"
+#include "bench/base/files.h"
+#include "bench/base/values.h"
 
 namespace sdpa {
 namespace {

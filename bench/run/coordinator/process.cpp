@@ -14,10 +14,10 @@
 #include <ctime>
 #include <fstream>
 
+#include "bench/base/errors.h"
 #include "bench/run/coordinator/interrupt.h"
 #include "bench/run/coordinator/keeper.h"
 #include "bench/run/protocol.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "bench/tensor/files.h"
+#include "bench/base/files.h"
 #include "bench/verify/cache.h"
 
 namespace sdpa {

@@ -4,9 +4,9 @@
 #include <set>
 #include <utility>
 
+#include "bench/base/errors.h"
 #include "bench/device/device.h"
 #include "bench/problem/axes.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa {
 namespace {

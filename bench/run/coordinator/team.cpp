@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <cctype>
 
+#include "bench/base/files.h"
 #include "bench/config/backends.h"
 #include "bench/run/coordinator/environment.h"
 #include "bench/run/coordinator/version.h"
-#include "bench/tensor/files.h"
 #include "bench/verify/cache.h"
 
 namespace sdpa {

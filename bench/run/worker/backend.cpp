@@ -8,8 +8,8 @@
 #include <set>
 #include <utility>
 
-#include "bench/problem/values.h"
-#include "bench/tensor/errors.h"
+#include "bench/base/errors.h"
+#include "bench/base/values.h"
 #include "bench/verify/subject.h"
 
 namespace sdpa {

@@ -5,11 +5,11 @@
 #include <functional>
 #include <utility>
 
+#include "bench/base/errors.h"
 #include "bench/problem/axes.h"
 #include "bench/results/statistics.h"
 #include "bench/run/worker/backend.h"
 #include "bench/run/worker/saved_call.h"
-#include "bench/tensor/errors.h"
 #include "bench/verify/cache.h"
 #include "bench/verify/planting.h"
 

@@ -4,12 +4,12 @@
 
 #include <utility>
 
+#include "bench/base/errors.h"
 #include "bench/device/driver.h"
 #include "bench/device/host.h"
 #include "bench/run/worker/backend.h"
 #include "bench/run/worker/libraries.h"
 #include "bench/run/worker/trial.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa {
 namespace {

@@ -7,10 +7,10 @@
 #include <fstream>
 #include <thread>
 
+#include "bench/base/errors.h"
 #include "bench/device/cpu/team.h"
 #include "bench/device/device.h"
 #include "bench/device/host.h"
-#include "bench/tensor/errors.h"
 
 namespace sdpa {
 namespace {

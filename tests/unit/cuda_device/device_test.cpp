@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <thread>
 
-#include "bench/tensor/errors.h"
-#include "bench/tensor/files.h"
+#include "bench/base/errors.h"
+#include "bench/base/files.h"
 #include "tests/mock_gpu/mock_gpu.h"
 
 namespace sdpa {

@@ -15,7 +15,7 @@ std::string join(const Words& words, std::string_view separator);
 // "a", "a and b", "a, b and c"; past `most` words, "a, b and 5 more".
 std::string listing(const Words& words, std::size_t most = SIZE_MAX);
 // "1 case", "2 cases".
-std::string counted(std::size_t count, std::string_view noun);
+std::string quantity(std::size_t count, std::string_view noun);
 
 // Valid UTF-8, with U+FFFD for control characters and for those that reorder text.
 // `plain` keeps line ends, and `one_line` makes spaces of them.

@@ -1,4 +1,4 @@
-#include "bench/tensor/parallel.h"
+#include "bench/base/parallel.h"
 
 #include <sched.h>
 

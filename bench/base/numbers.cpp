@@ -1,4 +1,4 @@
-#include "bench/report/figures.h"
+#include "bench/base/numbers.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "bench/report/text.h"
+#include "bench/base/text.h"
 
 #include <fmt/ranges.h>
 #include <utf8proc.h>
@@ -63,7 +63,7 @@ std::string listing(const Words& words, std::size_t most) {
          (cut ? fmt::format("{} more", words.size() - most) : words.back());
 }
 
-std::string counted(std::size_t count, std::string_view noun) {
+std::string quantity(std::size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 

@@ -1,4 +1,4 @@
-#include "bench/results/circumstances.h"
+#include "bench/results/conditions.h"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 #include <cmath>
 #include <set>
 
-#include "bench/tensor/errors.h"
+#include "bench/base/errors.h"
 
 namespace sdpa {
 namespace {

@@ -1,4 +1,4 @@
-#include "bench/tensor/files.h"
+#include "bench/base/files.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -15,7 +15,7 @@
 #include <functional>
 #include <memory>
 
-#include "bench/tensor/errors.h"
+#include "bench/base/errors.h"
 
 namespace sdpa {
 namespace {

@@ -1,4 +1,4 @@
-#include "bench/problem/values.h"
+#include "bench/base/values.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -13,7 +13,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "bench/tensor/errors.h"
+#include "bench/base/errors.h"
 
 namespace sdpa {
 namespace {
