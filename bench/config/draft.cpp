@@ -7,7 +7,9 @@
 
 #include "bench/base/errors.h"
 #include "bench/base/files.h"
+#include "bench/base/text.h"
 #include "bench/base/values.h"
+#include "bench/problem/axes.h"
 #include "bench/problem/inputs.h"
 #include "bench/tensor/random.h"
 
@@ -99,9 +101,10 @@ Case read_stored_case(const std::filesystem::path& path) {
   const Shape q = shape(Role::q);
   const Shape k = shape(Role::k);
   const Shape v = shape(Role::v);
-  if (q.dtype > DType::fp32 || k.dtype != q.dtype || v.dtype != q.dtype) {
-    fail(fmt::format("q, k and v are {}, {} and {}; they must share one of bf16, fp16 and fp32",
-                     name_of(q.dtype), name_of(k.dtype), name_of(v.dtype)));
+  if (!is_floating(q.dtype) || k.dtype != q.dtype || v.dtype != q.dtype) {
+    const auto& names = find_axis("dtype")->words;
+    fail(fmt::format("q, k and v are {}, {} and {}; they must share one of {}", name_of(q.dtype),
+                     name_of(k.dtype), name_of(v.dtype), listing({names.begin(), names.end()})));
   }
   if (k.size[0] != q.size[0] || k.size[3] != q.size[3] ||
       !std::equal(k.size.begin(), k.size.begin() + 3, v.size.begin())) {
@@ -126,7 +129,8 @@ Case read_stored_case(const std::filesystem::path& path) {
     return c;
   }
   const Shape mask = shape(Role::mask);
-  if (mask.dtype == DType::int32) fail("the mask must be bool or of a floating type");
+  if (mask.dtype != DType::boolean && !is_floating(mask.dtype))
+    fail("the mask must be bool or of a floating type");
   c.mask = MaskKind::file;
   c.mask_shape = mask.size;
   c.mask_dtype = mask.dtype;

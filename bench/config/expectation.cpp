@@ -8,7 +8,6 @@
 
 #include "bench/base/values.h"
 #include "bench/config/backends.h"
-#include "bench/results/names.h"
 
 namespace sdpa {
 
@@ -30,8 +29,7 @@ std::vector<Expectation> read_expectations(const Node& list,
       if (part.key == "backend") expectation.backend = part.scalar();
       if (part.key == "filter") expectation.filter = part.read(compile_filter);
       if (part.key == "status") {
-        expectation.status = static_cast<Status>(
-            part.read([](const std::string& text) { return parse_word(text, kStatusNames); }));
+        expectation.status = part.read([](auto& text) { return parse_name(text, kStatusNames); });
       }
     }
     if (expectation.backend.empty() && !expectation.filter && !expectation.status) {

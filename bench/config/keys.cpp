@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "bench/base/enum_table.h"
 #include "bench/base/files.h"
 #include "bench/base/values.h"
 #include "bench/problem/axes.h"
@@ -95,7 +96,7 @@ Choice mask_choice(const Node& value) {
 LengthDistribution read_distribution(const Node& value) {
   constexpr std::array<std::string_view, 6> kParts{"min",    "max",   "distribution",
                                                    "decode", "chunk", "seed"};
-  constexpr std::array<std::string_view, 2> kKinds{"uniform", "log_uniform"};
+  constexpr auto kKinds = std::to_array<Named<bool>>({{false, "uniform"}, {true, "log_uniform"}});
   LengthDistribution drawn;
   for (const Node& part : value.entries(kParts)) {
     if (part.key == "min") drawn.min = part.integer(1, kMaxSize);
@@ -103,7 +104,7 @@ LengthDistribution read_distribution(const Node& value) {
     if (part.key == "chunk") drawn.chunk = part.integer(1, kMaxSize);
     if (part.key == "seed") drawn.seed = part.integer(0, kMaxSeed);
     if (part.key == "distribution") {
-      drawn.logarithmic = part.read([&](auto& text) { return parse_word(text, kKinds); }) == 1;
+      drawn.logarithmic = part.read([&](auto& text) { return parse_name(text, kKinds); });
     }
     if (part.key == "decode") {
       drawn.decode = part.read(parse_number);
@@ -218,9 +219,11 @@ Choice KeyReader::read_choice(const std::string& key, const Node& value) {
     return [stored](Draft& draft) { draft.stored = stored; };
   }
   if (key == "mla") {
-    constexpr std::array<std::string_view, 3> kForms{"auto", "expanded", "absorbed"};
-    const auto form = value.read([&](auto& text) { return parse_word(text, kForms); });
-    return [form](Draft& draft) { draft.latent_form = static_cast<LatentForm>(form); };
+    constexpr auto kForms = std::to_array<Named<LatentForm>>({{LatentForm::automatic, "auto"},
+                                                              {LatentForm::expanded, "expanded"},
+                                                              {LatentForm::absorbed, "absorbed"}});
+    const auto form = value.read([&](auto& text) { return parse_name(text, kForms); });
+    return [form](Draft& draft) { draft.latent_form = form; };
   }
   if (find_axis(key)) return axis_choice(key, value);
   const std::int64_t number = value.integer(1, kMaxSize);

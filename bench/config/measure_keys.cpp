@@ -4,20 +4,18 @@
 
 #include "bench/base/values.h"
 #include "bench/config/draft.h"
-#include "bench/results/names.h"
 #include "bench/results/statistics.h"
 
 namespace sdpa {
 namespace {
 
 template <class Enum>
-MeasureKey word_key(std::string_view name, Enum Measure::* field,
-                    std::span<const std::string_view> words, std::string_view help) {
+MeasureKey word_key(std::string_view name, Enum Measure::* field, const auto& words,
+                    std::string_view help) {
   const auto read = [=](Measure& measure, const Node& node) {
-    measure.*field =
-        static_cast<Enum>(node.read([&](auto& text) { return parse_word(text, words); }));
+    measure.*field = node.read([&](auto& text) { return parse_name(text, words); });
   };
-  return {name, help, read, words};
+  return {name, help, read, names_in(words)};
 }
 
 template <class Integer>

@@ -15,7 +15,7 @@ struct MeasureKey {
   std::string_view name;
   std::string_view help;
   std::function<void(Measure&, const Node&)> read;
-  std::span<const std::string_view> words;  // where the value is one of these
+  std::vector<std::string_view> words;  // where the value is one of these
 };
 
 std::span<const MeasureKey> measure_keys();

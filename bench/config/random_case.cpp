@@ -22,6 +22,7 @@ std::int64_t random_length(Draws& draws) {
 Case random_case(std::uint64_t seed, std::uint64_t index) {
   Draws draws({seed, Stream::cases}, index);
   Case c;
+  // Not every floating type: a longer list would give a seed other cases than it has now.
   c.dtype = pick(draws, {DType::bf16, DType::fp16, DType::fp32});
   c.batch = draws.between(1, 3);
   c.kv_heads = draws.between(1, 3);

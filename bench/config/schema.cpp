@@ -6,7 +6,6 @@
 #include "bench/config/keys.h"
 #include "bench/config/measure_keys.h"
 #include "bench/problem/axes.h"
-#include "bench/results/names.h"
 
 namespace sdpa {
 namespace {
@@ -77,7 +76,8 @@ std::string config_schema() {
         "#/definitions/axes/properties/" + std::string(key);
   }
   definitions["backend"].update(describe("A name, NAME=USE, or the long form", known_backends()));
-  definitions["expectation"]["properties"]["status"] = describe("Default: any fault", kStatusNames);
+  definitions["expectation"]["properties"]["status"] =
+      describe("Default: any fault", names_in(kStatusNames));
   return schema.dump(2) + "\n";
 }
 

@@ -94,8 +94,9 @@ Texts spare_dims() {
 
 // Each is set after those before it.
 std::vector<Trait> declare_traits() {
+  const auto& dtype_names = find_axis("dtype")->words;
   return {
-      axis_trait("dtype", {"bf16", "fp16", "fp32"}),
+      axis_trait("dtype", Texts(dtype_names.begin(), dtype_names.end())),
       with_spares(sizes_trait("head_dim/head_dim_v", &Case::head_dim, &Case::head_dim_v,
                               {"64", "128", "32", "40", "256", "33", "192/128"}),
                   spare_dims()),

@@ -9,15 +9,14 @@
 #include <filesystem>
 #include <limits>
 
+#include "bench/base/enum_table.h"
 #include "bench/base/errors.h"
 #include "bench/base/files.h"
-#include "bench/base/values.h"
 
 namespace sdpa {
 namespace {
 
 using Type = Axis::Type;
-using Words = std::vector<std::string_view>;
 
 Axis size_axis(std::string_view name, std::int64_t Case::* field, std::string_view help) {
   return {name,
@@ -40,23 +39,25 @@ Axis optional_size_axis(std::string_view name, std::int64_t Case::* field, std::
           [=](const Case& c) { return c.*field == 0 ? "none" : std::to_string(c.*field); }};
 }
 
-// `words` are in the order of the enum. `usual` gives the usual spelling of any other.
+Axis switch_axis(std::string_view name, bool Case::* field, std::string_view help) {
+  return {name,
+          help,
+          Type::boolean,
+          {},
+          [=](Case& c, std::string_view text) { c.*field = !is_none(text) && parse_bool(text); },
+          [=](const Case& c) { return fmt::to_string(c.*field); }};
+}
+
+// `usual` gives the usual spelling of any other.
 template <class Enum>
-Axis word_axis(std::string_view name, Enum Case::* field, const Words& words, std::string_view help,
-               std::string (*usual)(std::string_view) = folded) {
+Axis word_axis(std::string_view name, Enum Case::* field, const std::vector<Named<Enum>>& words,
+               std::string_view help, std::string (*usual)(std::string_view) = folded) {
   return {name,
           help,
           Type::word,
-          words,
-          [=](Case& c, std::string_view text) {
-            c.*field = static_cast<Enum>(parse_word(usual(text), words));
-          },
-          [=](const Case& c) { return std::string(words.at(static_cast<std::size_t>(c.*field))); }};
-}
-
-Axis only_where_set(Axis axis) {
-  axis.only_where_set = true;
-  return axis;
+          names_in(words),
+          [=](Case& c, std::string_view text) { c.*field = parse_name(usual(text), words); },
+          [=](const Case& c) { return std::string(row_for(c.*field, words).name); }};
 }
 
 Axis text_axis(std::string_view name, std::string Case::* field, std::string_view help) {
@@ -71,10 +72,18 @@ Axis text_axis(std::string_view name, std::string Case::* field, std::string_vie
 std::string usual_dtype(std::string_view text) {
   std::string word = folded(text);
   word.erase(0, word.rfind('.') + 1);  // torch.float16, np.float32
-  if (word == "bfloat16") return "bf16";
-  if (word == "float16" || word == "half" || word == "f16") return "fp16";
-  if (word == "float32" || word == "float" || word == "f32") return "fp32";
+  for (const DTypeTraits& traits : dtypes()) {
+    if (!word.empty() && std::ranges::count(split(traits.other_names, " "), word) > 0)
+      return std::string(traits.name);
+  }
   return word;
+}
+
+std::vector<Named<DType>> dtype_names(bool with_bool) {
+  std::vector<Named<DType>> names;
+  for (const DType dtype : floating_dtypes()) names.push_back({dtype, name_of(dtype)});
+  if (with_bool) names.push_back({DType::boolean, name_of(DType::boolean)});
+  return names;
 }
 
 std::string usual_causal(std::string_view text) {
@@ -116,11 +125,18 @@ void parse_mask_density(Case& c, std::string_view text) {
   if (!is_default_word(text)) c.mask_density = parse_within(text, 0, 1, "between 0 and 1");
 }
 
-void parse_mask_dtype(Case& c, std::string_view text) {
-  c.mask_dtype.reset();
-  if (is_default_word(text)) return;
-  const Words words{"bf16", "fp16", "fp32", "bool"};
-  c.mask_dtype = static_cast<DType>(parse_word(usual_dtype(text), words));
+Axis mask_dtype_axis() {
+  const auto names = dtype_names(true);
+  const auto parse = [names](Case& c, std::string_view text) {
+    c.mask_dtype.reset();
+    if (!is_default_word(text)) c.mask_dtype = parse_name(usual_dtype(text), names);
+  };
+  const auto text = [](const Case& c) {
+    return std::string(c.mask_dtype ? name_of(*c.mask_dtype) : "default");
+  };
+  Axis axis{"mask_dtype", "The mask's type", Type::word, names_in(names), parse, text};
+  axis.words.insert(axis.words.begin(), "default");
+  return axis;
 }
 
 void parse_mask_shape(Case& c, std::string_view text) {
@@ -156,7 +172,7 @@ std::string number_or(std::optional<double> value, const char* word) {
 
 std::vector<Axis> declare_axes() {
   return {
-      word_axis("dtype", &Case::dtype, {"bf16", "fp16", "fp32"}, "Type of Q, K, V and the output",
+      word_axis("dtype", &Case::dtype, dtype_names(false), "Type of Q, K, V and the output",
                 usual_dtype),
       size_axis("batch", &Case::batch, "Batch entries"),
       size_axis("heads", &Case::heads, "Query heads"),
@@ -165,7 +181,10 @@ std::vector<Axis> declare_axes() {
       size_axis("seq_kv", &Case::seq_kv, "Keys"),
       size_axis("head_dim", &Case::head_dim, "Size of a query and of a key"),
       size_axis("head_dim_v", &Case::head_dim_v, "Size of a value (default: head_dim)"),
-      word_axis("causal", &Case::causal, {"none", "top_left", "bottom_right"},
+      word_axis("causal", &Case::causal,
+                {{Causal::none, "none"},
+                 {Causal::top_left, "top_left"},
+                 {Causal::bottom_right, "bottom_right"}},
                 "Alignment of the causal diagonal; true is top_left", usual_causal),
       optional_size_axis("window", &Case::window, "Keys that a causal row sees"),
       {"dropout",
@@ -180,7 +199,13 @@ std::vector<Axis> declare_axes() {
        {"default"},
        parse_scale,
        [](const Case& c) { return number_or(c.scale, "default"); }},
-      word_axis("mask", &Case::mask, {"none", "bool", "additive", "padding", "document", "file"},
+      word_axis("mask", &Case::mask,
+                {{MaskKind::none, "none"},
+                 {MaskKind::boolean, "bool"},
+                 {MaskKind::additive, "additive"},
+                 {MaskKind::padding, "padding"},
+                 {MaskKind::document, "document"},
+                 {MaskKind::file, "file"}},
                 "Kind of mask", usual_mask),
       {"mask_shape",
        "The mask's sizes, such as 2x1x64x64",
@@ -196,32 +221,31 @@ std::vector<Axis> declare_axes() {
        {"default"},
        parse_mask_density,
        [](const Case& c) { return number_or(c.mask_density, "default"); }},
-      {"mask_dtype",
-       "The mask's type",
-       Type::word,
-       {"default", "bf16", "fp16", "fp32", "bool"},
-       parse_mask_dtype,
-       [](const Case& c) {
-         return std::string(c.mask_dtype ? name_of(*c.mask_dtype) : "default");
-       }},
+      mask_dtype_axis(),
       word_axis("mask_pattern", &Case::mask_pattern,
-                {"none", "empty_rows", "lowest_row", "hidden_prefix"},
+                {{MaskPattern::none, "none"},
+                 {MaskPattern::empty_rows, "empty_rows"},
+                 {MaskPattern::lowest_row, "lowest_row"},
+                 {MaskPattern::hidden_prefix, "hidden_prefix"}},
                 "A hard pattern laid over the mask"),
-      word_axis("layout", &Case::layout, {"bhsd", "bshd", "strided", "mixed", "broadcast", "far"},
+      word_axis("layout", &Case::layout,
+                {{Layout::bhsd, "bhsd"},
+                 {Layout::bshd, "bshd"},
+                 {Layout::strided, "strided"},
+                 {Layout::mixed, "mixed"},
+                 {Layout::broadcast, "broadcast"},
+                 {Layout::far, "far"}},
                 "Order in memory"),
-      word_axis("pass", &Case::pass, {"forward", "backward", "train"}, "What is timed"),
+      word_axis("pass", &Case::pass,
+                {{Pass::forward, "forward"}, {Pass::backward, "backward"}, {Pass::train, "train"}},
+                "What is timed"),
       {"softcap",
        "c in c·tanh(score/c)",
        Type::number,
        {"none"},
        parse_softcap,
        [](const Case& c) { return c.softcap == 0 ? "none" : fmt::to_string(c.softcap); }},
-      {"sinks",
-       "One extra logit per head",
-       Type::boolean,
-       {},
-       [](Case& c, std::string_view text) { c.sinks = !is_none(text) && parse_bool(text); },
-       [](const Case& c) { return fmt::to_string(c.sinks); }},
+      switch_axis("sinks", &Case::sinks, "One extra logit per head"),
       {"lengths",
        "seq_q and seq_kv of each batch entry, such as 1x900,64x64",
        Type::list,
@@ -229,12 +253,21 @@ std::vector<Axis> declare_axes() {
        parse_lengths,
        lengths_text},
       optional_size_axis("page_size", &Case::page_size, "Keys per page of a paged cache"),
-      only_where_set(word_axis("page_table", &Case::page_table, {"shuffled", "shared", "sparse"},
-                               "Which pages of the pool are used")),
-      only_where_set(word_axis("unused_slots", &Case::unused_slots, {"finite", "nan"},
-                               "What lies past a length and in unused pages")),
+      word_axis("page_table", &Case::page_table,
+                {{PageTable::shuffled, "shuffled"},
+                 {PageTable::shared, "shared"},
+                 {PageTable::sparse, "sparse"}},
+                "Which pages of the pool are used"),
+      word_axis("unused_slots", &Case::unused_slots,
+                {{UnusedSlots::finite, "finite"}, {UnusedSlots::nan, "nan"}},
+                "What lies past a length and in unused pages"),
       word_axis("values", &Case::values,
-                {"normal", "far_below", "outlier", "nan_row", "very_low", "offset"},
+                {{Values::normal, "normal"},
+                 {Values::far_below, "far_below"},
+                 {Values::outlier, "outlier"},
+                 {Values::nan_row, "nan_row"},
+                 {Values::very_low, "very_low"},
+                 {Values::offset, "offset"}},
                 "How Q, K and V are drawn"),
       text_axis("inputs", &Case::inputs, "A safetensors file with q, k, v and optionally mask"),
       text_axis("model", &Case::model, "A preset's name, or a Hugging Face config.json"),

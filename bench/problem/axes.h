@@ -26,7 +26,6 @@ struct Axis {
   std::function<void(Case&, std::string_view)> parse;
   // The value in the one spelling that `parse` reads back, such as "none", "8192" or "default".
   std::function<std::string(const Case&)> text;
-  bool only_where_set = false;  // in JSON, so that a stored case that lacks the axis is the same
 };
 
 std::span<const Axis> axes();
@@ -41,7 +40,8 @@ std::string id_of(const Case& c);
 // The command-line arguments that give this case, unquoted.
 std::vector<std::string> flags_of(const Case& c);
 
-// An object with a field per axis. An axis that is "none" and not a word is null.
+// An object with a field per axis, but for later ones that are not set. An axis that is "none" and
+// not a word is null.
 Json case_to_json(const Case& c);
 Case case_from_json(const Json& json);
 

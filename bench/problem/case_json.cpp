@@ -7,6 +7,13 @@
 namespace sdpa {
 namespace {
 
+// Any other axis is written only where it is set, so that a stored case that lacks it is the same.
+constexpr auto kAlwaysWritten = std::to_array<std::string_view>(
+    {"dtype",        "batch",      "heads",        "kv_heads", "seq_q", "seq_kv",  "head_dim",
+     "head_dim_v",   "causal",     "window",       "dropout",  "scale", "mask",    "mask_shape",
+     "mask_density", "mask_dtype", "mask_pattern", "layout",   "pass",  "softcap", "sinks",
+     "lengths",      "page_size",  "values",       "inputs",   "model"});
+
 Json sizes_to_json(const std::string& text) {
   Json sizes = Json::array();
   for (const std::string& size : split(text, "x")) sizes.push_back(std::stoll(size));
@@ -31,9 +38,11 @@ Json field_of(const Axis& axis, const Case& c) {
       for (const std::string& pair : split(text, ",")) pairs.push_back(sizes_to_json(pair));
       return pairs;
     }
-    default:
-      return text;
+    case Axis::Type::word:
+    case Axis::Type::text:
+      break;
   }
+  return text;
 }
 
 std::string field_text(const Json& field) {
@@ -54,7 +63,7 @@ std::string field_text(const Json& field) {
 Json case_to_json(const Case& c) {
   Json json = Json::object();
   for (const Axis& axis : axes()) {
-    if (axis.only_where_set && is_default(axis, c)) continue;
+    if (std::ranges::count(kAlwaysWritten, axis.name) == 0 && is_default(axis, c)) continue;
     json[std::string(axis.name)] = field_of(axis, c);
   }
   if (!c.inputs.empty()) json["inputs_digest"] = c.inputs_digest;

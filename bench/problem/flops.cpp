@@ -6,6 +6,7 @@
 
 #include "bench/base/errors.h"
 #include "bench/problem/mask.h"
+#include "bench/problem/roles.h"
 
 namespace sdpa {
 namespace {
@@ -136,13 +137,23 @@ Totals totals_of(const Case& c) {
   return totals;
 }
 
+Wide bytes_of(const Case& c, Role role, Wide rows, std::int64_t width) {
+  return rows * width * size_of(dtype_of(c, role));
+}
+
+Wide gradient_bytes(const Case& c, const Totals& all) {
+  if (c.pass == Pass::forward) return 0;
+  return bytes_of(c, Role::grad_q, all.rows, c.head_dim) +
+         bytes_of(c, Role::grad_k, all.keys, c.head_dim) +
+         bytes_of(c, Role::grad_v, all.keys, c.head_dim_v);
+}
+
 }  // namespace
 
 double written_bytes(const Case& c) {
-  const auto [rows, keys, pairs] = totals_of(c);
-  Wide elements = c.pass == Pass::backward ? 0 : rows * c.head_dim_v;
-  if (c.pass != Pass::forward) elements += rows * c.head_dim + keys * (c.head_dim + c.head_dim_v);
-  return static_cast<double>(elements * size_of(c.dtype));
+  const Totals all = totals_of(c);
+  const Wide out = c.pass == Pass::backward ? 0 : bytes_of(c, Role::out, all.rows, c.head_dim_v);
+  return static_cast<double>(out + gradient_bytes(c, all));
 }
 
 std::vector<Product> products_of(const Case& c) {
@@ -161,18 +172,25 @@ std::vector<Product> products_of(const Case& c) {
 }
 
 Work count_work(const Case& c, std::uint64_t seed, void (*at_each_row)()) {
-  const auto [rows, keys, pairs] = totals_of(c);
+  const Totals all = totals_of(c);
   Wide per_pair = 0;
   for (const Product& product : products_of(c)) per_pair += product.flops_per_pair;
-  const std::uint64_t dense = narrow(pairs * per_pair);
+  const std::uint64_t dense = narrow(all.pairs * per_pair);
 
-  // Q and O; the keys and values that are seen; and for gradients dO, dQ, dK and dV.
   const Visible visible = count_visible(c, seed, at_each_row);
-  const Wide vectors = rows + visible.keys + (c.pass == Pass::forward ? 0 : rows + keys);
-  const Wide bytes = vectors * (c.head_dim + c.head_dim_v) * size_of(c.dtype) +
-                     visible.mask_elements * size_of(mask_dtype_of(c));
-  return {narrow(pairs), narrow(visible.pairs), dense, narrow(visible.pairs * per_pair),
+  Wide bytes = bytes_of(c, Role::q, all.rows, c.head_dim) +
+               bytes_of(c, Role::k, visible.keys, c.head_dim) +
+               bytes_of(c, Role::v, visible.keys, c.head_dim_v) +
+               bytes_of(c, Role::mask, visible.mask_elements, 1) +
+               bytes_of(c, Role::out, all.rows, c.head_dim_v) + gradient_bytes(c, all);
+  if (c.pass != Pass::forward) bytes += bytes_of(c, Role::grad_out, all.rows, c.head_dim_v);
+  return {narrow(all.pairs), narrow(visible.pairs), dense, narrow(visible.pairs * per_pair),
           narrow(bytes)};
+}
+
+Work unmasked_work(Case c) {
+  c.mask = MaskKind::none;
+  return count_work(c, 0);
 }
 
 }  // namespace sdpa

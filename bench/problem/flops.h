@@ -21,6 +21,9 @@ struct Work {
 // A mask is counted row by row, which can take minutes. `at_each_row` may throw to end that.
 Work count_work(const Case& c, std::uint64_t seed, void (*at_each_row)() = nullptr);
 
+// As if the case had no mask, which takes no time to count.
+Work unmasked_work(Case c);
+
 // The part of `bytes` that is written: the output, the gradients, or both.
 double written_bytes(const Case& c);
 

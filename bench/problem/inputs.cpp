@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "bench/base/values.h"
-#include "bench/problem/layout.h"
 #include "bench/problem/mask.h"
 #include "bench/tensor/random.h"
 
@@ -55,7 +54,7 @@ void fill_page_table(const Case& c, std::uint64_t seed, std::int64_t pool, Tenso
 void fill_sinks(std::uint64_t seed, Tensor& tensor) {
   Draws draws({seed, Stream::sinks});
   for (std::int64_t h = 0; h < tensor.shape().size[0]; ++h) {
-    store(DType::fp32, 2 + normal_of(static_cast<std::uint16_t>(draws.bits())),
+    store(tensor.shape().dtype, 2 + normal_of(static_cast<std::uint16_t>(draws.bits())),
           tensor.row(h, 0, 0));
   }
 }
@@ -83,7 +82,7 @@ void make_values_hard(const Case& c, Tensors& inputs) {
   if (c.values == Values::nan_row) {
     std::int64_t b = 0;
     while (lengths_of(c, b).seq_q == 0) ++b;
-    return store(c.dtype, std::nan(""), q.row(b, 0, lengths_of(c, b).seq_q / 2));
+    return store(q.shape().dtype, std::nan(""), q.row(b, 0, lengths_of(c, b).seq_q / 2));
   }
   if (c.values == Values::offset) {
     change_elements(q, 0.125, 0);  // so that every key adds to the sum
@@ -99,20 +98,12 @@ void make_values_hard(const Case& c, Tensors& inputs) {
   for (std::int64_t b = 0; b < c.batch; ++b) {
     for (std::int64_t h = 0; h < c.kv_heads; ++h) {
       const std::int64_t key = lengths_of(c, b).seq_kv * 2 / 3;
-      store(c.dtype, large, k.bytes().data() + key_offset(c, inputs, Role::k, b, h, key));
+      store(k.shape().dtype, large, k.bytes().data() + key_offset(c, inputs, Role::k, b, h, key));
     }
   }
 }
 
 }  // namespace
-
-std::string_view name_of(Role role) {
-  constexpr std::array kNames{"q",       "k",          "v",    "mask", "out", "lse", "sinks",
-                              "lengths", "page_table", "dout", "dq",   "dk",  "dv"};
-  return kNames.at(static_cast<std::size_t>(role));
-}
-
-bool is_output(Role role) { return role == Role::out || role == Role::lse || role >= Role::grad_q; }
 
 void draw_inputs(const Case& c, Tensors& inputs, std::uint64_t seed) {
   for (auto& [role, tensor] : inputs) {
@@ -164,20 +155,10 @@ void share_latent_values(Tensors& inputs, std::int64_t from_v) {
   }
 }
 
-std::int64_t key_offset(const Case& c, const Tensors& inputs, Role role, std::int64_t b,
-                        std::int64_t kv_head, std::int64_t key) {
-  const Shape& shape = inputs.at(role).shape();
-  if (c.page_size == 0) return shape.offset(b, kv_head, key);
-  const double page = load(DType::int32, inputs.at(Role::page_table).row(b, key / c.page_size, 0));
-  return shape.offset(static_cast<std::int64_t>(page), kv_head, key % c.page_size);
-}
-
 std::string stored_name(const Safetensors& file, Role role) {
-  // The names of PyTorch's parameters serve too.
-  constexpr std::array<std::string_view, 4> kLongNames{"query", "key", "value", "attn_mask"};
   for (const auto& [name, stored] : file.tensors()) {
     const std::string word = folded(name);
-    if (word == name_of(role) || word == kLongNames.at(static_cast<std::size_t>(role))) return name;
+    if (word == name_of(role) || word == pytorch_name_of(role)) return name;
   }
   return "";
 }

@@ -35,7 +35,7 @@ Shape broadcast(const Case& c, Role role, const Extents& size) {
   const int axis = role == Role::q || (role == Role::v && c.page_size == 0) ? 0 : 1;
   Extents stored = size;
   stored[axis] = 1;
-  Shape shape = contiguous(c.dtype, stored);
+  Shape shape = contiguous(dtype_of(c, role), stored);
   shape.size = size;
   if (size[axis] > 1) shape.stride[axis] = 0;
   return shape;
@@ -49,7 +49,7 @@ Shape laid_out(const Case& c, Role role, const Extents& size) {
           : Arrangement{c.layout == Layout::bshd || c.layout == Layout::strided,
                         c.layout == Layout::strided ? kRowGap : 0};
   const std::int64_t pitch = size[3] + gap;
-  return {c.dtype,
+  return {dtype_of(c, role),
           4,
           size,
           {size[1] * size[2] * pitch, seq_major ? pitch : size[2] * pitch,
@@ -57,7 +57,7 @@ Shape laid_out(const Case& c, Role role, const Extents& size) {
 }
 
 Shape mask_shape(const Case& c) {
-  Shape shape = contiguous(mask_dtype_of(c), mask_shape_of(c));
+  Shape shape = contiguous(dtype_of(c, Role::mask), mask_shape_of(c));
   for (int axis = 0; axis < 4; ++axis) {
     if (shape.size[axis] == 1) shape.stride[axis] = 0;
   }
@@ -91,7 +91,10 @@ Shapes shapes_of(const Case& c) {
   const std::int64_t pool =
       c.batch * pages + (paged && c.unused_slots == UnusedSlots::nan ? kSparePages : 0);
   const std::int64_t keys = paged ? c.page_size : c.seq_kv;
-  Shapes shapes{{Role::lse, contiguous(DType::fp32, {c.batch, c.heads, c.seq_q, 1}, 3)}};
+  Shapes shapes;
+  const auto add_plain = [&](Role role, const Extents& size, int rank) {
+    shapes[role] = contiguous(dtype_of(c, role), size, rank);
+  };
   const auto add = [&](Role role, Role gradient, const Extents& size) {
     shapes[role] = laid_out(c, role, size);
     if (c.pass != Pass::forward) shapes[gradient] = laid_out(c, gradient, size);
@@ -100,11 +103,20 @@ Shapes shapes_of(const Case& c) {
   add(Role::k, Role::grad_k, {pool, c.kv_heads, keys, c.head_dim});
   add(Role::v, Role::grad_v, {pool, c.kv_heads, keys, c.head_dim_v});
   add(Role::out, Role::grad_out, {c.batch, c.heads, c.seq_q, c.head_dim_v});
+  add_plain(Role::lse, {c.batch, c.heads, c.seq_q, 1}, 3);
   if (c.mask != MaskKind::none) shapes[Role::mask] = mask_shape(c);
-  if (c.sinks) shapes[Role::sinks] = contiguous(DType::fp32, {c.heads, 1, 1, 1}, 1);
-  if (!c.lengths.empty()) shapes[Role::lengths] = contiguous(DType::int32, {c.batch, 2, 1, 1}, 2);
-  if (paged) shapes[Role::page_table] = contiguous(DType::int32, {c.batch, pages, 1, 1}, 2);
+  if (c.sinks) add_plain(Role::sinks, {c.heads, 1, 1, 1}, 1);
+  if (!c.lengths.empty()) add_plain(Role::lengths, {c.batch, 2, 1, 1}, 2);
+  if (paged) add_plain(Role::page_table, {c.batch, pages, 1, 1}, 2);
   return shapes;
+}
+
+std::int64_t key_offset(const Case& c, const Tensors& inputs, Role role, std::int64_t b,
+                        std::int64_t kv_head, std::int64_t key) {
+  const Shape& shape = inputs.at(role).shape();
+  if (c.page_size == 0) return shape.offset(b, kv_head, key);
+  const double page = load(DType::int32, inputs.at(Role::page_table).row(b, key / c.page_size, 0));
+  return shape.offset(static_cast<std::int64_t>(page), kv_head, key % c.page_size);
 }
 
 std::map<Role, Placement> placements_of(const Case& c) {
@@ -134,7 +146,7 @@ std::optional<Tensor> with_unused_slots(const Case& c, const Tensors& inputs, Ro
   Tensor tensor(shape);
   const std::vector<double> nans(shape.size[3], std::nan(""));
   for (std::int64_t row = 0; row < shape.rows(); ++row) {
-    store(c.dtype, nans.data(), shape.size[3], tensor.bytes().data() + shape.offset(row));
+    store(shape.dtype, nans.data(), shape.size[3], tensor.bytes().data() + shape.offset(row));
   }
   for (std::int64_t b = 0; b < c.batch; ++b) {
     const auto [seq_q, seq_kv] = lengths_of(c, b);

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "bench/base/values.h"
+#include "bench/base/enum_table.h"
 
 namespace sdpa {
 namespace {
 
 struct Traits {
-  Accuracy accuracy;
+  Accuracy value;
   std::string_view name;
   double unit_roundoff;
 };
@@ -22,7 +22,7 @@ constexpr std::array<Traits, 5> kCoarser{{{Accuracy::tf32, "tf32", 0x1p-11},
                                           {Accuracy::int8, "int8", 1.0 / 254},
                                           {Accuracy::fp8, "fp8", 0x1p-4}}};
 
-auto find(Accuracy accuracy) { return std::ranges::find(kCoarser, accuracy, &Traits::accuracy); }
+auto find(Accuracy accuracy) { return std::ranges::find(kCoarser, accuracy, &Traits::value); }
 
 }  // namespace
 
@@ -30,11 +30,7 @@ const char* name_of(Accuracy accuracy) {
   return accuracy == Accuracy::exact ? "exact" : find(accuracy)->name.data();
 }
 
-Accuracy parse_accuracy(std::string_view text) {
-  std::array<std::string_view, kCoarser.size()> names;
-  std::ranges::transform(kCoarser, names.begin(), &Traits::name);
-  return kCoarser.at(parse_word(text, names)).accuracy;
-}
+Accuracy parse_accuracy(std::string_view text) { return parse_name(text, kCoarser); }
 
 double unit_roundoff(Accuracy accuracy) {
   return accuracy == Accuracy::exact ? 0 : find(accuracy)->unit_roundoff;
@@ -51,7 +47,7 @@ std::vector<Accuracy> coarser_than(Accuracy accuracy, DType dtype) {
   std::vector<Accuracy> coarser;
   const auto* first = accuracy == Accuracy::exact ? kCoarser.begin() : find(accuracy) + 1;
   for (const Traits& traits : std::span(first, kCoarser.end())) {
-    if (traits.unit_roundoff > unit_roundoff(dtype)) coarser.push_back(traits.accuracy);
+    if (traits.unit_roundoff > unit_roundoff(dtype)) coarser.push_back(traits.value);
   }
   return coarser;
 }

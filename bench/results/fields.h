@@ -10,7 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "bench/base/values.h"
+#include "bench/base/enum_table.h"
 #include "bench/problem/axes.h"
 
 namespace sdpa {
@@ -30,8 +30,8 @@ struct Writer {
     json[key] = value ? Json(*value) : Json();
   }
   template <class Enum>
-  void operator()(const char* key, Enum value, std::span<const std::string_view> names) const {
-    json[key] = names[static_cast<std::size_t>(value)];
+  void operator()(const char* key, Enum value, const auto& names) const {
+    json[key] = row_for(value, names).name;
   }
   Writer operator[](const char* key) const { return {json[key]}; }
 };
@@ -52,8 +52,8 @@ struct Reader {
     if (json.contains(key) && !json[key].is_null()) value = json[key].get<T>();
   }
   template <class Enum>
-  void operator()(const char* key, Enum& value, std::span<const std::string_view> names) const {
-    value = static_cast<Enum>(parse_word(json.at(key).get<std::string>(), names));
+  void operator()(const char* key, Enum& value, const auto& names) const {
+    value = parse_name(json.at(key).get<std::string>(), names);
   }
   Reader operator[](const char* key) const { return {json.at(key)}; }
 };

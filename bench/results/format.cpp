@@ -5,7 +5,6 @@
 #include "bench/base/errors.h"
 #include "bench/base/files.h"
 #include "bench/results/fields.h"
-#include "bench/results/names.h"
 
 namespace sdpa {
 namespace {
@@ -207,6 +206,8 @@ void to_json(Json& json, const Result& result) {
   json["backend"] = result.backend;
   json["case"] = case_to_json(result.problem);
   fields(Writer{json}, result);
+  if (result.interleaved)
+    json["notes"].erase(kNotInterleavedNote);  // a backend's own means nothing
   const Counters counters = result.counters.value_or(Counters{});
   const Writer flops{json["flops"]};
   flops("executed", executed_flops(counters));
@@ -226,6 +227,7 @@ void from_json(const Json& json, Result& result) {
   json.at("backend").get_to(result.backend);
   result.problem = case_from_json(json.at("case"));
   fields(Reader{json}, result);
+  result.interleaved = !result.notes.contains(kNotInterleavedNote);
   Reader{json}("tensors", result.tensors);
   if (json.contains("accuracy"))
     result.accuracy = parse_accuracy(json["accuracy"].get<std::string>());

@@ -1,9 +1,12 @@
 // The conditions under which a run measures: the config's `measure` section.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
+
+#include "bench/base/enum_table.h"
 
 namespace sdpa {
 
@@ -12,6 +15,18 @@ enum class Timer : std::uint8_t { automatic, cupti, events, steady };
 enum class Cache : std::uint8_t { automatic, cold, warm };
 enum class Load : std::uint8_t { burst, sustained };
 enum class Launch : std::uint8_t { eager, graph };
+
+// As written in configs and results.
+inline constexpr auto kTimerNames = std::to_array<Named<Timer>>({{Timer::automatic, "auto"},
+                                                                 {Timer::cupti, "cupti"},
+                                                                 {Timer::events, "events"},
+                                                                 {Timer::steady, "steady"}});
+inline constexpr auto kCacheNames = std::to_array<Named<Cache>>(
+    {{Cache::automatic, "auto"}, {Cache::cold, "cold"}, {Cache::warm, "warm"}});
+inline constexpr auto kLoadNames =
+    std::to_array<Named<Load>>({{Load::burst, "burst"}, {Load::sustained, "sustained"}});
+inline constexpr auto kLaunchNames =
+    std::to_array<Named<Launch>>({{Launch::eager, "eager"}, {Launch::graph, "graph"}});
 
 struct Measure {
   Timer timer = Timer::automatic;
@@ -31,10 +46,9 @@ struct Measure {
   std::vector<std::string> metrics;  // further hardware counters, by name
 };
 
-// As written in configs and results.
-const char* name_of(Timer timer);
-const char* name_of(Cache cache);
-const char* name_of(Load load);
-const char* name_of(Launch launch);
+inline const char* name_of(Timer timer) { return row_for(timer, kTimerNames).name.data(); }
+inline const char* name_of(Cache cache) { return row_for(cache, kCacheNames).name.data(); }
+inline const char* name_of(Load load) { return row_for(load, kLoadNames).name.data(); }
+inline const char* name_of(Launch launch) { return row_for(launch, kLaunchNames).name.data(); }
 
 }  // namespace sdpa

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "bench/base/enum_table.h"
 #include "bench/problem/case.h"
 #include "bench/results/accuracy.h"
 
@@ -23,7 +24,16 @@ enum class Status : std::uint8_t {
   timeout
 };
 
-const char* name_of(Status status);
+inline constexpr auto kStatusNames =
+    std::to_array<Named<Status>>({{Status::ok, "ok"},
+                                  {Status::wrong, "wrong"},
+                                  {Status::unsupported, "unsupported"},
+                                  {Status::skipped, "skipped"},
+                                  {Status::out_of_memory, "out_of_memory"},
+                                  {Status::crashed, "crashed"},
+                                  {Status::timeout, "timeout"}});
+
+inline const char* name_of(Status status) { return row_for(status, kStatusNames).name.data(); }
 
 // Wrong, crashed or timed out.
 bool is_fault(Status status);
@@ -122,6 +132,7 @@ struct Result {
   std::uint64_t bytes = 0;
 
   std::optional<Timing> time;    // only where the status is ok, and not from `support`
+  bool interleaved = true;       // false where it needed the memory of the other backends
   std::vector<Timing> rechecks;  // measured again in fresh workers, for the paired gate
   std::optional<double> prepare_us;
   std::optional<ErrorSummary> error;
@@ -137,6 +148,10 @@ struct Result {
   Facts notes;
   std::string tensors;  // with --save-tensors, relative to the output folder
 };
+
+// Clears `interleaved`, and says so in a note.
+void mark_not_interleaved(Result& result);
+inline constexpr const char* kNotInterleavedNote = "alone";  // also how results.json holds that
 
 // Whether the backend hides the slots past a length under a mask, and so needs them finite.
 bool reads_padding(const Result& result);

@@ -7,13 +7,19 @@
 
 #include "bench/results/fields.h"
 #include "bench/results/format.h"
-#include "bench/results/names.h"
 
 namespace sdpa {
 namespace {
 
-constexpr std::array<std::string_view, 8> kOperationNames{"open",  "peaks", "calibrate", "accept",
-                                                          "begin", "round", "finish",    "drop"};
+constexpr auto kOperationNames =
+    std::to_array<Named<Operation>>({{Operation::open, "open"},
+                                     {Operation::peaks, "peaks"},
+                                     {Operation::calibrate, "calibrate"},
+                                     {Operation::accept, "accept"},
+                                     {Operation::begin, "begin"},
+                                     {Operation::round, "round"},
+                                     {Operation::finish, "finish"},
+                                     {Operation::drop, "drop"}});
 constexpr std::size_t kLongestLine = 256 << 20;
 
 void fields(auto io, Is<Setup> auto& setup) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <boost/math/special_functions/erf.hpp>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <numbers>
 
 #include "bench/base/parallel.h"
@@ -31,13 +33,19 @@ const std::vector<double>& normal_values() {
   return table;
 }
 
-template <DType kDType, class Bits>
+// The same values as elements of a floating type.
+const std::byte* normal_elements(DType dtype) {
+  static std::mutex mutex;
+  static std::map<DType, std::vector<std::byte>> tables;
+  const std::scoped_lock lock(mutex);
+  const auto [table, is_new] = tables.try_emplace(dtype, kDrawValues * size_of(dtype));
+  if (is_new) store(dtype, normal_values().data(), kDrawValues, table->second.data());
+  return table->second.data();
+}
+
+template <class Bits>
 void fill_from_table(Tensor& tensor, RandomKey key) {
-  static const std::vector<Bits> table = [] {
-    std::vector<Bits> bits(kDrawValues);
-    store(kDType, normal_values().data(), kDrawValues, reinterpret_cast<std::byte*>(bits.data()));
-    return bits;
-  }();
+  const auto* table = reinterpret_cast<const Bits*>(normal_elements(tensor.shape().dtype));
   const Shape shape = without_repeats(tensor.shape());
   parallel_for(shape.rows(), 20.0 + shape.size[3], [&](std::int64_t begin, std::int64_t end) {
     std::vector<std::uint16_t> draws(shape.size[3]);
@@ -45,7 +53,7 @@ void fill_from_table(Tensor& tensor, RandomKey key) {
       draw_row(key, row, draws);
       std::ranges::transform(draws,
                              reinterpret_cast<Bits*>(tensor.bytes().data() + shape.offset(row)),
-                             [](std::uint16_t draw) { return table[draw]; });
+                             [table](std::uint16_t draw) { return table[draw]; });
     }
   });
 }
@@ -63,10 +71,8 @@ void draw_row(RandomKey key, std::uint64_t row, std::span<std::uint16_t> draws) 
 double normal_of(std::uint16_t draw) { return normal_values()[draw]; }
 
 void fill_normal(Tensor& tensor, RandomKey key) {
-  const DType dtype = tensor.shape().dtype;
-  if (dtype == DType::bf16) return fill_from_table<DType::bf16, std::uint16_t>(tensor, key);
-  if (dtype == DType::fp16) return fill_from_table<DType::fp16, std::uint16_t>(tensor, key);
-  fill_from_table<DType::fp32, std::uint32_t>(tensor, key);
+  with_bits_of(tensor.shape().dtype,
+               [&](auto bits) { fill_from_table<decltype(bits)>(tensor, key); });
 }
 
 std::uint64_t Draws::bits() { return block(key_, ~sequence_, next_++)[0]; }

@@ -9,22 +9,23 @@
 
 namespace sdpa {
 
-// One seed serves many purposes, each with a stream of its own.
+// One seed serves many purposes, each with a stream of its own. The numbers enter the generator, so
+// they never change.
 enum class Stream : std::uint8_t {
-  q,
-  k,
-  v,
-  grad_out,
-  sinks,
-  mask,
-  mask_holes,
-  pages,
-  lengths,
-  sample,
-  planting,
-  order,
-  cases,
-  variation
+  q = 0,
+  k = 1,
+  v = 2,
+  grad_out = 3,
+  sinks = 4,
+  mask = 5,
+  mask_holes = 6,
+  pages = 7,
+  lengths = 8,
+  sample = 9,
+  planting = 10,
+  order = 11,
+  cases = 12,
+  variation = 13
 };
 
 struct RandomKey {

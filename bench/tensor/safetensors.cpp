@@ -14,8 +14,6 @@ namespace {
 
 constexpr std::uint64_t kMaxHeaderBytes = 16 << 20;
 constexpr const char* kMark = "sdpa-bench";  // in the metadata: the file's folder and name
-// In the order of DType.
-constexpr std::array<std::string_view, 5> kTypeNames{"BF16", "F16", "F32", "BOOL", "I32"};
 
 std::string mark_of(const std::filesystem::path& path) {
   return path.parent_path().filename() / path.filename();
@@ -63,13 +61,13 @@ Safetensors::Safetensors(std::filesystem::path path) : path_(std::move(path)) {
 
 Shape Safetensors::shape(const std::string& name) const {
   const StoredTensor& stored = tensors_.at(name);
-  const auto type = std::ranges::find(kTypeNames, stored.dtype);
-  if (type == kTypeNames.end()) {
+  const auto type = std::ranges::find(dtypes(), stored.dtype, &DTypeTraits::safetensors_name);
+  if (type == dtypes().end()) {
     fail(
         fmt::format("tensor '{}' is {}; save it as float32, float16, bfloat16 or, for a mask, bool",
                     name, stored.dtype));
   }
-  const auto dtype = static_cast<DType>(type - kTypeNames.begin());
+  const auto dtype = type->value;
   if (stored.sizes.size() > 4) {
     fail(fmt::format("tensor '{}' has more than four axes: {}", name, text_of(stored.sizes)));
   }
@@ -118,7 +116,7 @@ void write_safetensors(const std::filesystem::path& path,
     const Shape& shape = tensor->shape();
     Tensor packed(contiguous(shape.dtype, shape.size, shape.rank));
     copy_elements(tensor->bytes().data(), shape, packed);
-    add(name, kTypeNames.at(static_cast<std::size_t>(shape.dtype)),
+    add(name, traits_of(shape.dtype).safetensors_name,
         {shape.size.begin(), shape.size.begin() + shape.rank}, packed.bytes());
   }
   std::string header = entries.dump();

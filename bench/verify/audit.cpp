@@ -131,7 +131,7 @@ void Audit::compare(Role role, const RowBlock& block) {
     head.heads = 1;
     if (has_changed(role, {block.b, head.first_head, -1})) continue;
     std::ranges::copy_if(
-        differing_rows(seen_.at(role), verified_.at(role), verifier_.tolerance(role), head),
+        differing_rows(role, seen_.at(role), verified_.at(role), verifier_.tolerance(role), head),
         std::back_inserter(suspects), [&](RowIndex index) { return !has_changed(role, index); });
   }
   if (suspects.empty()) return;
@@ -176,7 +176,7 @@ void Audit::look() {
       const std::byte* row = seen.row(index.b, index.h, index.row);
       witness.rows[role].assign(row, row + seen.shape().row_bytes());
       witness.looks_stale |=
-          differing_rows(seen, verified_.at(role), verifier_.tolerance(role), block_of(index))
+          differing_rows(role, seen, verified_.at(role), verifier_.tolerance(role), block_of(index))
               .empty();
     }
     for (const RowBlock& block : choose_blocks(role))
@@ -221,7 +221,7 @@ void Audit::judge_under_dropout(const Variation& variation) const {
   const std::vector<Group> groups = groups_of(case_, {variation.row});
   const auto value_of = [&](std::int64_t key) {
     std::vector<double> v(case_.head_dim_v);
-    load(case_.dtype,
+    load(dtype_of(case_, Role::v),
          inputs_.at(Role::v).bytes().data() +
              key_offset(case_, inputs_, Role::v, groups[0].b, groups[0].kv_head, key),
          case_.head_dim_v, v.data());

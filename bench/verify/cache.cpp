@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <system_error>
 
@@ -12,14 +13,16 @@ namespace {
 // The file is sparse, so a slot costs only what it holds.
 constexpr off_t kSlotBytes = off_t{1} << 40;
 
-// Written last, so that a worker that dies while writing leaves the slot empty.
-struct Header {
-  std::array<std::size_t, SDPA_ROLE_GRAD_V + 1> rows{};
-  std::array<std::size_t, SDPA_ROLE_GRAD_V + 1> values{};
-};
-
-// Screens take the first slots, one for each role.
+// Screens take the first slots, one for each of the ABI's role numbers.
 constexpr off_t kFirstReferenceSlot = 64;
+
+struct Part {
+  Role role{};
+  std::size_t rows = 0;  // 0: unused
+  std::size_t values = 0;
+};
+// Written last, so that a worker that dies while writing leaves the slot empty.
+using Header = std::array<Part, kFirstReferenceSlot>;
 
 // `move` is pread or pwrite, which move at most 2 GiB at a time.
 template <class Move, class Byte>
@@ -86,21 +89,18 @@ Reference cached_reference(int file, bool planted, Accuracy accuracy,
   Header header;
   Reference reference;
   if (pread(file, &header, sizeof header, start) == sizeof header) {
-    for (std::size_t role = 0; role < header.rows.size(); ++role) {
-      const std::size_t rows = header.rows[role];
+    for (const auto& [role, rows, values] : header) {
       if (rows == 0) continue;
-      reference[static_cast<Role>(role)] = {std::vector<RowIndex>(rows),
-                                            std::vector<double>(header.values[role]),
-                                            std::vector<double>(rows), std::vector<double>(rows)};
+      reference[role] = {std::vector<RowIndex>(rows), std::vector<double>(values),
+                         std::vector<double>(rows), std::vector<double>(rows)};
     }
     if (!reference.empty() && move_rows(pread, file, body, reference)) return reference;
   }
   reference = compute();
   header = {};
-  for (const auto& [role, rows] : reference) {
-    header.rows.at(static_cast<std::size_t>(role)) = rows.index.size();
-    header.values.at(static_cast<std::size_t>(role)) = rows.values.size();
-  }
+  std::ranges::transform(reference, header.begin(), [](const auto& part) {
+    return Part{part.first, part.second.index.size(), part.second.values.size()};
+  });
   if (move_rows(pwrite, file, body, reference)) {
     [[maybe_unused]] const auto written = pwrite(file, &header, sizeof header, start);
   }

@@ -38,12 +38,13 @@ std::string indices_text(const Indices& indices, std::int64_t extent, const char
 
 // Those whose errors are within a tenth of the worst column's. Chance leaves out a few of a row
 // that is wrong throughout.
-Indices wrong_columns(const Tensor& got, const ReferenceRows& wanted, const Judgement& judgement) {
+Indices wrong_columns(Role role, const Tensor& got, const ReferenceRows& wanted,
+                      const Judgement& judgement) {
   std::vector<double> squares(got.shape().size[3]);
   for (const std::size_t i : judgement.failed) {
     const std::vector<double> values = load_row(got, wanted.index[i]);
     for (std::size_t j = 0; j < values.size(); ++j) {
-      squares[j] += std::pow(distance(values[j], wanted.row(i)[j], got.shape()), 2);
+      squares[j] += std::pow(distance(role, got.shape().dtype, values[j], wanted.row(i)[j]), 2);
     }
   }
   const double worst = std::ranges::max(squares);
@@ -75,7 +76,7 @@ std::string places_text(Role role, const Tensor& got, const ReferenceRows& wante
   parts.push_back(indices_text(indices[2], size[2], keys ? "key" : "row", keys ? "keys" : "rows"));
   if (size[3] > 1)
     parts.push_back(
-        indices_text(wrong_columns(got, wanted, judgement), size[3], "column", "columns"));
+        indices_text(wrong_columns(role, got, wanted, judgement), size[3], "column", "columns"));
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
@@ -93,7 +94,9 @@ std::string describe_failure(Role role, const Tensor& got, const ReferenceRows& 
   const std::size_t worst = judgement.failed.front();
   const std::vector<double> values = load_row(got, wanted.index[worst]);
   const auto right = wanted.row(worst);
-  const auto error = [&](std::size_t j) { return distance(values[j], right[j], got.shape()); };
+  const auto error = [&](std::size_t j) {
+    return distance(role, got.shape().dtype, values[j], right[j]);
+  };
   std::size_t column = 0;
   for (std::size_t j = 1; j < values.size(); ++j) {
     if (error(j) > error(column)) column = j;

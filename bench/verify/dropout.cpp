@@ -53,8 +53,8 @@ bool same_zeros(const Case& c, const Tensor& first, const Tensor& second) {
   for (std::int64_t head = 0; head < c.batch * c.heads; ++head) {
     const std::int64_t b = head / c.heads;
     for (std::int64_t row = 0; row < lengths_of(c, b).seq_q; ++row) {
-      load(c.dtype, first.row(b, head % c.heads, row), c.head_dim_v, one.data());
-      load(c.dtype, second.row(b, head % c.heads, row), c.head_dim_v, other.data());
+      load(first.shape().dtype, first.row(b, head % c.heads, row), c.head_dim_v, one.data());
+      load(second.shape().dtype, second.row(b, head % c.heads, row), c.head_dim_v, other.data());
       if (!std::ranges::equal(one, other, alike)) return false;
     }
   }
@@ -71,11 +71,12 @@ double ShownMask::shown(RowIndex index, std::size_t slot) const {
 
 void DropoutProbe::write_units(Tensors& inputs, std::size_t call) const {
   clear(inputs.at(Role::v));
+  const DType dtype = dtype_of(case_, Role::v);
   const std::size_t width = case_.head_dim_v;
   for (std::size_t column = 0; column < std::min(width, mask_.keys.size() - call * width);
        ++column) {
     for_each_value(case_, inputs, mask_.keys[call * width + column], [&](std::byte* row) {
-      store(case_.dtype, kShownValue, row + column * size_of(case_.dtype));
+      store(dtype, kShownValue, row + column * size_of(dtype));
     });
   }
 }

@@ -22,18 +22,26 @@ constexpr double kSumDeviations = 2;
 
 // One side of an identity: an input's rows times an output's, summed by column.
 struct Side {
-  explicit Side(std::int64_t width)
-      : input(width), output(width), sums(Columns::Zero(width)), input_squares(sums) {}
+  Side(const Tensor& in, const Tensor& out)
+      : Side(in.shape().dtype, out.shape().dtype, in.shape().size[3]) {}
+  Side(DType in, DType out, std::int64_t width)
+      : input_dtype(in),
+        output_dtype(out),
+        input(width),
+        output(width),
+        sums(Columns::Zero(width)),
+        input_squares(sums) {}
 
-  void add(DType dtype, const std::byte* input_row, const std::byte* output_row) {
-    load(dtype, input_row, input.size(), input.data());
-    load(dtype, output_row, output.size(), output.data());
+  void add(const std::byte* input_row, const std::byte* output_row) {
+    load(input_dtype, input_row, input.size(), input.data());
+    load(output_dtype, output_row, output.size(), output.data());
     sums += input * output;
     squares += (input * output).square().sum();
     input_squares += input.square();
     longest_squared = std::max(longest_squared, input.square().sum());
   }
 
+  DType input_dtype, output_dtype;
   Columns input, output;  // the latest rows
   Columns sums;
   Columns input_squares;
@@ -87,12 +95,14 @@ GroupSums sums_of(const Case& c, const Tensors& inputs, const Tensors& outputs, 
   const std::int64_t terms = heads * seq_q + seq_kv;
   if (seq_q == 0 || terms * std::min(c.head_dim, c.head_dim_v) < kFewestTerms) return {};
 
-  Side q(c.head_dim), k(c.head_dim), dout(c.head_dim_v), v(c.head_dim_v);
+  Side q(inputs.at(Role::q), outputs.at(Role::grad_q));
+  Side k(inputs.at(Role::k), outputs.at(Role::grad_k));
+  Side v(inputs.at(Role::v), outputs.at(Role::grad_v));
+  Side dout(inputs.at(Role::grad_out), outputs.at(Role::out));
   for (std::int64_t h = kv_head * heads; h < (kv_head + 1) * heads; ++h) {
     for (std::int64_t row = 0; row < seq_q; ++row) {
-      q.add(c.dtype, inputs.at(Role::q).row(b, h, row), outputs.at(Role::grad_q).row(b, h, row));
-      dout.add(c.dtype, inputs.at(Role::grad_out).row(b, h, row),
-               outputs.at(Role::out).row(b, h, row));
+      q.add(inputs.at(Role::q).row(b, h, row), outputs.at(Role::grad_q).row(b, h, row));
+      dout.add(inputs.at(Role::grad_out).row(b, h, row), outputs.at(Role::out).row(b, h, row));
     }
   }
   // dS is P times dP less a row's mean. dV shows how large P times dP is for each key.
@@ -102,8 +112,8 @@ GroupSums sums_of(const Case& c, const Tensors& inputs, const Tensors& outputs, 
     const auto row_of = [&](Role role) {
       return inputs.at(role).bytes().data() + key_offset(c, inputs, role, b, kv_head, key);
     };
-    k.add(c.dtype, row_of(Role::k), outputs.at(Role::grad_k).row(b, kv_head, key));
-    v.add(c.dtype, row_of(Role::v), outputs.at(Role::grad_v).row(b, kv_head, key));
+    k.add(row_of(Role::k), outputs.at(Role::grad_k).row(b, kv_head, key));
+    v.add(row_of(Role::v), outputs.at(Role::grad_v).row(b, kv_head, key));
     cancelled += v.output.square().sum() * v.input.square().mean() *
                  (k.input.square() * mean_q_squares).sum();
   }

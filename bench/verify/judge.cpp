@@ -100,10 +100,10 @@ void judge_together(Role role, const ReferenceRows& wanted, const std::vector<do
 
 }  // namespace
 
-double distance(double got, double wanted, const Shape& shape) {
-  if (std::isnan(wanted)) return std::isnan(got) || shape.rank == 3 ? 0 : kInfinity;
+double distance(Role role, DType dtype, double got, double wanted) {
+  if (std::isnan(wanted)) return std::isnan(got) || role == Role::lse ? 0 : kInfinity;
   const bool overflowed = std::isinf(got) && std::signbit(got) == std::signbit(wanted) &&
-                          std::abs(wanted) >= -lowest_value(shape.dtype) * (1 - 0x1p-7);
+                          std::abs(wanted) >= -lowest_value(dtype) * (1 - 0x1p-7);
   if (overflowed) return 0;
   return std::isfinite(got) ? std::abs(got - wanted) : kInfinity;
 }
@@ -127,7 +127,7 @@ Judgement judge(Role role, const Tensor& got, const ReferenceRows& wanted) {
     for (std::size_t j = 0; j < values.size(); ++j) {
       const double apart = std::abs(values[j] - right[j]);
       const double error =
-          std::isfinite(apart) ? apart : distance(values[j], right[j], got.shape());
+          std::isfinite(apart) ? apart : distance(role, got.shape().dtype, values[j], right[j]);
       errors += error * error;
       summary.max_abs = std::max(summary.max_abs, error);
       if (!std::isfinite(right[j])) continue;

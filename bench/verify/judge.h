@@ -27,7 +27,7 @@ struct Judgement {
 Judgement judge(Role role, const Tensor& got, const ReferenceRows& wanted);
 
 // Infinite where one is finite and the other is not. The log-sum-exp of a NaN row may be anything.
-double distance(double got, double wanted, const Shape& shape);
+double distance(Role role, DType dtype, double got, double wanted);
 
 double norm_of(std::span<const double> row);
 

@@ -46,10 +46,12 @@ inline double score_reach(const Case& c, double bound, double top) {
   return bound + std::sqrt(c.head_dim) / 2 * std::min(std::abs(top), bound);
 }
 
+// The hardware's table has 11 good bits, which is enough for a type that has no more.
+inline bool may_take_tanh_from_table(const Case& c) { return unit_roundoff(c.dtype) >= 0x1p-11; }
+
 // The relative error of a row's weights.
 inline double weight_error(const Case& c, double reach) {
-  // 16-bit kernels take tanh from a hardware table with 11 good bits.
-  const double table = c.dtype == DType::fp32 ? 0 : 0x1p-11 * std::min(reach, c.softcap);
+  const double table = may_take_tanh_from_table(c) ? 0x1p-11 * std::min(reach, c.softcap) : 0;
   return kRoundings * unit_roundoff(c.dtype) + table +
          kScoreRoundings * kFp32Roundoff * (1 + reach + c.softcap);
 }
@@ -59,10 +61,7 @@ inline double accumulation_error(double terms) {
   return kFp32Roundoff * std::min(terms / 2, 2048.0);
 }
 
-// The absolute error of a value too small for the type: fp16 has subnormals, and others may flush.
-inline double underflow_error(DType dtype) {
-  return kRoundings * smallest_normal(dtype) * (dtype == DType::fp16 ? unit_roundoff(dtype) : 1);
-}
+inline double underflow_error(DType dtype) { return kRoundings * format_of(dtype).underflow; }
 
 // The root mean square of a rounding's relative error, over its largest.
 inline constexpr double kRmsRounding = 0.425;
@@ -71,7 +70,7 @@ inline constexpr double kRmsRounding = 0.425;
 // the case's type, and takes their scores in fp32.
 inline double weight_noise(const Case& c, double reach, double top) {
   const double table =
-      c.dtype == DType::fp32 ? 0 : 0x1p-12 * std::min(1 + std::abs(top), c.softcap);
+      may_take_tanh_from_table(c) ? 0x1p-12 * std::min(1 + std::abs(top), c.softcap) : 0;
   return std::hypot(kRmsRounding * unit_roundoff(c.dtype), table,
                     kFp32Roundoff * (4 + reach + c.softcap));
 }

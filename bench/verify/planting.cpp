@@ -44,11 +44,11 @@ class RowEditor {
 
   template <class Change>
   void query(std::int64_t b, std::int64_t h, std::int64_t row, Change change) {
-    edit(inputs_.at(Role::q).row(b, h, row), c_.head_dim, change);
+    edit(Role::q, inputs_.at(Role::q).row(b, h, row), change);
   }
   template <class Change>
   void key(Role role, std::int64_t b, std::int64_t kv_head, std::int64_t key, Change change) {
-    edit(address(role, b, kv_head, key), role == Role::k ? c_.head_dim : c_.head_dim_v, change);
+    edit(role, address(role, b, kv_head, key), change);
   }
   std::byte* address(Role role, std::int64_t b, std::int64_t kv_head, std::int64_t key) {
     return inputs_.at(role).bytes().data() + key_offset(c_, inputs_, role, b, kv_head, key);
@@ -56,11 +56,12 @@ class RowEditor {
 
  private:
   template <class Change>
-  void edit(std::byte* row, std::int64_t width, Change change) {
-    values_.resize(width);
-    load(c_.dtype, row, width, values_.data());
+  void edit(Role role, std::byte* row, Change change) {
+    const Shape& shape = inputs_.at(role).shape();
+    values_.resize(shape.size[3]);
+    load(shape.dtype, row, shape.size[3], values_.data());
     change(values_);
-    store(c_.dtype, values_.data(), width, row);
+    store(shape.dtype, values_.data(), shape.size[3], row);
   }
 
   const Case& c_;
@@ -121,11 +122,13 @@ void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, const Stre
       for (double& value : v) value *= strengths.gain / std::max(size, 1.0);
     });
   }
-  const int size = size_of(c.dtype);
+  const int key_size = size_of(dtype_of(c, Role::k));
+  const DType value_dtype = dtype_of(c, Role::v);
   for (std::int64_t key = 0; key < c.seq_kv; ++key) {
-    std::fill_n(editor.address(Role::k, b, kv_head, key), reserved * size, std::byte{0});
+    std::fill_n(editor.address(Role::k, b, kv_head, key), reserved * key_size, std::byte{0});
     if (!has_column_of_ones(c)) continue;
-    store(c.dtype, 1, editor.address(Role::v, b, kv_head, key) + (c.head_dim_v - 1) * size);
+    store(value_dtype, 1,
+          editor.address(Role::v, b, kv_head, key) + (c.head_dim_v - 1) * size_of(value_dtype));
   }
   for (const std::int64_t key : edge_keys(c, b, kv_head)) {
     editor.key(Role::k, b, kv_head, key, [&](Values& k) {

@@ -113,7 +113,8 @@ class GroupReference {
     Matrix matrix(lengths_of(c_, group_.b).seq_kv, tensor.shape().size[3]);
     for (std::int64_t key = 0; key < matrix.rows(); ++key) {
       const std::int64_t offset = key_offset(c_, inputs_, role, group_.b, group_.kv_head, key);
-      load(c_.dtype, tensor.bytes().data() + offset, matrix.cols(), row_of(matrix, key).data());
+      load(tensor.shape().dtype, tensor.bytes().data() + offset, matrix.cols(),
+           row_of(matrix, key).data());
     }
     return matrix;
   }
@@ -123,7 +124,7 @@ class GroupReference {
     Matrix matrix(block.count, tensor.shape().size[3]);
     for (std::int64_t i = 0; i < block.count; ++i) {
       const auto [b, h, row] = group_.rows[block.first + i];
-      load(c_.dtype, tensor.row(b, h, row), matrix.cols(), row_of(matrix, i).data());
+      load(tensor.shape().dtype, tensor.row(b, h, row), matrix.cols(), row_of(matrix, i).data());
     }
     return matrix;
   }

@@ -15,20 +15,21 @@ namespace {
 constexpr std::size_t kMostSuspects = 32;
 
 // A bit test, since this reads every element of every output.
-template <class Word>
-bool has_all_bits(const std::byte* row, std::int64_t count, Word bits) {
-  bool found = false;
-  for (std::int64_t i = 0; i < count; ++i) {
-    Word word = 0;
-    std::memcpy(&word, row + i * sizeof word, sizeof word);
-    found |= (word & bits) == bits;
-  }
-  return found;
+bool any_has_all_bits(const std::byte* row, const Shape& shape, std::uint64_t wanted) {
+  return with_bits_of(shape.dtype, [&](auto word) {
+    const auto bits = static_cast<decltype(word)>(wanted);
+    const std::int64_t count = shape.size[3];
+    bool found = false;
+    for (std::int64_t i = 0; i < count; ++i) {
+      std::memcpy(&word, row + i * sizeof word, sizeof word);
+      found |= (word & bits) == bits;
+    }
+    return found;
+  });
 }
 
 bool has_poison(const std::byte* row, const Shape& shape) {
-  return shape.dtype == DType::fp32 ? has_all_bits<std::uint32_t>(row, shape.size[3], 0xffffffff)
-                                    : has_all_bits<std::uint16_t>(row, shape.size[3], 0xffff);
+  return any_has_all_bits(row, shape, ~std::uint64_t{0});
 }
 
 }  // namespace
@@ -46,10 +47,7 @@ std::vector<double> load_row(const Tensor& tensor, RowIndex index) {
 }
 
 bool has_non_finite(const std::byte* row, const Shape& shape) {
-  if (shape.dtype == DType::fp32)
-    return has_all_bits<std::uint32_t>(row, shape.size[3], 0x7f800000);
-  return has_all_bits<std::uint16_t>(row, shape.size[3],
-                                     shape.dtype == DType::fp16 ? 0x7c00 : 0x7f80);
+  return any_has_all_bits(row, shape, format_of(shape.dtype).non_finite_bits);
 }
 
 RowBlock rows_of_entry(const Case& c, Role role, const Shape& shape, std::int64_t b) {
@@ -98,8 +96,8 @@ bool same_bits(const Case& c, Role role, const Tensor& first, const Tensor& seco
   return same;
 }
 
-std::vector<RowIndex> differing_rows(const Tensor& got, const Tensor& other, double tolerance,
-                                     const RowBlock& block) {
+std::vector<RowIndex> differing_rows(Role role, const Tensor& got, const Tensor& other,
+                                     double tolerance, const RowBlock& block) {
   const Shape& shape = got.shape();
   std::vector<double> first(shape.size[3]);
   std::vector<double> second(shape.size[3]);
@@ -117,7 +115,7 @@ std::vector<RowIndex> differing_rows(const Tensor& got, const Tensor& other, dou
       squares += second[i] * second[i];
     }
     const double norm = std::isfinite(squares) ? std::sqrt(squares) : 0;
-    const double size = shape.rank == 3 ? 1 : norm + usual / 4;
+    const double size = role == Role::lse ? 1 : norm + usual / 4;
     if (!(std::sqrt(differences) <= tolerance * size)) rows.push_back(index);
     usual = std::lerp(usual, norm, 1.0 / 16);
   });
@@ -134,7 +132,7 @@ std::vector<RowIndex> differing_rows(const Case& c, Role role, const Tensor& got
                    RowBlock block = rows_of_entry(c, role, got.shape(), i / size[1]);
                    block.first_head = i % size[1];
                    block.heads = 1;
-                   by_head[i] = differing_rows(got, other, tolerance, block);
+                   by_head[i] = differing_rows(role, got, other, tolerance, block);
                  }
                });
   std::vector<RowIndex> rows;

@@ -58,8 +58,8 @@ bool same_bits(const Case& c, Role role, const Tensor& first, const Tensor& seco
 
 // The rows in which two results are further apart than `tolerance`: a share of the row's size, or
 // for a log-sum-exp a distance. Either result may be the wrong one.
-std::vector<RowIndex> differing_rows(const Tensor& got, const Tensor& other, double tolerance,
-                                     const RowBlock& block);
+std::vector<RowIndex> differing_rows(Role role, const Tensor& got, const Tensor& other,
+                                     double tolerance, const RowBlock& block);
 std::vector<RowIndex> differing_rows(const Case& c, Role role, const Tensor& got,
                                      const Tensor& other, double tolerance);
 

@@ -20,9 +20,9 @@ class Wrong : public std::runtime_error {
   explicit Wrong(const std::string& what, std::string cause = "", double error = HUGE_VAL)
       : std::runtime_error(what), cause(std::move(cause)), error(error) {}
 
-  // The same fault, with the circumstances in front.
-  Wrong after(const std::string& circumstances) const {
-    return Wrong(circumstances + ", " + what(), cause, error);
+  // The same fault, with the context in which it showed in front.
+  Wrong after(const std::string& context) const {
+    return Wrong(context + ", " + what(), cause, error);
   }
   std::string reason() const { return what() + (cause.empty() ? "" : "; likely cause: " + cause); }
 

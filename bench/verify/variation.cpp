@@ -30,9 +30,10 @@ Row normal_row(std::int64_t width, double factor, Draws& draws) {
 Patch patch_of(const Case& c, Role role, std::int64_t offset, const Row& values,
                std::int64_t first = 0) {
   const std::int64_t count = std::ssize(values) - first;
-  Patch patch{role, offset + first * size_of(c.dtype),
-              std::vector<std::byte>(count * size_of(c.dtype))};
-  store(c.dtype, values.data() + first, count, patch.bytes.data());
+  const DType dtype = dtype_of(c, role);
+  Patch patch{role, offset + first * size_of(dtype),
+              std::vector<std::byte>(count * size_of(dtype))};
+  store(dtype, values.data() + first, count, patch.bytes.data());
   return patch;
 }
 
@@ -84,10 +85,11 @@ void mark_head(const Case& c, const Tensors& inputs, std::int64_t group, Variati
   if (seq_q == 0 || seq_kv == 0) return;
   const bool in_dout = c.pass == Pass::backward;
   const std::int64_t row = draws.between(0, (in_dout ? seq_q : seq_kv) - 1);
-  const std::int64_t column = draws.between(0, c.head_dim_v - 1) * size_of(c.dtype);
+  const std::int64_t column = draws.between(0, c.head_dim_v - 1);
   const auto flip = [&](Role role, std::int64_t offset) {
-    const std::byte low = inputs.at(role).bytes()[offset + column];
-    variation.patches.push_back({role, offset + column, {low ^ std::byte{1}}});
+    offset += column * size_of(dtype_of(c, role));
+    const std::byte low = inputs.at(role).bytes()[offset];
+    variation.patches.push_back({role, offset, {low ^ std::byte{1}}});
   };
   if (in_dout) {
     return flip(Role::grad_out,

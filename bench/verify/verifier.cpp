@@ -150,10 +150,9 @@ void Verifier::screen(const Tensors& inputs, Role role, const Tensor& got) {
   unscreened_.erase(role);
 }
 
-void Verifier::judge_every_row(const Tensors& inputs, const Tensors& outputs,
-                               const Result& result) {
+void Verifier::judge_every_row(const Tensors& inputs, const Tensors& outputs) {
   constexpr std::int64_t kMostGroups = 4096;
-  if (result.notes.at("lse") != "verified") unscreened_.erase(Role::lse);
+  if (!returns_lse_) unscreened_.erase(Role::lse);
   const std::int64_t count = std::clamp<std::int64_t>(
       rows_within(case_, kBatchFlops) / (case_.heads / case_.kv_heads * case_.seq_q), 1,
       kMostGroups);
@@ -173,10 +172,9 @@ void Verifier::check_output(const Tensors& inputs, Role role, const Tensor& got,
   Scan found = scan(case_, role, got, planted && role == Role::out && has_column_of_ones(case_));
   if (owned_.contains(role)) found.unwritten = 0;
   if (role == Role::lse) {
-    const bool returned =
-        found.unwritten < found.rows || (planted && result.notes["lse"] == "verified");
-    result.notes["lse"] = returned ? "verified" : "not returned";
-    if (!returned) return;
+    returns_lse_ = found.unwritten < found.rows || (planted && returns_lse_);
+    result.notes["lse"] = returns_lse_ ? "verified" : "not returned";
+    if (!returns_lse_) return;
   }
   const ReferenceRows none;
   const ReferenceRows& wanted = reference.contains(role) ? reference.at(role) : none;
@@ -263,7 +261,7 @@ Tensors Verifier::check_call(const Tensors& inputs, const std::function<Tensors(
     }
     const bool summed = sparse && require_gradient_sums(case_, inputs, outputs, options_.accuracy);
     if (planted) return;
-    judge_every_row(inputs, outputs, result);
+    judge_every_row(inputs, outputs);
     if (!sparse) return;
     result.notes["gradients"] = fmt::format(
         "checked on {} rows of dout{}", reference[Role::grad_q].index.size(),

@@ -51,6 +51,7 @@ class Verifier {
   // Judges these rows, which are in order, in float64.
   void judge_rows(const Tensors& inputs, Role role, const Tensor& got,
                   const std::vector<RowIndex>& rows);
+  bool returns_lse() const { return returns_lse_; }
   Accuracy accuracy() const { return options_.accuracy; }
 
  private:
@@ -66,7 +67,7 @@ class Verifier {
   void check_output(const Tensors& inputs, Role role, const Tensor& got, const Reference& reference,
                     Stage stage, Result& result);
   void screen(const Tensors& inputs, Role role, const Tensor& got);
-  void judge_every_row(const Tensors& inputs, const Tensors& outputs, const Result& result);
+  void judge_every_row(const Tensors& inputs, const Tensors& outputs);
   void require_right(const Tensors& inputs, Role role, const Tensor& got,
                      const ReferenceRows& wanted, const Judgement& judgement);
   Reference compute(const Tensors& inputs, const std::vector<Group>& groups) const;
@@ -78,6 +79,7 @@ class Verifier {
   Subject subject_;
   VerifierOptions options_;
   std::optional<DropoutProbe> probe_;
+  bool returns_lse_ = false;
   std::set<Role> owned_;
   std::map<Role, double> tolerances_;
   std::set<Role> unscreened_;  // outputs with rows that the first check has yet to look at

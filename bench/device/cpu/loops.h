@@ -13,11 +13,13 @@ namespace sdpa::cpu {
 
 struct ArithmeticUnit {
   const char* name;
-  DType dtype;  // what it multiplies; an fp32 unit serves every type
+  DType dtype;  // what it multiplies; an fp32 unit serves the narrower types too
   double flops_per_step;
   void (*run)(std::int64_t steps);
 
-  bool serves(DType wanted) const { return dtype == wanted || dtype == DType::fp32; }
+  bool serves(DType wanted) const {
+    return dtype == wanted || (dtype == DType::fp32 && size_of(wanted) < size_of(dtype));
+  }
 };
 
 // Those that this processor has.

@@ -94,7 +94,7 @@ Peaks measure_peaks(int threads, double seconds) {
       unit.run(steps);
       return unit.flops_per_step * steps;
     });
-    for (const DType dtype : {DType::fp32, DType::fp16, DType::bf16}) {
+    for (const DType dtype : floating_dtypes()) {
       if (!unit.serves(dtype)) continue;
       probe.peaks.push_back(&peaks.flops_per_s[std::string(name_of(dtype))]);
     }

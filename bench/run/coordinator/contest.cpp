@@ -291,8 +291,7 @@ JournalEntry hold_contest(const PlannedCase& planned, const Attempt& attempt, co
     blank.accuracy = contestant->result.accuracy;
     *contestant = {contestant->member, blank};
     contest.hold({contestant}, repeated);
-    if (contestant->is_ok())
-      contestant->result.notes["alone"] = "not interleaved: it needed the others' memory";
+    if (contestant->is_ok()) mark_not_interleaved(contestant->result);
   }
 
   JournalEntry entry{.session = attempt.session, .trace = contest.take_trace()};

@@ -56,12 +56,8 @@ void Estimator::observe(const Result& result, double call_s) {
 }
 
 Result rough_result(const Case& c) {
-  Result result{.problem = c};
-  result.problem.mask = MaskKind::none;
-  const Work work = count_work(result.problem, 0);
-  result.useful_flops = work.useful;
-  result.bytes = work.bytes;
-  return result;
+  const Work work = unmasked_work(c);
+  return {.problem = c, .useful_flops = work.useful, .bytes = work.bytes};
 }
 
 }  // namespace sdpa

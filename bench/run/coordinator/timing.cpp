@@ -68,7 +68,7 @@ void add_session(const Result& later, Result& result) {
     result.time.reset();
     return;
   }
-  if (later.notes.contains("alone")) result.notes["alone"] = later.notes.at("alone");
+  if (!later.interleaved) mark_not_interleaved(result);
   const double share =
       1.0 * more.rounds_us.size() / (time.rounds_us.size() + more.rounds_us.size());
   const auto append = [](auto& to, const auto& from) {

@@ -4,17 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 
 #include "bench/verify/subject.h"
 
 namespace sdpa {
 namespace {
-
-// In the order of their bits.
-constexpr std::array kFeatureNames{
-    "causal",  "causal: bottom_right", "GQA",   "a mask",  "dropout",  "window",
-    "softcap", "the backward pass",    "sinks", "lengths", "page_size"};
 
 // The plainest form of the same computation, which most backends accept and run best.
 Case simplified(Case c) {
@@ -34,22 +28,28 @@ Case simplified(Case c) {
   return c;
 }
 
-std::uint64_t features_of(const Case& c) {
-  const std::array needs{c.causal == Causal::top_left,
-                         c.causal == Causal::bottom_right,
-                         c.kv_heads != c.heads,
-                         c.mask != MaskKind::none,
-                         c.dropout > 0,
-                         c.window > 0,
-                         c.softcap > 0,
-                         c.pass != Pass::forward,
-                         c.sinks,
-                         !c.lengths.empty(),
-                         c.page_size > 0};
-  static_assert(needs.size() == kFeatureNames.size());
-  std::uint64_t features = 0;
-  for (std::size_t bit = 0; bit < needs.size(); ++bit) features |= std::uint64_t{needs[bit]} << bit;
-  return features;
+std::int32_t to_abi(Pass pass) {
+  switch (pass) {
+    case Pass::forward:
+      return SDPA_PASS_FORWARD;
+    case Pass::backward:
+      return SDPA_PASS_BACKWARD;
+    case Pass::train:
+      return SDPA_PASS_TRAIN;
+  }
+  throw std::logic_error("no such pass");
+}
+
+std::int32_t to_abi(Causal causal) {
+  switch (causal) {
+    case Causal::none:
+      return SDPA_CAUSAL_NONE;
+    case Causal::top_left:
+      return SDPA_CAUSAL_TOP_LEFT;
+    case Causal::bottom_right:
+      return SDPA_CAUSAL_BOTTOM_RIGHT;
+  }
+  throw std::logic_error("no such alignment");
 }
 
 }  // namespace
@@ -61,14 +61,13 @@ AbiProblem::AbiProblem(const Case& written, DLDevice device)
     Shape& shape = placement.shape;
     tensors_[role] = {sizeof(SdpaTensor),
                       static_cast<std::int32_t>(role),
-                      {nullptr, device, shape.rank, to_dlpack(shape.dtype), shape.size.data(),
-                       shape.stride.data(), 0}};
+                      {nullptr, device, shape.rank, traits_of(shape.dtype).dlpack,
+                       shape.size.data(), shape.stride.data(), 0}};
     list_.push_back(&tensors_[role]);
   }
   set_lengths(c.lengths);
   problem_ = {.size = sizeof(SdpaProblem),
-              .pass = static_cast<std::int32_t>(c.pass),
-              .features = features_of(c),
+              .pass = to_abi(c.pass),
               .batch = c.batch,
               .heads = c.heads,
               .kv_heads = c.kv_heads,
@@ -82,9 +81,11 @@ AbiProblem::AbiProblem(const Case& written, DLDevice device)
               .dropout = c.dropout,
               .softcap = c.softcap,
               .lengths = lengths_.empty() ? nullptr : lengths_.data(),
-              .causal = static_cast<std::int32_t>(c.causal),
+              .causal = to_abi(c.causal),
               .tensor_count = static_cast<std::int32_t>(list_.size()),
               .tensors = list_.data()};
+  needs_ = features_needed(c);
+  for (const Feature& need : needs_) problem_.features |= need.bit;
 }
 
 void AbiProblem::set_lengths(const std::vector<Lengths>& lengths) {
@@ -95,9 +96,9 @@ void AbiProblem::set_lengths(const std::vector<Lengths>& lengths) {
 }
 
 void AbiProblem::require_features(std::uint64_t offered) const {
-  std::vector<const char*> lacking;
-  for (std::size_t bit = 0; bit < kFeatureNames.size(); ++bit) {
-    if (((problem_.features & ~offered) >> bit & 1) != 0) lacking.push_back(kFeatureNames[bit]);
+  std::vector<std::string_view> lacking;
+  for (const Feature& need : needs_) {
+    if ((need.bit & offered) == 0) lacking.push_back(need.name);
   }
   if (!lacking.empty())
     throw Unsupported(fmt::format("does not support {}", fmt::join(lacking, ", ")));

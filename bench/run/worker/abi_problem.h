@@ -6,6 +6,7 @@
 #include <map>
 #include <vector>
 
+#include "bench/problem/features.h"
 #include "bench/problem/layout.h"
 
 namespace sdpa {
@@ -30,6 +31,7 @@ class AbiProblem {
   std::map<Role, SdpaTensor> tensors_;
   std::vector<const SdpaTensor*> list_;
   std::vector<std::int32_t> lengths_;
+  std::vector<Feature> needs_;
   SdpaProblem problem_;
 };
 

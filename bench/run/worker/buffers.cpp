@@ -97,9 +97,9 @@ void Buffers::write_patches(const Tensors& inputs, std::span<const Patch> patche
   device_.write(copies);
 }
 
-void Buffers::poison_outputs(Role first) {
+void Buffers::poison_outputs(bool gradients_only) {
   for (const Role role : output_roles_) {
-    if (role < first) continue;
+    if (gradients_only && !is_gradient(role)) continue;
     for_each_piece(role, [&](std::int64_t, std::byte* to, std::int64_t count) {
       device_.fill(to, kPoison, count);
     });

@@ -22,7 +22,7 @@ class Buffers {
   void write_inputs(const Case& c, const Tensors& inputs);
   // The inputs' bytes at these places.
   void write_patches(const Tensors& inputs, std::span<const Patch> patches);
-  void poison_outputs(Role first = Role::q);  // those from this role on
+  void poison_outputs(bool gradients_only = false);
 
   // In the host's layout. `owned` is the backend's own tensor, or null.
   Tensor read(Role role, const DLTensor* owned);

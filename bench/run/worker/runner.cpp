@@ -95,7 +95,7 @@ double Runner::run_once(std::uint64_t seed) {
   if (checks_replay_) {
     context_.device->end_case();  // the timed graph has another seed
     launch = context_.device->as_launched(launch);
-    buffers_->poison_outputs(case_.pass == Pass::backward ? Role::grad_q : Role::q);
+    buffers_->poison_outputs(case_.pass == Pass::backward);
   }
   const double start_us = now_us();
   launch();

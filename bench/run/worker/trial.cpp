@@ -149,8 +149,7 @@ Tensors Trial::first_check() {
   }
   if (!order_.leaves_screen) return outputs;
   for (const auto& [role, tensor] : outputs) {
-    if (role != Role::lse || result_.notes["lse"] == "verified")
-      store_screen(kReferenceFile, role, tensor);
+    if (role != Role::lse || verifier_->returns_lse()) store_screen(kReferenceFile, role, tensor);
   }
   return outputs;
 }

@@ -124,7 +124,8 @@ class Worker {
     Reply reply;
     attempt(reply, [&] { carry_out(order, reply); });
     if (order.operation == Operation::open) reply.facts.merge(take_notes());
-    const bool ends = order.operation >= Operation::finish || reply.status != Status::ok;
+    const bool ends = order.operation == Operation::finish || order.operation == Operation::drop ||
+                      reply.status != Status::ok;
     if (trial_ && (ends || order.operation == Operation::begin)) reply.result = trial_->result();
     // A spoilt worker is about to be killed, and its backend may not survive a release.
     if (trial_ && ends && !reply.spoilt) {

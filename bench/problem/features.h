@@ -1,0 +1,20 @@
+// What a backend must have opted into before it is given a case.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "bench/problem/case.h"
+
+namespace sdpa {
+
+struct Feature {
+  std::uint64_t bit = 0;  // one of SDPA_FEATURE_*, or 0 where the plugin ABI has none for it yet
+  std::string_view name;  // as in "does not support a mask"
+};
+
+// An axis or a dtype that features.cpp does not mention is a feature that no backend has.
+std::vector<Feature> features_needed(const Case& c);
+
+}  // namespace sdpa
