@@ -2,6 +2,9 @@
 # to the reason. That script's other findings become TOOLKIT_<key>.
 set(SDPA_HAVE_CUDA OFF)
 if(SDPA_CUDA_IS_OFF)
+  # The program would load what an earlier build in this folder has left.
+  file(REMOVE_RECURSE "${SDPA_LIB_DIR}/backends/cuda" "${SDPA_LIB_DIR}/devices" "${SDPA_LIB_DIR}/examples/cuda.so"
+    "${SDPA_LIB_DIR}/tests/mock_gpu")
   return()
 endif()
 

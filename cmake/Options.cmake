@@ -1,10 +1,10 @@
 # Options, the language, and where the build puts its files.
 set(SDPA_CUDA ON CACHE STRING
   "ON: as the variable SDPA_CUDA says; a toolkit's version; none: the CUDA device alone; OFF: not even that")
-if(SDPA_CUDA MATCHES "^(OFF|off|NO|FALSE|0)$")
+if(SDPA_CUDA MATCHES "^(OFF|off|NO|FALSE|0)$" OR (SDPA_CUDA STREQUAL ON AND "$ENV{SDPA_CUDA}" STREQUAL off))
   set(SDPA_CUDA_IS_OFF ON)
 endif()
-option(SDPA_TESTS "Define the tests; the target `tests` builds them" ON)
+option(SDPA_TESTS "Define the tests; the targets `tests` and `unit_tests` build them" ON)
 option(SDPA_SANITIZE "Build with Clang's ASan and UBSan" OFF)
 
 # Keep in step with tools/lib/paths.sh.

@@ -78,7 +78,8 @@ function(sdpa_private_libraries)
   endforeach()
 endfunction()
 
-# A GoogleTest program of the .cpp files in this folder, and any further SOURCES.
+# A GoogleTest program of the .cpp files in this folder, and any further SOURCES. tools/test expects
+# the name <folder>_test.
 function(sdpa_unit_test target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
@@ -86,7 +87,7 @@ function(sdpa_unit_test target)
   target_link_libraries(${target} PRIVATE sdpa_abi GTest::gmock GTest::gtest_main ${arg_LIBRARIES})
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)  # they build faster
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${SDPA_BIN_DIR}")
-  add_dependencies(tests ${target})
+  add_dependencies(unit_tests ${target})
   gtest_discover_tests(${target} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" DISCOVERY_MODE PRE_TEST)
 endfunction()
 

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -73,6 +74,34 @@ void write_file(const fs::path& path, std::string_view bytes) {
   const int cause = errno;
   std::remove(draft.c_str());
   throw std::runtime_error(fmt::format("cannot write {}: {}", path.string(), std::strerror(cause)));
+}
+
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  if (!fs::is_directory(fs::symlink_status(folder))) return {};
+  return {fs::directory_iterator(folder), fs::directory_iterator()};
+}
+
+void remove_if_empty(const fs::path& folder) { rmdir(folder.c_str()); }
+
+std::string file_name_for(const std::string& text) {
+  constexpr std::size_t kLongest = 100;
+  std::string name = text.substr(0, kLongest);
+  for (char& letter : name) {
+    if (std::isalnum(letter & 0xff) == 0 && letter != '-' && letter != '.') letter = '_';
+  }
+  if (name.starts_with('.') || name.starts_with('-')) name[0] = '_';
+  return name == text && !name.empty() ? name : name + "-" + digest(text).substr(0, 8);
+}
+
+std::string foreign_file_text(const fs::path& file) {
+  return fmt::format(
+      "{} was not written by sdpa-bench, as far as it can tell; move it, or choose another --out",
+      file.string());
 }
 
 std::string digest(std::string_view bytes) {

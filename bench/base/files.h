@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace sdpa {
 
@@ -13,6 +14,17 @@ std::string read_file(const std::filesystem::path& path, std::uintmax_t max_byte
 
 // Replaces the file atomically: after a failure the old one is still whole.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
+
+// These follow no link, since one may lead anywhere.
+bool is_there(const std::filesystem::path& path);
+std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
+void remove_if_empty(const std::filesystem::path& folder);
+
+// Text as part of a file's name: safe in any shell and file system, and distinct for distinct text.
+std::string file_name_for(const std::string& text);
+
+// Says that sdpa-bench did not write the file, and what to do.
+std::string foreign_file_text(const std::filesystem::path& file);
 
 // SHA-256, in hexadecimal.
 std::string digest(std::string_view bytes);

@@ -6,19 +6,20 @@
 #include <span>
 
 #include "bench/cli/flags.h"
+#include "bench/config/planner.h"
 #include "bench/report/table.h"
-#include "bench/run/coordinator/team.h"
+#include "bench/run/coordinator/worker_pool.h"
 
 namespace sdpa {
 namespace {
 
-std::vector<BackendInfo> backends_to_list(const BackendFlags& flags) {
+std::vector<BackendInfo> backends_to_list(const BackendArguments& flags) {
   std::vector<BackendInfo> backends;
-  if (flags.backends.empty()) {
+  if (flags.names.empty()) {
     for (const std::string_view name : known_backends())
       backends.push_back({std::string(name), std::string(name)});
   } else {
-    backends = read_backend_flags(flags.backends);
+    backends = read_backend_flags(flags.names);
   }
   apply_option_flags(flags.options, backends);
   return backends;
@@ -35,9 +36,9 @@ void print_row(const std::string& title, const std::string& text) {
 
 // cuDNN is loaded by its backend alone.
 void list_cuda_libraries(const Setup& setup) {
-  const Team team(setup, {{"cudnn", "cudnn"}}, "");
-  const Facts& facts = team.environment();
-  const BackendInfo cudnn = team.backends().front();
+  const WorkerPool pool(setup, {{"cudnn", "cudnn"}}, "");
+  const Facts& facts = pool.environment();
+  const BackendInfo cudnn = pool.backends().front();
   print(terminal_paragraph(fmt::format("{}: {}, capability {}", setup.device, facts.at("device"),
                                        facts.at("capability")),
                            0));
@@ -61,7 +62,7 @@ std::vector<BackendInfo> loaded(const Setup& setup, std::span<const BackendInfo>
   std::vector<BackendInfo> backends;
   while (!wanted.empty()) {
     const auto some = wanted.first(std::min(most, wanted.size()));
-    std::ranges::move(Team(setup, {some.begin(), some.end()}, python).backends(),
+    std::ranges::move(WorkerPool(setup, {some.begin(), some.end()}, python).backends(),
                       std::back_inserter(backends));
     wanted = wanted.subspan(some.size());
   }
@@ -71,9 +72,10 @@ std::vector<BackendInfo> loaded(const Setup& setup, std::span<const BackendInfo>
 // Returns whether all are available.
 bool list_device(const std::string& device, const std::vector<BackendInfo>& backends,
                  const std::string& python) {
-  const Setup setup{.device = device, .measure = resolve({}, parse_device(device)), .timed = false};
+  const Setup setup{
+      .device = device, .measure = resolve({}, parse_device(device)), .mode = {.timed = false}};
   if (device == "cpu") {
-    print(terminal_paragraph("cpu: " + Team(setup, {}, "").environment().at("device"), 0));
+    print(terminal_paragraph("cpu: " + WorkerPool(setup, {}, "").environment().at("device"), 0));
   } else {
     list_cuda_libraries(setup);
   }
@@ -97,12 +99,12 @@ ExitStatus report_failure(const std::string& device, const CudaFailure& failure,
 }
 
 // What was asked for by name has to be there.
-ExitStatus list_backends(const BackendFlags& flags) {
+ExitStatus list_backends(const BackendArguments& flags) {
   const auto backends = backends_to_list(flags);
-  const std::string python = choose_python(flags);
-  const bool named = !flags.backends.empty();
+  const std::string python = python_of(flags);
+  const bool named = !flags.names.empty();
   if (named || !flags.device.empty()) {
-    const std::string device = choose_device(flags);
+    const std::string device = choose_device(flags.device);
     const auto failure = device == "cpu" ? std::nullopt : probe_cuda(device);
     if (failure) return report_failure(device, *failure, kFailed);
     return list_device(device, backends, python) || !named ? kFine : kFailed;
@@ -121,7 +123,7 @@ ExitStatus list_backends(const BackendFlags& flags) {
 }  // namespace
 
 Command add_backends(CLI::App& app) {
-  const auto flags = std::make_shared<BackendFlags>();
+  const auto flags = std::make_shared<BackendArguments>();
   CLI::App* parser =
       app.add_subcommand("backends", "List devices and backends, and why one is unavailable");
   add_backend_flags(*parser, *flags);

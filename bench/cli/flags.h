@@ -6,17 +6,17 @@
 #include <vector>
 
 #include "bench/cli/commands.h"
-#include "bench/config/plan.h"
+#include "bench/cli/console.h"
+#include "bench/config/arguments.h"
 #include "bench/results/outcome.h"
-#include "bench/run/protocol.h"
 
 namespace sdpa {
 
 // Configs, every axis, --set and --filter.
-void add_case_flags(CLI::App& parser, Request& request);
+void add_case_flags(CLI::App& parser, Arguments& arguments);
 
 // A flag that stands for `--set key=VALUE`.
-void add_setting_flag(CLI::App& parser, Request& request, const std::string& flag,
+void add_setting_flag(CLI::App& parser, Arguments& arguments, const std::string& flag,
                       const std::string& key, const std::string& help);
 
 // Written as a percentage, and kept as a share.
@@ -36,21 +36,6 @@ struct ReportFlags {
 void add_names_flag(CLI::App& parser, ReportFlags& flags);
 void add_inconclusive_flag(CLI::App& parser, ReportFlags& flags);
 
-struct BackendFlags {
-  std::string device;
-  std::vector<std::string> backends;
-  std::vector<std::string> options;
-  std::string python;
-};
-
-void add_backend_flags(CLI::App& parser, BackendFlags& flags);
-
-// "cpu" or "cuda:N". Without --device, CUDA where there is one.
-std::string choose_device(const BackendFlags& flags);
-// Empty for the one on PATH.
-std::string choose_python(const BackendFlags& flags);
-
-// Throws where stdout is closed or full.
-void print(std::string_view text);
+void add_backend_flags(CLI::App& parser, BackendArguments& arguments);
 
 }  // namespace sdpa

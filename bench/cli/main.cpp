@@ -9,10 +9,9 @@
 #include <cstring>
 
 #include "bench/base/errors.h"
-#include "bench/base/text.h"
 #include "bench/base/values.h"
 #include "bench/cli/commands.h"
-#include "bench/run/coordinator/progress.h"
+#include "bench/cli/console.h"
 #include "bench/run/coordinator/version.h"
 
 namespace sdpa {
@@ -99,7 +98,7 @@ int main(int count, char** arguments) {
     if (std::fflush(stdout) == 0) return status;
     throw std::runtime_error(std::string("cannot write to stdout: ") + std::strerror(errno));
   } catch (const std::exception& error) {
-    sdpa::say("sdpa-bench: " + sdpa::plain(error.what()));
+    sdpa::say(std::string("sdpa-bench: ") + error.what());
     return dynamic_cast<const sdpa::InputError*>(&error) ? sdpa::kBadInput : sdpa::kFailed;
   }
 }

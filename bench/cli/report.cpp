@@ -7,13 +7,13 @@
 #include <memory>
 
 #include "bench/base/errors.h"
-#include "bench/cli/execution.h"
-#include "bench/cli/output_folder.h"
+#include "bench/cli/console.h"
+#include "bench/cli/flags.h"
 #include "bench/report/gate.h"
 #include "bench/report/merge.h"
 #include "bench/report/reports.h"
 #include "bench/results/format.h"
-#include "bench/run/coordinator/progress.h"
+#include "bench/run/output_folder.h"
 
 namespace sdpa {
 namespace {
@@ -118,7 +118,7 @@ ExitStatus make_report(const ReportOptions& options) {
           "{} holds the results of another run; choose another --out, or replace them with --force",
           out.string()));
     }
-    OutputFolder({.out = out, .force = true}, "", {}).clear_for(run);
+    OutputFolder({.out = out, .force = true}, "", {.remove = remove_reports}).clear_for(run);
   }
 
   if (!is_stored_there(out, options)) folder.write("results.json", run_to_text(run));

@@ -150,10 +150,4 @@ void ReportFolder::remove(const std::string& name) const {
   fs::remove(path_ / name);
 }
 
-std::string foreign_file_text(const fs::path& file) {
-  return fmt::format(
-      "{} was not written by sdpa-bench, as far as it can tell; move it, or choose another --out",
-      file.string());
-}
-
 }  // namespace sdpa

@@ -36,7 +36,4 @@ class ReportFolder {
   std::map<std::string, std::set<std::string>> written_;  // the digests that each name has had
 };
 
-// Says that sdpa-bench did not write the file, and what to do.
-std::string foreign_file_text(const std::filesystem::path& file);
-
 }  // namespace sdpa

@@ -22,4 +22,11 @@ void write_reports(const Run& run, ReportFolder& folder, bool allow_inconclusive
   if (!run.trace.empty()) folder.write("trace.json", trace_report(run));
 }
 
+void remove_reports(const std::filesystem::path& folder) {
+  const ReportFolder reports(folder);
+  for (const std::string& name : report_files(true, true)) {
+    if (name != "results.json") reports.remove(name);
+  }
+}
+
 }  // namespace sdpa

@@ -13,6 +13,9 @@ Words report_files(bool has_gate, bool has_trace);
 // All but results.json, which is written before them.
 void write_reports(const Run& run, ReportFolder& folder, bool allow_inconclusive);
 
+// All but results.json, and any that is the user's.
+void remove_reports(const std::filesystem::path& folder);
+
 // For stdout, within 100 columns: the ranked comparison, followed by the paired gate where the run
 // has one; and the support matrix of an untimed run.
 std::string terminal_report(const Run& run);

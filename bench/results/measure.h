@@ -46,6 +46,14 @@ struct Measure {
   std::vector<std::string> metrics;  // further hardware counters, by name
 };
 
+// What is done with each case, as the command and its flags choose.
+struct Mode {
+  bool timed = true;
+  bool quick = false;  // few rounds, whatever the configs say; settings still win
+  bool profile = false;
+  bool trace = false;
+};
+
 inline const char* name_of(Timer timer) { return row_for(timer, kTimerNames).name.data(); }
 inline const char* name_of(Cache cache) { return row_for(cache, kCacheNames).name.data(); }
 inline const char* name_of(Load load) { return row_for(load, kLoadNames).name.data(); }

@@ -20,15 +20,21 @@ constexpr auto kOperationNames =
                                      {Operation::round, "round"},
                                      {Operation::finish, "finish"},
                                      {Operation::drop, "drop"}});
+constexpr auto kOpenFailureNames =
+    std::to_array<Named<OpenFailure>>({{OpenFailure::other, "other"},
+                                       {OpenFailure::no_gpu, "no_gpu"},
+                                       {OpenFailure::no_device, "no_device"},
+                                       {OpenFailure::load_error, "load_error"},
+                                       {OpenFailure::wrong_device, "wrong_device"}});
 constexpr std::size_t kLongestLine = 256 << 20;
 
 void fields(auto io, Is<Setup> auto& setup) {
   io("device", setup.device);
   io("measure", setup.measure);
-  io("timed", setup.timed);
-  io("quick", setup.quick);
-  io("profile", setup.profile);
-  io("trace", setup.trace);
+  io("timed", setup.mode.timed);
+  io("quick", setup.mode.quick);
+  io("profile", setup.mode.profile);
+  io("trace", setup.mode.trace);
   io("backend", setup.backend);
   io("options", setup.options);
   io("libraries", setup.libraries);
@@ -62,15 +68,15 @@ SDPA_JSON_FROM_FIELDS(Round)
 
 namespace {
 
-void fields(auto io, Is<Order> auto& order) {
-  io("operation", order.operation, kOperationNames);
-  io("setup", order.setup);
-  io("repeated", order.repeated);
-  io("untimed", order.untimed);
-  io("tensors", order.tensors);
-  io("screen", order.screen);
-  io("leaves_screen", order.leaves_screen);
-  io("cpu", order.cpu);
+void fields(auto io, Is<Request> auto& request) {
+  io("operation", request.operation, kOperationNames);
+  io("setup", request.setup);
+  io("sample_only", request.sample_only);
+  io("untimed", request.untimed);
+  io("tensors", request.tensors);
+  io("screen", request.screen);
+  io("leaves_screen", request.leaves_screen);
+  io("cpu", request.cpu);
 }
 
 void fields(auto io, Is<Reply> auto& reply) {
@@ -79,9 +85,9 @@ void fields(auto io, Is<Reply> auto& reply) {
   io("reason", reply.reason);
   io("likely_cause", reply.likely_cause);
   io("bad_input", reply.bad_input);
-  io("spoilt", reply.spoilt);
-  io("no_device", reply.no_device);
-  io("no_gpu", reply.no_gpu);
+  io("needs_restart", reply.needs_restart);
+  io("open_failure", reply.open_failure, kOpenFailureNames);
+  io("has_own_device", reply.has_own_device);
   io("facts", reply.facts);
   io("description", reply.description);
   io("peaks", reply.peaks);
@@ -105,10 +111,10 @@ auto decode(const std::string& line, Read read) {
 
 }  // namespace
 
-std::string encode(const Order& order) {
+std::string encode(const Request& request) {
   Json json;
-  fields(Writer{json}, order);
-  if (order.problem) json["case"] = case_to_json(*order.problem);
+  fields(Writer{json}, request);
+  if (request.problem) json["case"] = case_to_json(*request.problem);
   return to_text(json);
 }
 
@@ -118,12 +124,12 @@ std::string encode(const Reply& reply) {
   return to_text(json);
 }
 
-Order decode_order(const std::string& line) {
+Request decode_request(const std::string& line) {
   return decode(line, [](const Json& json) {
-    Order order;
-    fields(Reader{json}, order);
-    if (json.contains("case")) order.problem = case_from_json(json["case"]);
-    return order;
+    Request request;
+    fields(Reader{json}, request);
+    if (json.contains("case")) request.problem = case_from_json(json["case"]);
+    return request;
   });
 }
 

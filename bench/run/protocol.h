@@ -28,20 +28,17 @@ enum class Operation : std::uint8_t {
 struct Setup {
   std::string device;
   Measure measure;
-  bool timed = true;
-  bool quick = false;
-  bool profile = false;
-  bool trace = false;
+  Mode mode;
   std::string backend;  // its name; empty for a worker that only has the device
   Facts options;
   std::string libraries;  // a worker may be any interpreter, and so cannot find them itself
 };
 
-struct Order {
+struct Request {
   Operation operation = Operation::open;
   std::optional<Setup> setup;   // open
   std::optional<Case> problem;  // accept
-  bool repeated = false;        // accept: only the sample is checked, as in a later session
+  bool sample_only = false;     // accept: only the sample is checked, as in a later session
   bool untimed = false;         // accept: it is only verified, even in a timed run
   std::string tensors;          // accept: the file in which to save them
   std::string screen;           // begin: the backend whose outputs are in the cache, if any
@@ -52,7 +49,17 @@ struct Order {
 // A stretch of work, which the coordinator holds to a deadline.
 struct Step {
   std::string name;
-  double limit_s = 0;  // 0: the harness's own work, which is not charged to the backend
+  double limit_s = 0;     // 0: the harness's own work, which is not charged to the backend
+  bool is_timed = false;  // the coordinator keeps still meanwhile
+};
+
+// Why a worker did not open, where that changes what becomes of the run.
+enum class OpenFailure : std::uint8_t {
+  other,
+  no_gpu,        // the device did not open, because there is none
+  no_device,     // the device did not open, for another reason
+  load_error,    // the backend's file is no plugin, or an option's value is bad
+  wrong_device,  // the backend is not made for this device
 };
 
 struct Reply {
@@ -60,13 +67,13 @@ struct Reply {
   Status status = Status::ok;
   std::string reason;
   std::string likely_cause;
-  bool bad_input = false;  // the user is at fault, not the backend
-  bool spoilt = false;     // the worker must not be used again
-  bool no_device = false;  // open: the device did not open
-  bool no_gpu = false;     // open: and that is because there is none
+  bool bad_input = false;      // the user is at fault, not the backend
+  bool needs_restart = false;  // the worker must not be used again
+  OpenFailure open_failure = OpenFailure::other;
 
   Facts facts;  // open: of the device, or the backend's notes
   std::string description;
+  bool has_own_device = false;  // open
   std::optional<Peaks> peaks;
   std::optional<Round> round;
   double call_s = 0;             // begin: one warm call; calibrate: the workload
@@ -76,10 +83,10 @@ struct Reply {
   std::vector<std::string> libraries;  // the same, by the paths that the loader was led to
 };
 
-std::string encode(const Order& order);
+std::string encode(const Request& request);
 std::string encode(const Reply& reply);
 // These throw std::runtime_error.
-Order decode_order(const std::string& line);
+Request decode_request(const std::string& line);
 Reply decode_reply(const std::string& line);
 
 // One end of the socket.

@@ -1,4 +1,4 @@
-"""The schema, the manual and the layout stay in step with the code."""
+"""The schema and the manual stay in step with the code."""
 
 import json
 import re
@@ -8,28 +8,9 @@ import pytest
 import yaml
 from conftest import ROOT, counted, execute
 
-FOLDERS = ["base", "tensor", "problem", "results", "config", "device", "verify", "run", "report", "cli"]
 COMMANDS = ["run", "support", "check", "flops", "backends", "report", "compare", "history"]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SCHEMA = json.loads((ROOT / "configs/schema.json").read_text())
-
-
-def includes(folder):
-    for path in folder.rglob("*"):
-        if path.suffix in (".h", ".c", ".cpp", ".cu", ".cuh"):
-            for used in re.findall(r'#include ["<]bench/(\w+)/', path.read_text()):
-                yield path, used
-
-
-def test_a_folder_uses_only_those_before_it():
-    assert {path.name for path in ROOT.glob("bench/*/") if path.is_dir()} == set(FOLDERS)
-    for place, folder in enumerate(FOLDERS):
-        for path, used in includes(ROOT / "bench" / folder):
-            assert used in FOLDERS[: place + 1], path
-
-
-def test_backends_know_nothing_of_the_harness():
-    assert [*includes(ROOT / "kernels"), *includes(ROOT / "examples")] == []
 
 
 def test_the_schema_is_the_programs():

@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/base/errors.h"
+#include "bench/config/configs.h"
 #include "bench/config/draft.h"
-#include "bench/config/plan.h"
 #include "bench/problem/flops.h"
 #include "bench/report/reports.h"
 #include "bench/results/comparison.h"
@@ -33,17 +33,17 @@ void count_first(const Plan& plan) {
 }
 
 void config(const std::string& bytes) {
-  count_first(plan_from_text(bytes, "fuzz", {.code = Code::ignored}));
+  count_first(read_config_text(bytes, "fuzz", {.code = Code::ignored}));
 }
 
 void model(const std::string& bytes) {
   count_first(
-      make_plan({.settings = {{"model", as_file(bytes), "--model"}, {"seq", "8", "--seq"}}}));
+      read_configs({.settings = {{"model", as_file(bytes), "--model"}, {"seq", "8", "--seq"}}}));
 }
 
 void safetensors(const std::string& bytes) {
   const std::string path = as_file(bytes);
-  count_first(make_plan({.settings = {{"inputs", path, "--inputs"}}}));
+  count_first(read_configs({.settings = {{"inputs", path, "--inputs"}}}));
   const Safetensors file(path);
   for (const auto& [name, stored] : file.tensors()) file.read(name);
 }
@@ -67,7 +67,7 @@ void message(const std::string& bytes) {
       return;
     }
   };
-  attempt(decode_order);
+  attempt(decode_request);
   attempt(decode_reply);
 }
 

@@ -1,4 +1,4 @@
-"""Chooses the CUDA toolkit and cuDNN to build with. Usage: toolkit.py DEPS [VERSION|none] [NVCC]
+"""Chooses the CUDA toolkit and cuDNN to build with. Usage: toolkit.py DEPS [VERSION|none|off] [NVCC]
 
 It prints lines of KEY=VALUE, which tools/setup, tools/build and cmake/Cuda.cmake read:
 
@@ -190,13 +190,15 @@ def choose(deps: Path, asked: Version | None, preferred: str) -> None:
 def main(deps: str, setting: str = "", preferred: str = "") -> int:
     numbers = re.fullmatch(r"(\d+)\.(\d+)", setting)
     asked = Version(int(numbers[1]), int(numbers[2])) if numbers else None
-    if setting not in ("", "none") and (asked is None or asked < OLDEST_TOOLKIT):
+    if setting not in ("", "none", "off") and (asked is None or asked < OLDEST_TOOLKIT):
         print(
-            f"SDPA_CUDA is none, or a version from {OLDEST_TOOLKIT} on, not '{setting}'",
+            f"SDPA_CUDA is off, none, or a version from {OLDEST_TOOLKIT} on, not '{setting}'",
             file=sys.stderr,
         )
         return 2
-    if setting != "none":
+    if setting == "off":
+        tell("off", 1)
+    elif setting != "none":
         choose(Path(deps).resolve(), asked, preferred)
     return 0
 

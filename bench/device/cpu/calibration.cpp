@@ -9,7 +9,7 @@
 #include <numeric>
 #include <vector>
 
-#include "bench/device/cpu/team.h"
+#include "bench/device/cpu/threads.h"
 #include "bench/device/device.h"
 #include "bench/device/host.h"
 #include "bench/results/statistics.h"
@@ -87,7 +87,7 @@ double time_pieces_us(const Operands& operands) {
 double calibration_us(int threads, std::optional<int> cpu) {
   static const Operands operands;
   std::vector<double> took_us(threads);
-  run_team(threads, [&](int thread) {
+  run_threads(threads, [&](int thread) {
     if (thread == 0 && cpu) stay_on(*cpu);
     took_us[thread] = time_pieces_us(operands);
   });

@@ -17,7 +17,7 @@
 #include "bench/device/cpu/loops.h"
 #include "bench/device/cpu/peaks.h"
 #include "bench/device/cpu/perf.h"
-#include "bench/device/cpu/team.h"
+#include "bench/device/cpu/threads.h"
 #include "bench/device/host.h"
 #include "bench/device/nvtx.h"
 #include "bench/results/statistics.h"

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "bench/device/cpu/loops.h"
-#include "bench/device/cpu/team.h"
+#include "bench/device/cpu/threads.h"
 #include "bench/device/device.h"
 #include "bench/device/host.h"
 
@@ -52,7 +52,7 @@ void run_probes(const std::vector<Probe>& probes, std::vector<Share>& shares, do
     done = ++turn >= 3 * probes.size() && now_us() > until_us;
     opens_us = now_us() + kLeadUs;
   });
-  run_team(static_cast<int>(shares.size()), [&](int thread) {
+  run_threads(static_cast<int>(shares.size()), [&](int thread) {
     Share& share = shares[thread];
     while (!done) {
       const Probe& probe = probes[turn % probes.size()];

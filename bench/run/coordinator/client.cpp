@@ -25,7 +25,7 @@ constexpr double kExitS = 20;
 constexpr std::size_t kMemoryReserve = 192 << 20;
 
 Reply failure(Status status, std::string reason) {
-  return {.status = status, .reason = std::move(reason), .spoilt = true};
+  return {.status = status, .reason = std::move(reason), .needs_restart = true};
 }
 
 }  // namespace
@@ -57,7 +57,6 @@ Reply Client::open() {
   setup_.libraries = library_folder();
   const double limit_s = std::max(5 * setup_.measure.timeout_s, kLeastOpeningS);
   Reply reply = exchange({.operation = Operation::open, .setup = setup_}, {"loading", limit_s});
-  if (reply.facts.erase("start_fault") > 0) reply.status = Status::crashed;
   if (was_available_ && reply.status == Status::unsupported) {
     reply = failure(Status::crashed, "it loaded at first, but not again: " + reply.reason);
   }
@@ -71,27 +70,29 @@ void Client::open_ahead() {
   if (reply.status != Status::ok) failed_opening_ = std::move(reply);
 }
 
-Reply Client::ask(const Order& order) {
+Reply Client::ask(const Request& request) {
   if (!failed_opening_ && (!process_ || !opened_)) open_ahead();
   if (failed_opening_) return *std::exchange(failed_opening_, std::nullopt);
-  if (order.operation == Operation::accept) log_->mark();
-  if (order.operation == Operation::peaks || order.operation == Operation::calibrate) {
-    return exchange(order,
+  if (request.operation == Operation::accept) log_->mark();
+  if (request.operation == Operation::peaks || request.operation == Operation::calibrate) {
+    return exchange(request,
                     {"measuring the device", std::max(setup_.measure.timeout_s, kLeastOpeningS)});
   }
-  if (order.operation != Operation::round) return exchange(order, {"the harness's own work"});
+  if (request.operation != Operation::round) return exchange(request, {"the harness's own work"});
   const double heating_s = setup_.measure.load == Load::sustained ? kHeatingS : 0;
-  return exchange(order, {"a timed round", setup_.measure.timeout_s + heating_s});
+  return exchange(
+      request,
+      {.name = "a timed round", .limit_s = setup_.measure.timeout_s + heating_s, .is_timed = true});
 }
 
-Reply Client::exchange(const Order& order, Step step) {
+Reply Client::exchange(const Request& request, Step step) {
   process_->resume();
-  channel_.send(encode(order));
+  channel_.send(encode(request));
   Reply reply = await_reply(std::move(step));
   if (watch_) add_sources(reply);
-  if (reply.spoilt) process_.reset();
+  if (reply.needs_restart) process_.reset();
   // A profiler has to reach its target at any time.
-  if (process_ && !setup_.profile) process_->pause();
+  if (process_ && !setup_.mode.profile) process_->pause();
   return reply;
 }
 
@@ -103,7 +104,7 @@ void Client::add_sources(const Reply& reply) {
 }
 
 Reply Client::await_reply(Step step) {
-  const bool timing = step.name == "a timed round";
+  const bool timing = step.is_timed;
   // Time that passes while this process is itself stopped, as by Ctrl-Z, is not counted.
   double waited_s = 0;
   while (true) {

@@ -26,20 +26,20 @@ class Client {
   void launch();
   // The reply to its opening.
   Reply open();
-  // The same, where a failure is the reply to the next order.
+  // The same, where a failure is the reply to the next request.
   void open_ahead();
   // A crash or a missed deadline is a reply too. The worker is still when this returns.
   // Throws Interrupted.
-  Reply ask(const Order& order);
+  Reply ask(const Request& request);
 
-  // The next order goes to a fresh process.
+  // The next request goes to a fresh process.
   void hang_up();
   void await_exit();
 
   double cpu_seconds() const { return process_ ? process_->cpu_seconds() : 0; }
 
  private:
-  Reply exchange(const Order& order, Step step);
+  Reply exchange(const Request& request, Step step);
   void add_sources(const Reply& reply);
   Reply await_reply(Step step);
   Reply report_death(const Step& step);

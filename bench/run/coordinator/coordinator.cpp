@@ -1,91 +1,31 @@
 #include "bench/run/coordinator/coordinator.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <nlohmann/json.hpp>
+#include <numeric>
 
-#include "bench/base/files.h"
-#include "bench/results/comparison.h"
-#include "bench/results/conditions.h"
 #include "bench/results/efficiency.h"
 #include "bench/results/failure_groups.h"
-#include "bench/results/format.h"
 #include "bench/results/rechecks.h"
 #include "bench/results/statistics.h"
 #include "bench/run/coordinator/interrupt.h"
-#include "bench/run/coordinator/progress.h"
+#include "bench/run/coordinator/resume.h"
 #include "bench/run/coordinator/shrink.h"
 #include "bench/run/coordinator/timing.h"
 
 namespace sdpa {
-namespace {
 
-[[noreturn]] void refuse_to_resume(const std::string& change) {
-  throw InputError(
-      fmt::format("cannot resume: {}; choose another --out, or start again with --force", change));
-}
-
-void require_same(bool same, const std::string& what) {
-  if (!same) refuse_to_resume(what + " changed");
-}
-
-}  // namespace
-
-std::string digest_of(const Plan& plan, const Setup& setup) {
-  Json facts{{"measure", plan.measure}, {"timed", setup.timed}, {"profile", setup.profile}};
-  for (const BackendInfo& backend : plan.backends)
-    facts["backends"].push_back({backend.name, backend.use, backend.options});
-  std::string text = to_text(facts);
-  for (const PlannedCase& planned : plan.cases) {
-    text += '\n' + planned.id;
-    for (const auto& [sweep, calls] : planned.sweeps)
-      text += fmt::format("\t{}\t{}", sweep, calls.value_or(0));
-  }
-  return digest(text).substr(0, 16);
-}
-
-void require_resumable(const Run& journalled, const Run& now) {
-  // Another GPU of the same kind serves, as when a job is queued again.
-  const auto require_fact = [&](const char* key, const char* what) {
-    const auto fact = [&](const Run& run) {
-      return run.environment.contains(key) ? run.environment.at(key) : "none";
-    };
-    require_same(fact(journalled) == fact(now),
-                 fmt::format("{}{} ({}, now {})", what, key, fact(journalled), fact(now)));
-  };
-  for (const char* key : {"device", "processor", "driver"}) require_fact(key, "the ");
-  for (const char* key : {"commit", "build"}) require_fact(key, "the program's ");
-  for (const char* key : steering_variables()) require_fact(key, "the variable ");
-  const auto shard = [](const Run& run) {
-    return std::pair(run.shard.value_or(Shard()).index, run.shard.value_or(Shard()).count);
-  };
-  require_same(shard(journalled) == shard(now), "--shard");
-  require_same(!journalled.threshold || now.threshold, "--threshold");
-  require_same(journalled.plan == now.plan, "the config or the flags");
-  require_same(Json(journalled.measure) == Json(now.measure), "the threads or the conditions");
-  require_same(journalled.backends.size() == now.backends.size(),
-               "the backends that are available");
-  for (std::size_t i = 0; i < now.backends.size(); ++i) {
-    const BackendInfo& before = journalled.backends[i];
-    const BackendInfo& after = now.backends[i];
-    require_same(before.name == after.name && before.hash == after.hash &&
-                     before.notes == after.notes &&
-                     before.unavailable.empty() == after.unavailable.empty(),
-                 "the backend " + after.name);
-  }
-}
-
-Coordinator::Coordinator(Plan plan, Rules rules, Team& team, Run head)
+Coordinator::Coordinator(Plan plan, SessionOptions options, WorkerPool& pool, Journal& journal,
+                         OnProgress on_progress)
     : plan_(std::move(plan)),
-      rules_(std::move(rules)),
-      team_(team),
-      head_(std::move(head)),
-      estimator_(head_.peaks) {}
+      options_(std::move(options)),
+      pool_(pool),
+      journal_(journal),
+      on_progress_(std::move(on_progress)),
+      estimator_(plan_.header.peaks) {}
 
 void Coordinator::add(const JournalEntry& entry) {
-  head_.sources.insert(entry.sources.begin(), entry.sources.end());
-  head_.lookups.insert(entry.lookups.begin(), entry.lookups.end());
+  plan_.header.sources.insert(entry.sources.begin(), entry.sources.end());
+  plan_.header.lookups.insert(entry.lookups.begin(), entry.lookups.end());
   Record& record = records_[entry.recheck][entry.results.front().id];
   if (entry.session != record.sessions) return;
   if (entry.unfinished) return record.faults.push_back(entry.results.front());
@@ -97,8 +37,8 @@ void Coordinator::add(const JournalEntry& entry) {
       add_session(entry.results.at(i), record.results[i]);
   }
   for (const Result& result : entry.results) {
-    if (rules_.fail_fast && is_fault(result.status) && !is_expected(plan_.expectations, result))
-      rules_.stopped.insert(result.backend);
+    if (options_.fail_fast && is_fault(result.status) && !is_expected(plan_.expectations, result))
+      options_.stopped.insert(result.backend);
   }
   trace_.insert(trace_.end(), entry.trace.begin(), entry.trace.end());
 }
@@ -110,15 +50,15 @@ void Coordinator::restore(const std::vector<JournalEntry>& entries) {
       if (result.time) estimator_.observe(result, result.time->median_us / 1e6);
     }
   }
-  team_.code().restore(head_.sources, head_.lookups);
-  if (const std::string change = team_.code().change(); !change.empty()) refuse_to_resume(change);
+  pool_.code().restore(plan_.header.sources, plan_.header.lookups);
+  if (const std::string change = pool_.code().change(); !change.empty()) refuse_to_resume(change);
 }
 
 // Roughly the seconds that one backend spends on it.
 double Coordinator::weight_of(const PlannedCase& planned) const {
   const Result rough = rough_result(planned.problem);
   const double call_s = estimator_.call_s(rough);
-  const double budget_s = rules_.setup.measure.budget_s;
+  const double budget_s = options_.setup.measure.budget_s;
   if (kFewestRounds * call_s > budget_s) return 0.001;
   return 0.2 + estimator_.verifying_s(rough) + 2 * call_s + std::min(20 * call_s, budget_s);
 }
@@ -127,29 +67,29 @@ double Coordinator::weight_of(const PlannedCase& planned) const {
 void Coordinator::refuse_false_times(std::vector<Result>& results) {
   constexpr int kMostChances = 3;
   const auto is_false = [&](const Result& result) {
-    return !why_time_is_false(result, head_).empty();
+    return !why_time_is_false(result, plan_.header).empty();
   };
   if (std::ranges::any_of(results, is_false) && peaks_measured_again_++ < kMostChances) {
-    if (const auto again = team_.device().ask({Operation::peaks}).peaks) {
-      raise_peaks(head_.peaks.value(), *again);
+    if (const auto again = pool_.device().ask({Operation::peaks}).peaks) {
+      raise_peaks(plan_.header.peaks.value(), *again);
     }
   }
   for (Result& result : results) {
     if (!is_false(result)) continue;
-    result.reason = why_time_is_false(result, head_);
+    result.reason = why_time_is_false(result, plan_.header);
     result.status = Status::wrong;
     result.time.reset();
   }
 }
 
 void Coordinator::require_same_code() {
-  const std::string change = team_.code().change();
+  const std::string change = pool_.code().change();
   if (change.empty()) return;
   throw CodeChanged(change + " during the run, which was stopped so as not to mix two versions");
 }
 
 // A case that was ok in other workers cannot be refused now.
-void Coordinator::refuse_second_thoughts(Result& result) {
+void Coordinator::fail_late_refusal(Result& result) {
   if (result.status != Status::unsupported) return;
   const std::vector<Result>& before = records_[0][result.id].results;
   const auto first = std::ranges::find(before, result.backend, &Result::backend);
@@ -159,36 +99,34 @@ void Coordinator::refuse_second_thoughts(Result& result) {
 }
 
 // A fault is written at once, or stopping the run and resuming it would give it a second chance.
-void Coordinator::run_session(const PlannedCase& planned, int session, int recheck,
-                              Journal& journal) {
+void Coordinator::run_session(const PlannedCase& planned, int session, int recheck) {
   const auto write = [&](JournalEntry entry) {
     require_same_code();
     entry.recheck = recheck;
-    entry.sources = team_.code().take_new_sources();
-    entry.lookups = team_.code().take_new_lookups();
+    entry.sources = pool_.code().take_new_sources();
+    entry.lookups = pool_.code().take_new_lookups();
     refuse_false_times(entry.results);
-    journal.append(entry);
+    journal_.append(entry);
     add(entry);
   };
   const auto write_fault = [&](Result result) {
-    refuse_second_thoughts(result);
+    fail_late_refusal(result);
     if (is_fault(result.status))
       write({.session = session, .unfinished = true, .results = {std::move(result)}});
   };
   const Record& record = records_[recheck][planned.id];
-  JournalEntry entry = hold_contest(planned, {session, record.results, record.faults, write_fault},
-                                    rules_, team_, estimator_);
-  for (Result& result : entry.results) refuse_second_thoughts(result);
+  JournalEntry entry = run_case_session(
+      planned, {session, record.results, record.faults, write_fault}, options_, pool_, estimator_);
+  for (Result& result : entry.results) fail_late_refusal(result);
   write(std::move(entry));
 }
 
 // Sessions are the outer loop, so that each case's rounds are spread over the whole run.
-void Coordinator::work_through(const std::vector<const PlannedCase*>& cases, int recheck,
-                               Journal& journal) {
+void Coordinator::work_through(const std::vector<const PlannedCase*>& cases, int recheck) {
   Records& records = records_[recheck];
   std::vector<std::pair<int, const PlannedCase*>> tasks;
   std::vector<double> weights;
-  for (int session = 0; session < rules_.setup.measure.sessions; ++session) {
+  for (int session = 0; session < options_.setup.measure.sessions; ++session) {
     for (const PlannedCase* planned : cases) {
       if (records[planned->id].sessions > session) continue;
       stop_if_interrupted();
@@ -196,73 +134,77 @@ void Coordinator::work_through(const std::vector<const PlannedCase*>& cases, int
       weights.push_back(weight_of(*planned));
     }
   }
-  Progress progress(weights);
+  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  double done = 0;
   for (std::size_t i = 0; i < tasks.size(); ++i) {
     const auto [session, planned] = tasks[i];
     stop_if_interrupted();
-    progress.advance(planned->id);
-    if (i == 0 ? !team_is_fresh_ : session != tasks[i - 1].first) team_.restart();
-    team_is_fresh_ = false;
-    run_session(*planned, session, recheck, journal);
+    on_progress_({i, tasks.size(), done / total, planned->id});
+    done += weights[i];
+    // Each session and each recheck has fresh workers.
+    const std::pair pass(recheck, session);
+    if (latest_pass_.value_or(pass) != pass) pool_.restart();
+    latest_pass_ = pass;
+    run_session(*planned, session, recheck);
   }
 }
 
-void Coordinator::carry_out(Journal& journal) {
+void Coordinator::run_cases() {
   std::vector<const PlannedCase*> cases;
   cases.reserve(plan_.cases.size());
   for (const PlannedCase& planned : plan_.cases) cases.push_back(&planned);
-  work_through(cases, 0, journal);
+  work_through(cases, 0);
 }
 
-void Coordinator::follow_up(Journal& journal) {
+void Coordinator::run_follow_ups() {
   if (!plan_.add_cases) return;
-  const auto takes_part = [&](const Member& member) {
-    return member.client && !rules_.stopped.contains(member.info.name);
+  const auto takes_part = [&](const BackendWorker& worker) {
+    return worker.client && !options_.stopped.contains(worker.info.name);
   };
   for (int step = 0; step < follow_up_steps(); ++step) {
-    const Run so_far = run();
-    for (const Member& member : team_.members()) {
-      if (takes_part(member))
-        plan_.add_cases(sdpa::follow_up(step, so_far, member.info.name), plan_.cases);
+    const Run so_far = results();
+    for (const BackendWorker& worker : pool_.workers()) {
+      if (takes_part(worker))
+        plan_.add_cases(follow_up(step, so_far, worker.info.name), plan_.cases);
     }
-    team_is_fresh_ = true;  // as good as fresh, for what is not timed
-    carry_out(journal);
+    run_cases();
   }
-  const Run whole = run();
-  for (const Member& member : team_.members()) {
-    if (takes_part(member)) head_.coverage.push_back(coverage_of(whole, member.info.name));
+  const Run whole = results();
+  for (const BackendWorker& worker : pool_.workers()) {
+    if (takes_part(worker)) plan_.header.coverage.push_back(coverage_of(whole, worker.info.name));
   }
 }
 
 void Coordinator::shrink_failures(Run& run) {
-  for (Member& member : team_.members()) {
+  for (BackendWorker& worker : pool_.workers()) {
     const auto verify = [&](const Case& c) {
-      Result result = verify_alone(c, member, rules_, team_, estimator_);
+      Result result = verify_alone(c, worker, options_, pool_, estimator_);
       require_same_code();
       return result;
     };
-    for (const FailureGroup& group : failure_groups(run, member.info.name, Status::wrong)) {
+    for (const FailureGroup& group : failure_groups(run, worker.info.name, Status::wrong)) {
       Result& example = run.results[group.example];
       example.smallest = shrink(example, verify);
     }
   }
 }
 
-void Coordinator::recheck(Journal& journal) {
+void Coordinator::recheck(const CasesToRecheck& choose) {
+  if (!plan_.header.threshold) return;
   for (int recheck = 1; recheck <= kMostRechecks; ++recheck) {
-    const std::vector<std::string> ids = suspects_of(run());
+    const std::vector<std::string> ids = choose(results());
     if (ids.empty()) return;
     std::vector<const PlannedCase*> cases;
     for (const PlannedCase& planned : plan_.cases) {
       if (std::ranges::binary_search(ids, planned.id)) cases.push_back(&planned);
     }
-    work_through(cases, recheck, journal);
+    work_through(cases, recheck);
   }
 }
 
 bool Coordinator::is_finished(const Records& records, const std::string& id) const {
   const auto found = records.find(id);
-  return found != records.end() && found->second.sessions >= rules_.setup.measure.sessions;
+  return found != records.end() && found->second.sessions >= options_.setup.measure.sessions;
 }
 
 std::vector<Result> Coordinator::Record::known_results() const {
@@ -281,7 +223,7 @@ std::vector<Result> Coordinator::results_of(const Records& records) const {
     const auto found = records.find(planned.id);
     if (found == records.end()) continue;
     for (Result result : found->second.known_results()) {
-      note_noise(rules_.setup.measure.precision, result);
+      note_noise(options_.setup.measure.precision, result);
       result.expected = is_expected(plan_.expectations, result);
       results.push_back(std::move(result));
     }
@@ -289,8 +231,8 @@ std::vector<Result> Coordinator::results_of(const Records& records) const {
   return results;
 }
 
-Run Coordinator::run() const {
-  Run run = head_;
+Run Coordinator::results() const {
+  Run run = plan_.header;
   run.results = results_of(records_.at(0));
   run.trace = trace_;
   run.complete = std::ranges::all_of(plan_.cases, [&](const PlannedCase& planned) {

@@ -5,35 +5,41 @@
 #include <string>
 #include <vector>
 
-#include "bench/run/coordinator/contest.h"
+#include "bench/run/coordinator/case_session.h"
 
 namespace sdpa {
 
-// A digest of what decides a run's results, equal in all its shards.
-std::string digest_of(const Plan& plan, const Setup& setup);
+// A case is about to start.
+struct Progress {
+  std::size_t index = 0;  // begins again with each recheck, and each follow-up of `check`
+  std::size_t count = 0;
+  double share_done = 0;  // of the expected time
+  std::string_view id;
+};
+using OnProgress = std::function<void(const Progress&)>;
 
-// Throws InputError, naming what differs between the journal's run and this one.
-void require_resumable(const Run& journalled, const Run& now);
+// The ids, in order, of the cases that are to be measured again.
+using CasesToRecheck = std::function<std::vector<std::string>(const Run&)>;
 
 class Coordinator {
  public:
-  // `head` is the run without results.
-  Coordinator(Plan plan, Rules rules, Team& team, Run head);
+  Coordinator(Plan plan, SessionOptions options, WorkerPool& pool, Journal& journal,
+              OnProgress on_progress);
 
   // Takes over what an earlier attempt finished. Throws InputError where its code has changed.
   void restore(const std::vector<JournalEntry>& entries);
   // Does what is left. Throws Interrupted, or the cause where the journal cannot be written or code
   // has changed.
-  void carry_out(Journal& journal);
+  void run_cases();
   // The same for the cases that `check` then makes for each backend.
-  void follow_up(Journal& journal);
+  void run_follow_ups();
   // Gives one result of each group of wrong ones the smallest case that fails like it.
   void shrink_failures(Run& run);
   // Measures again, in fresh workers, what the paired gate cannot decide.
-  void recheck(Journal& journal);
+  void recheck(const CasesToRecheck& choose);
 
   // With all that is finished.
-  Run run() const;
+  Run results() const;
 
  private:
   struct Record {
@@ -46,24 +52,25 @@ class Coordinator {
   };
   using Records = std::map<std::string, Record>;
 
-  void work_through(const std::vector<const PlannedCase*>& cases, int recheck, Journal& journal);
-  void run_session(const PlannedCase& planned, int session, int recheck, Journal& journal);
+  void work_through(const std::vector<const PlannedCase*>& cases, int recheck);
+  void run_session(const PlannedCase& planned, int session, int recheck);
   void require_same_code();
-  void refuse_second_thoughts(Result& result);
+  void fail_late_refusal(Result& result);
   void refuse_false_times(std::vector<Result>& results);
   void add(const JournalEntry& entry);
   bool is_finished(const Records& records, const std::string& id) const;
   std::vector<Result> results_of(const Records& records) const;
   double weight_of(const PlannedCase& planned) const;
 
-  Plan plan_;  // grows in `follow_up`
-  Rules rules_;
-  Team& team_;
-  Run head_;
+  Plan plan_;  // grows in `run_follow_ups`
+  SessionOptions options_;
+  WorkerPool& pool_;
+  Journal& journal_;
+  OnProgress on_progress_;
   Estimator estimator_;
   std::map<int, Records> records_{{0, {}}};  // by JournalEntry::recheck
   std::vector<Span> trace_;
-  bool team_is_fresh_ = true;
+  std::optional<std::pair<int, int>> latest_pass_;  // the recheck and session of the latest case
   int peaks_measured_again_ = 0;
 };
 

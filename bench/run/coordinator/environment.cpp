@@ -37,7 +37,7 @@ Facts worker_environment(const Setup& setup) {
                 [](const auto& entry) { return is_withheld(entry.first, entry.second); });
   variables["OMP_DYNAMIC"] = "false";
   variables["SDPA_DEVICE"] = setup.device;
-  variables["SDPA_LAUNCH"] = name_of(setup.timed ? setup.measure.launch : Launch::eager);
+  variables["SDPA_LAUNCH"] = name_of(setup.mode.timed ? setup.measure.launch : Launch::eager);
   for (const char* name :
        {"SDPA_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"}) {
     variables[name] = std::to_string(setup.measure.threads);

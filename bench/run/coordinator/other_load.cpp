@@ -7,11 +7,11 @@
 
 namespace sdpa {
 
-OtherLoad::OtherLoad(const Team& team)
-    : team_(team), cpus_(usable_cpus()), start_s_(others_s()), start_us_(now_us()) {}
+OtherLoad::OtherLoad(const WorkerPool& pool)
+    : pool_(pool), cpus_(usable_cpus()), start_s_(others_s()), start_us_(now_us()) {}
 
 double OtherLoad::others_s() const {
-  return busy_seconds(cpus_) - team_.cpu_seconds() - 1.0 * std::clock() / CLOCKS_PER_SEC;
+  return busy_seconds(cpus_) - pool_.cpu_seconds() - 1.0 * std::clock() / CLOCKS_PER_SEC;
 }
 
 double OtherLoad::share() const {

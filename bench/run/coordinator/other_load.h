@@ -3,13 +3,13 @@
 
 #include <vector>
 
-#include "bench/run/coordinator/team.h"
+#include "bench/run/coordinator/worker_pool.h"
 
 namespace sdpa {
 
 class OtherLoad {
  public:
-  explicit OtherLoad(const Team& team);
+  explicit OtherLoad(const WorkerPool& pool);
 
   // Of the time since this was made, from 0 to 1.
   double share() const;
@@ -17,7 +17,7 @@ class OtherLoad {
  private:
   double others_s() const;
 
-  const Team& team_;
+  const WorkerPool& pool_;
   std::vector<int> cpus_;
   double start_s_;
   double start_us_;

@@ -20,8 +20,7 @@ Screens::Screens(const Setup& setup, const std::vector<std::string>& command, in
                           .seed = setup.measure.seed};
     const Setup own{.device = device,
                     .measure = resolve(measure, parse_device(device)),
-                    .timed = false,
-                    .profile = setup.profile,
+                    .mode = {.timed = false, .profile = setup.mode.profile},
                     .backend = name};
     std::vector<std::string> words = command;
     words.push_back(file);
@@ -54,7 +53,7 @@ std::string Screens::provide(const Case& c, const BackendInfo& subject) {
     }
     // Its own sample is judged too, so that a faulty screen is passed over.
     Reply reply =
-        screen.client.ask({.operation = Operation::accept, .problem = c, .repeated = true});
+        screen.client.ask({.operation = Operation::accept, .problem = c, .sample_only = true});
     if (reply.status == Status::ok)
       reply = screen.client.ask({.operation = Operation::begin, .leaves_screen = true});
     screen.is_broken = reply.status == Status::crashed || reply.status == Status::timeout;

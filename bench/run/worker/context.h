@@ -40,7 +40,7 @@ class Phase {
   Phase(const Phase&) = delete;
   Phase& operator=(const Phase&) = delete;
   ~Phase() {
-    if (!context_.setup.trace) return;
+    if (!context_.setup.mode.trace) return;
     context_.trace.push_back(
         {context_.setup.backend, "host", name_, start_us_, now_us() - start_us_});
   }

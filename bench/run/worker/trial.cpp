@@ -28,16 +28,16 @@ constexpr double kMostRoundoffs = 60;
 
 }  // namespace
 
-Trial::Trial(Context& context, Order order)
+Trial::Trial(Context& context, Request request)
     : context_(context),
-      order_(std::move(order)),
-      result_{.id = id_of(order_.problem.value()), .problem = *order_.problem},
-      timed_(context.setup.timed && !order_.untimed),
+      request_(std::move(request)),
+      result_{.id = id_of(request_.problem.value()), .problem = *request_.problem},
+      timed_(context.setup.mode.timed && !request_.untimed),
       case_(result_.problem),
       runner_(context, case_),
       options_{.seed = context.setup.measure.seed,
                .accuracy = declared_accuracy(context.setup.options, case_.dtype),
-               .screening = order_.repeated ? Screening::sample_only : Screening::every_row,
+               .screening = request_.sample_only ? Screening::sample_only : Screening::every_row,
                .cache = kReferenceFile} {
   require_memory();
 }
@@ -72,8 +72,8 @@ Subject Trial::subject(std::optional<Verifier>& verifier) {
 }
 
 void Trial::save(const Tensors& inputs, const Tensors& outputs, const Reference& reference) {
-  save_call(order_.tensors, runner_.as_given(), inputs, outputs, reference);
-  result_.tensors = order_.tensors;
+  save_call(request_.tensors, runner_.as_given(), inputs, outputs, reference);
+  result_.tensors = request_.tensors;
 }
 
 // The first call belongs to the preparation: it may compile, and it shows the backend's memory
@@ -133,13 +133,13 @@ Wrong Trial::with_accuracy_that_passes(const Wrong& wrong) {
 
 Tensors Trial::first_check() {
   context_.announce("the check");
-  if (!order_.tensors.empty()) options_.keep = std::bind_front(&Trial::save, this);
+  if (!request_.tensors.empty()) options_.keep = std::bind_front(&Trial::save, this);
   verifier_.emplace(case_, subject(verifier_), options_);
   // Under dropout a backend can fail before any call is judged.
   if (case_.dropout > 0 && options_.keep) save(inputs_, runner_.run_checked(inputs_, 0), {});
-  if (!order_.repeated && !samples_all_rows(case_)) {
+  if (!request_.sample_only && !samples_all_rows(case_)) {
     result_.notes["screen"] =
-        order_.screen.empty() ? "every row in float64" : "every row against " + order_.screen;
+        request_.screen.empty() ? "every row in float64" : "every row against " + request_.screen;
   }
   Tensors outputs;
   try {
@@ -147,7 +147,7 @@ Tensors Trial::first_check() {
   } catch (const Wrong& wrong) {
     throw with_accuracy_that_passes(wrong);
   }
-  if (!order_.leaves_screen) return outputs;
+  if (!request_.leaves_screen) return outputs;
   for (const auto& [role, tensor] : outputs) {
     if (role != Role::lse || verifier_->returns_lse()) store_screen(kReferenceFile, role, tensor);
   }
@@ -192,9 +192,9 @@ void Trial::warm_up() {
   if (context_.starts_slowly) call_s_ = std::min(call_s_, runner_.run_once(0));
 }
 
-double Trial::begin(const Order& order) {
-  order_.screen = order.screen;
-  order_.leaves_screen = order.leaves_screen;
+double Trial::begin(const Request& request) {
+  request_.screen = request.screen;
+  request_.leaves_screen = request.leaves_screen;
   prepare();
   const Setup& setup = context_.setup;
   Tensors outputs;
@@ -204,7 +204,7 @@ double Trial::begin(const Order& order) {
   }
   call_s_ = runner_.latest_call_s();
   const bool is_short =
-      timed_ ? call_s_ < kLongCallS : call_s_ < kLongUntimedCallS && !order_.repeated;
+      timed_ ? call_s_ < kLongCallS : call_s_ < kLongUntimedCallS && !request_.sample_only;
   if (!timed_ && !is_short) return call_s_;
   const Phase phase(context_, result_.id, timed_ ? "warm up" : "verify");
   const char* step = timed_ ? "warming up" : "a call";
@@ -213,7 +213,7 @@ double Trial::begin(const Order& order) {
   context_.announce(step, 1);
   if (timed_ && is_short) runner_.run_once(0);
   call_s_ = runner_.latest_call_s();
-  if (setup.profile) return call_s_;
+  if (setup.mode.profile) return call_s_;
   const auto write = [this](std::span<const Patch> patches) { runner_.write(inputs_, patches); };
   audit_.emplace(case_, inputs_, std::move(outputs), *verifier_,
                  LiveTensors{write, std::bind_front(&Runner::read, &runner_)}, call_s_);
@@ -268,18 +268,18 @@ void Trial::finish() {
   const Setup& setup = context_.setup;
   const Call call = [this] { runner_.call(); };
   audit_.reset();
-  if (setup.profile && timed_) {
+  if (setup.mode.profile && timed_) {
     const Phase phase(context_, result_.id, "profile");
     context_.announce("the profiled call");
     context_.timer().profile(call);
-  } else if (timed_ && setup.measure.counters && !order_.repeated) {
+  } else if (timed_ && setup.measure.counters && !request_.sample_only) {
     const Phase phase(context_, result_.id, "count");
     context_.announce("counting", kPreparationTimeouts);
     result_.counters = context_.backend.own_device
                            ? Counters{.unavailable = "the backend runs on a device of its own"}
                            : context_.device->count(call, case_.dtype);
   }
-  if (order_.repeated) return;
+  if (request_.sample_only) return;
   const Phase phase(context_, result_.id, "verify");
   context_.announce("the check");
   if (timed_) runner_.check_untouched(inputs_);

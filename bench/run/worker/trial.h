@@ -11,13 +11,13 @@ namespace sdpa {
 // Whatever ends the trial early is thrown: Wrong, Unsupported, OutOfMemory or an error.
 class Trial {
  public:
-  Trial(Context& context, Order order);
+  Trial(Context& context, Request request);
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
   ~Trial() = default;
 
   // Prepares, verifies and warms up. Returns the seconds of one warm call.
-  double begin(const Order& order);
+  double begin(const Request& request);
   Round time_round();
   // Counts or profiles, then makes the second check.
   void finish();
@@ -37,7 +37,7 @@ class Trial {
   Round audited_round();
 
   Context& context_;
-  Order order_;
+  Request request_;
   Result result_;
   bool timed_;
   Case case_;  // has other lengths in the second check

@@ -1,4 +1,4 @@
-// A worker's main loop: it carries out the coordinator's orders until the socket closes.
+// A worker's main loop: it carries out the coordinator's requests until the socket closes.
 #include <fcntl.h>
 #include <malloc.h>
 
@@ -16,6 +16,15 @@ namespace {
 
 constexpr int kMostReusedBytes = 32 << 20;
 
+// The ABI has no status for a failure to start, so a plugin tells its kind by these notes.
+void take_opening_notes(Reply& reply) {
+  Facts notes = take_notes();
+  if (notes.erase("wrong_device") > 0) reply.open_failure = OpenFailure::wrong_device;
+  if (notes.erase("load_error") > 0) reply.open_failure = OpenFailure::load_error;
+  if (notes.erase("start_fault") > 0) reply.status = Status::crashed;
+  reply.facts.merge(notes);
+}
+
 class Worker {
  public:
   explicit Worker(SdpaBackendEntry entry) : entry_(entry) {}
@@ -23,7 +32,7 @@ class Worker {
   void serve() {
     while (true) {
       if (const auto line = context_.channel.take_line()) {
-        context_.channel.send(encode(answer(decode_order(*line))));
+        context_.channel.send(encode(answer(decode_request(*line))));
       } else if (!context_.channel.receive()) {
         return;
       }
@@ -34,17 +43,17 @@ class Worker {
   void open(const Setup& setup, Reply& reply) {
     context_.setup = setup;
     // Fresh pages would cost more than small cases do. A timed backend keeps the usual allocator.
-    if (!setup.timed) {
+    if (!setup.mode.timed) {
       mallopt(M_MMAP_THRESHOLD, kMostReusedBytes);
       mallopt(M_TRIM_THRESHOLD, 8 * kMostReusedBytes);
     }
     const DLDevice id = parse_device(setup.device);
     try {
       context_.device =
-          open_device(id, {setup.measure, setup.profile, setup.trace, setup.libraries});
+          open_device(id, {setup.measure, setup.mode.profile, setup.mode.trace, setup.libraries});
     } catch (const std::runtime_error& error) {
-      reply.no_device = true;
-      reply.no_gpu = dynamic_cast<const NoGpu*>(&error) != nullptr;
+      reply.open_failure =
+          dynamic_cast<const NoGpu*>(&error) ? OpenFailure::no_gpu : OpenFailure::no_device;
       throw std::runtime_error(error.what());
     }
     if (!entry_) {
@@ -59,28 +68,30 @@ class Worker {
     if (!backend.own_device) return;
     // The host cannot empty the caches of a device that it does not know.
     context_.host_clock = open_device({kDLCPU, 0}, {{.load = setup.measure.load}});
+    reply.has_own_device = true;
     reply.facts["own_device"] = backend.own_device;
   }
 
-  void carry_out(const Order& order, Reply& reply) {
-    switch (order.operation) {
+  void carry_out(const Request& request, Reply& reply) {
+    switch (request.operation) {
       case Operation::open:
-        return open(order.setup.value(), reply);
+        return open(request.setup.value(), reply);
       case Operation::peaks:
-        reply.peaks = context_.device->measure_peaks(context_.setup.quick || !context_.setup.timed);
+        reply.peaks =
+            context_.device->measure_peaks(context_.setup.mode.quick || !context_.setup.mode.timed);
         return;
       case Operation::calibrate:
-        reply.call_s = context_.device->calibrate(order.cpu) / 1e6;
+        reply.call_s = context_.device->calibrate(request.cpu) / 1e6;
         return;
       case Operation::accept:
         take_notes();
-        trial_.emplace(context_, order);
+        trial_.emplace(context_, request);
         return;
       case Operation::begin:
-        reply.call_s = trial_.value().begin(order);
+        reply.call_s = trial_.value().begin(request);
         return;
       case Operation::round:
-        if (order.cpu) move_to(*order.cpu);
+        if (request.cpu) move_to(*request.cpu);
         reply.round = trial_.value().time_round();
         return;
       case Operation::finish:
@@ -93,8 +104,8 @@ class Worker {
   // Turns what is thrown into the reply's status. The first failure stands.
   template <class Work>
   void attempt(Reply& reply, Work work) {
-    const auto fail = [&](Status status, const std::string& reason, bool spoils) {
-      reply.spoilt |= spoils;
+    const auto fail = [&](Status status, const std::string& reason, bool needs_restart) {
+      reply.needs_restart |= needs_restart;
       if (reply.status != Status::ok) return;
       reply.status = status;
       reply.reason = reason;
@@ -120,18 +131,18 @@ class Worker {
     }
   }
 
-  Reply answer(const Order& order) {
+  Reply answer(const Request& request) {
     Reply reply;
-    attempt(reply, [&] { carry_out(order, reply); });
-    if (order.operation == Operation::open) reply.facts.merge(take_notes());
-    const bool ends = order.operation == Operation::finish || order.operation == Operation::drop ||
-                      reply.status != Status::ok;
-    if (trial_ && (ends || order.operation == Operation::begin)) reply.result = trial_->result();
-    // A spoilt worker is about to be killed, and its backend may not survive a release.
-    if (trial_ && ends && !reply.spoilt) {
+    attempt(reply, [&] { carry_out(request, reply); });
+    if (request.operation == Operation::open) take_opening_notes(reply);
+    const bool ends = request.operation == Operation::finish ||
+                      request.operation == Operation::drop || reply.status != Status::ok;
+    if (trial_ && (ends || request.operation == Operation::begin)) reply.result = trial_->result();
+    // Such a worker is about to be killed, and its backend may not survive a release.
+    if (trial_ && ends && !reply.needs_restart) {
       attempt(reply, [&] {
         context_.device->synchronize();
-        if (context_.setup.timed) context_.timer().end_case();
+        if (context_.setup.mode.timed) context_.timer().end_case();
         trial_.reset();
       });
     }

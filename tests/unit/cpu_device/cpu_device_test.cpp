@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "bench/base/errors.h"
-#include "bench/device/cpu/team.h"
+#include "bench/device/cpu/threads.h"
 #include "bench/device/device.h"
 #include "bench/device/host.h"
 

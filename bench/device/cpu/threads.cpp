@@ -1,4 +1,4 @@
-#include "bench/device/cpu/team.h"
+#include "bench/device/cpu/threads.h"
 
 #include <fmt/core.h>
 #include <sys/mman.h>
@@ -23,12 +23,12 @@ std::size_t part_bytes(int threads, int times_the_caches) {
 
 }  // namespace
 
-void run_team(int threads, const std::function<void(int)>& work) {
+void run_threads(int threads, const std::function<void(int)>& work) {
   const std::vector<int> cpus = usable_cpus();
-  std::vector<std::jthread> team;
-  team.reserve(threads);
+  std::vector<std::jthread> running;
+  running.reserve(threads);
   for (int thread = 0; thread < threads; ++thread) {
-    team.emplace_back([&, thread] {
+    running.emplace_back([&, thread] {
       if (threads == std::ssize(cpus)) stay_on(cpus[thread]);
       work(thread);
     });
@@ -45,7 +45,7 @@ Ballast::Ballast(int threads, int times_the_caches)
   memory_ = static_cast<std::byte*>(memory);
   madvise(memory, bytes, MADV_HUGEPAGE);  // only a wish
   // Untouched pages would all be the one page of zeros. Each thread's lie on its own NUMA node.
-  run_team(threads_, [&](int thread) { std::memset(part(thread).data(), 1, part_bytes_); });
+  run_threads(threads_, [&](int thread) { std::memset(part(thread).data(), 1, part_bytes_); });
 }
 
 Ballast::~Ballast() { munmap(memory_, part_bytes_ * threads_); }
@@ -55,7 +55,7 @@ std::span<std::byte> Ballast::part(int thread) const {
 }
 
 void Ballast::evict_caches() const {
-  run_team(threads_, [&](int thread) { read_all(part(thread), 1); });
+  run_threads(threads_, [&](int thread) { read_all(part(thread), 1); });
 }
 
 }  // namespace sdpa::cpu

@@ -2,29 +2,34 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
-#include <set>
 #include <string>
 
-#include "bench/report/folder.h"
 #include "bench/run/coordinator/journal.h"
 #include "bench/run/coordinator/log.h"
 
 namespace sdpa {
 
-struct FolderFlags {
+struct FolderOptions {
   std::string out;
   bool resume = false;
   bool force = false;
 };
 
+// The files that the caller writes into the folder afterwards.
+struct ReportFiles {
+  using Action = std::function<void(const std::filesystem::path& folder)>;
+  Action require_replaceable = [](const auto&) {};  // throws where one of the user's is in the way
+  Action remove = [](const auto&) {};               // those of an earlier run, but for results.json
+};
+
 // Throws InputError where it cannot be written, or holds a run or a file that would be lost.
 class OutputFolder {
  public:
-  // Without --out it is reports/<name>/<time>, or with --resume the latest of those. `reports` are
-  // the files that are to be written.
-  OutputFolder(const FolderFlags& flags, const std::string& name, const Words& reports);
+  // Without --out it is reports/<name>/<time>, or with --resume the latest of those.
+  OutputFolder(const FolderOptions& options, const std::string& name, ReportFiles reports);
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
   // Leaves nothing behind where no run began.
@@ -34,9 +39,6 @@ class OutputFolder {
   Journal& journal() { return journal_; }
 
   std::shared_ptr<Log> open_log(const std::string& backend);
-  // Refuses to go on where a file of the user's has one of the `names`, which start from the
-  // folder, or where `start` would remove one of the `inputs`.
-  void require_no_tensors_lost(const Words& names, const std::set<std::string>& inputs) const;
 
   // Begins a new journal, clears an earlier run's files, and points `latest` here.
   void start(const Run& head);
@@ -49,6 +51,7 @@ class OutputFolder {
   void clear(const Run& next);
   void point_latest_here() const;
 
+  ReportFiles reports_;
   bool is_default_;
   std::filesystem::path path_;
   bool existed_;

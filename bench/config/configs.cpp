@@ -1,4 +1,4 @@
-#include "bench/config/plan.h"
+#include "bench/config/configs.h"
 
 #include <fmt/format.h>
 
@@ -43,12 +43,12 @@ bool remove_prefix(std::string& key, std::string_view prefix) {
   return true;
 }
 
-Overrides read_overrides(const Request& request) {
+Overrides read_overrides(const Arguments& arguments) {
   Overrides overrides;
   const auto has = [](const auto& keys, const std::string& key) {
     return std::ranges::count(keys, key) > 0;
   };
-  for (auto [key, value, flag] : request.settings) {
+  for (auto [key, value, flag] : arguments.settings) {
     const auto put = [&](Node& map, const Node& entry) {
       std::erase_if(map.items, [&](const Node& earlier) { return earlier.key == entry.key; });
       map.items.push_back(entry);
@@ -109,9 +109,9 @@ void add_backends(const Config& config, Code code, Plan& plan) {
   const Node* list = config.root.find("backends");
   if (!list) return;
   for (BackendInfo& backend : read_backends(*list, config.file.parent_path(), code)) {
-    const auto same = std::ranges::find(plan.backends, backend.name, &BackendInfo::name);
-    if (same == plan.backends.end()) {
-      plan.backends.push_back(std::move(backend));
+    const auto same = std::ranges::find(plan.header.backends, backend.name, &BackendInfo::name);
+    if (same == plan.header.backends.end()) {
+      plan.header.backends.push_back(std::move(backend));
     } else if (same->use != backend.use || same->options != backend.options ||
                same->python != backend.python) {
       list->fail(fmt::format("another config gives '{}' another meaning", backend.name));
@@ -120,9 +120,9 @@ void add_backends(const Config& config, Code code, Plan& plan) {
 }
 
 void read_sections(const Node& root, Plan& plan) {
-  if (const Node* label = root.find("label")) plan.label = label->scalar();
-  if (const Node* baseline = root.find("baseline")) plan.baseline = baseline->scalar();
-  if (const Node* measure = root.find("measure")) read_measure(*measure, plan.measure);
+  if (const Node* label = root.find("label")) plan.header.label = label->scalar();
+  if (const Node* baseline = root.find("baseline")) plan.header.baseline = baseline->scalar();
+  if (const Node* measure = root.find("measure")) read_measure(*measure, plan.header.measure);
 }
 
 void make_quick(Measure& measure) {
@@ -180,9 +180,7 @@ class CaseList {
   }
 
   void add(Case c, const std::string& sweep, const SweepSpec::Origin& origin) {
-    Case unmasked = c;
-    unmasked.mask = MaskKind::none;
-    count_work(unmasked, 0);  // refuses counts that overflow
+    unmasked_work(c);  // refuses counts that overflow
     ++offered_;
     std::string id = id_of(c);
     if (filter_ && !filter_(id)) return;
@@ -220,12 +218,12 @@ void add_made_sweep(const MadeSweep& sweep, const Settings& flags, CaseList& lis
   }
 }
 
-void expand(const std::vector<NamedSweep>& sweeps, const Request& request, const Settings& flags,
-            Plan& plan) {
-  const std::string& pattern = request.filter;
+void expand(const std::vector<NamedSweep>& sweeps, const Arguments& arguments,
+            const Settings& flags, Plan& plan) {
+  const std::string& pattern = arguments.filter;
   const Node filter{.text = pattern, .source = std::make_shared<std::string>("--filter")};
   CaseList list(plan.cases, pattern.empty() ? IdFilter() : filter.read(compile_filter));
-  if (request.hard_cases) {
+  if (arguments.hard_cases) {
     for (const MadeSweep& sweep : first_sweeps()) add_made_sweep(sweep, flags, list);
   }
   StepList steps;
@@ -237,8 +235,8 @@ void expand(const std::vector<NamedSweep>& sweeps, const Request& request, const
       list.add(std::move(c), named.name, origin);
     });
   }
-  plan.steps = std::move(steps).finish();
-  if (request.hard_cases && pattern.empty()) {
+  plan.header.steps = std::move(steps).finish();
+  if (arguments.hard_cases && pattern.empty()) {
     plan.add_cases = [flags](const MadeSweep& sweep, std::vector<PlannedCase>& cases) {
       CaseList more(cases, {});
       add_made_sweep(sweep, flags, more);
@@ -285,8 +283,8 @@ void warn_of_long_checks(Plan& plan) {
                   longest->id, core_minutes(*longest)));
 }
 
-Plan plan_of(std::vector<Config> configs, const Request& request) {
-  const Overrides overrides = read_overrides(request);
+Plan plan_of(std::vector<Config> configs, const Arguments& arguments) {
+  const Overrides overrides = read_overrides(arguments);
   KeyReader flag_reader("");
   const Settings flags = read_settings(overrides.axes, flag_reader);
   if (configs.empty()) {
@@ -302,8 +300,8 @@ Plan plan_of(std::vector<Config> configs, const Request& request) {
         entry.fail("belongs in a sweep or in defaults");
     }
     config.root.entries(kConfigKeys);
-    plan.name += (plan.name.empty() ? "" : "+") + config_name(config);
-    add_backends(config, request.code, plan);
+    plan.header.name += (plan.header.name.empty() ? "" : "+") + config_name(config);
+    add_backends(config, arguments.code, plan);
     read_sections(config.root, plan);
     const std::size_t first = sweeps.size();
     add_sweeps(config, configs.size() == 1, flags, sweeps, cases);
@@ -311,34 +309,35 @@ Plan plan_of(std::vector<Config> configs, const Request& request) {
   }
   require_like_conditions(configs, overrides.measure);
   read_sections(overrides.top, plan);
-  if (const Node* name = overrides.top.find("name")) plan.name = name->text;
-  if (request.quick) make_quick(plan.measure);
-  read_measure(overrides.measure, plan.measure);
-  plan.measure.counters = plan.measure.counters || !plan.measure.metrics.empty();
+  if (const Node* name = overrides.top.find("name")) plan.header.name = name->text;
+  if (arguments.mode.quick) make_quick(plan.header.measure);
+  read_measure(overrides.measure, plan.header.measure);
+  plan.header.measure.counters =
+      plan.header.measure.counters || !plan.header.measure.metrics.empty();
   constexpr double kQuicklyExpanded = 10'000;
   if (cases > kQuicklyExpanded) {
     for (const NamedSweep& named : sweeps) named.sweep.try_last_cases();
   }
-  expand(sweeps, request, flags, plan);
-  if (!request.hard_cases) warn_of_top_left(plan);
+  expand(sweeps, arguments, flags, plan);
+  if (!arguments.hard_cases) warn_of_top_left(plan);
   warn_of_long_checks(plan);
   return plan;
 }
 
 }  // namespace
 
-Plan plan_from_text(std::string_view yaml, const std::string& name, const Request& request) {
-  return plan_of({{parse_yaml(yaml, name), name}}, request);
+Plan read_config_text(std::string_view yaml, const std::string& name, const Arguments& arguments) {
+  return plan_of({{parse_yaml(yaml, name), name}}, arguments);
 }
 
-Plan make_plan(const Request& request) {
-  if (request.hard_cases) return plan_from_text(embedded::hard_cases(), "check", request);
+Plan read_configs(const Arguments& arguments) {
+  if (arguments.hard_cases) return read_config_text(embedded::hard_cases(), "check", arguments);
   std::vector<Config> configs;
-  for (const std::string& written : request.configs) {
+  for (const std::string& written : arguments.configs) {
     const fs::path file = find_config(written);
     configs.push_back({parse_yaml(read_file(file, kMaxConfigBytes), file), file});
   }
-  return plan_of(std::move(configs), request);
+  return plan_of(std::move(configs), arguments);
 }
 
 }  // namespace sdpa

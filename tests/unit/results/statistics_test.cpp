@@ -5,8 +5,6 @@
 #include <numeric>
 #include <vector>
 
-#include "bench/run/coordinator/estimate.h"
-#include "bench/run/coordinator/shard.h"
 #include "bench/tensor/random.h"
 
 namespace sdpa {
@@ -48,33 +46,6 @@ TEST(Statistics, RoundsStopAtPrecisionBudgetOrCount) {
   EXPECT_TRUE(should_stop(one_to(12), 1, measure));
   EXPECT_TRUE(should_stop(one_to(3), 9, measure));
   EXPECT_FALSE(should_stop(one_to(2), 99, measure));
-}
-
-TEST(Estimate, FollowsTheBestShareOfThePeakSeen) {
-  Estimator estimator(Peaks{.flops_per_s = {{"bf16", 1e12}}, .bytes_per_s = 1e11});
-  const Result small{.backend = "a", .useful_flops = 10'000'000'000};
-  const Result large{.backend = "a", .useful_flops = 1'000'000'000'000};
-  estimator.observe(small, 0.04);
-  estimator.observe(small, 0.5);
-  EXPECT_DOUBLE_EQ(estimator.call_s(large), 4);
-}
-
-TEST(Shards, PartTheCasesByCost) {
-  const Plan plan = plan_from_text(
-      "sweeps: [{heads: [8, 16, 24, 32], head_dim: [64, 128], seq: [1k, 2k, 4k, 8k]}]", "test");
-  std::vector<std::string> ids;
-  std::vector<double> flops;
-  for (int index = 0; index < 3; ++index) {
-    flops.push_back(0);
-    for (const PlannedCase& planned : shard_of(plan.cases, {index, 3})) {
-      ids.push_back(planned.id);
-      flops.back() += rough_result(planned.problem).useful_flops;
-    }
-  }
-  std::vector<std::string> all;
-  std::ranges::transform(plan.cases, std::back_inserter(all), &PlannedCase::id);
-  EXPECT_THAT(ids, testing::UnorderedElementsAreArray(all));
-  EXPECT_LT(std::ranges::max(flops), 1.1 * std::ranges::min(flops));
 }
 
 }  // namespace

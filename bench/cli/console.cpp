@@ -1,4 +1,4 @@
-#include "bench/run/coordinator/progress.h"
+#include "bench/cli/console.h"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
-#include <numeric>
+#include <cstring>
 
+#include "bench/base/text.h"
 #include "bench/device/device.h"
+#include "bench/results/outcome.h"
 
 namespace sdpa {
 namespace {
@@ -28,28 +30,34 @@ std::string duration_text(double seconds) {
 
 }  // namespace
 
-void say(std::string_view line) {
-  put(fmt::format("{}{}\n", is_terminal() ? kClearLine : "", line));
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0)
+    return;
+  throw std::runtime_error(fmt::format("cannot write to stdout: {}", std::strerror(errno)));
 }
 
-Progress::Progress(std::vector<double> weights)
-    : weights_(std::move(weights)),
-      total_(std::accumulate(weights_.begin(), weights_.end(), 0.0)),
-      start_us_(now_us()) {}
+void say(std::string_view line) {
+  ProgressLine::clear();
+  put(plain(line) + '\n');
+}
 
-Progress::~Progress() {
+void say_shortfalls(const Run& run) {
+  for (const std::string& reason : shortfalls_of(run)) say("sdpa-bench: " + reason);
+}
+
+void ProgressLine::clear() {
   if (is_terminal()) put(kClearLine);
 }
 
-void Progress::advance(std::string_view name) {
-  const double done = done_;
-  done_ += weights_.at(started_++);
+void ProgressLine::show(const Progress& progress) {
   const double now = now_us();
-  if (started_ > 1 && now - shown_us_ < (is_terminal() ? 0.05e6 : 5e6)) return;
+  if (progress.index == 0) start_us_ = now;
+  if (progress.index > 0 && now - shown_us_ < (is_terminal() ? 0.05e6 : 5e6)) return;
   shown_us_ = now;
-  std::string line = fmt::format("[{}/{}] ", started_, weights_.size());
-  if (done > 0) line += duration_text((now - start_us_) / 1e6 * (total_ - done) / done) + " left  ";
-  line += name;
+  std::string line = fmt::format("[{}/{}] ", progress.index + 1, progress.count);
+  if (const double done = progress.share_done; done > 0)
+    line += duration_text((now - start_us_) / 1e6 * (1 - done) / done) + " left  ";
+  line += progress.id;
   std::ranges::replace_if(
       line, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
   // With wrapping off, a long line stays one line.

@@ -10,9 +10,9 @@ namespace sdpa::cpu {
 
 // Runs `work(0)` to `work(threads - 1)` on new threads, and waits for them. Where there is one for
 // each usable processor, each stays on its own.
-void run_team(int threads, const std::function<void(int)>& work);
+void run_threads(int threads, const std::function<void(int)>& work);
 
-// Memory of several times the caches' size, in one part for each thread of a team. Whoever reads
+// Memory of several times the caches' size, in one part for each thread. Whoever reads
 // all of it reads main memory, and leaves nothing else in the caches.
 class Ballast {
  public:

@@ -10,10 +10,11 @@
 
 namespace sdpa {
 
-struct Member {
+struct BackendWorker {
   BackendInfo info;
   std::optional<Client> client;         // empty where the backend could not be loaded
   Status absent = Status::unsupported;  // the status of its results then
+  bool has_own_device = false;
 };
 
 struct CudaFailure {
@@ -24,20 +25,23 @@ struct CudaFailure {
 // Empty where the CUDA device can be used.
 std::optional<CudaFailure> probe_cuda(const std::string& device = "cuda");
 
+// "cpu" or "cuda:N". Where nothing is `written`, CUDA if there is one. Throws InputError.
+std::string choose_device(const std::string& written);
+
 using LogOf = std::function<std::shared_ptr<Log>(const std::string& backend)>;
 
-class Team {
+class WorkerPool {
  public:
   // `python` serves the backends that name no interpreter; empty for the one on PATH. Throws
   // InputError for a missing device, an unknown option, or a file that is no plugin. Without
   // `log_of`, what backends print stays in memory.
-  Team(const Setup& setup, const std::vector<BackendInfo>& backends, const std::string& python,
-       const LogOf& log_of = {});
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
-  ~Team();
+  WorkerPool(const Setup& setup, const std::vector<BackendInfo>& backends,
+             const std::string& python, const LogOf& log_of = {});
+  WorkerPool(const WorkerPool&) = delete;
+  WorkerPool& operator=(const WorkerPool&) = delete;
+  ~WorkerPool();
 
-  std::vector<Member>& members() { return members_; }
+  std::vector<BackendWorker>& workers() { return workers_; }
   std::vector<BackendInfo> backends() const;
   const Facts& environment() const { return environment_; }
   Client& device() { return device_; }
@@ -47,22 +51,19 @@ class Team {
   double cpu_seconds() const;
 
   void begin_case();
-  // The next orders go to fresh processes.
+  // The next requests go to fresh processes.
   void restart();
 
  private:
-  void add_member(BackendInfo info, Setup setup, const std::string& python, const LogOf& log_of);
-  void dismiss();
+  void add_worker(BackendInfo info, Setup setup, const std::string& python, const LogOf& log_of);
+  void stop_all();
 
   CodeWatch code_;
   FileDescriptor references_;
   Client device_;
   Screens screens_;
-  std::vector<Member> members_;
+  std::vector<BackendWorker> workers_;
   Facts environment_;
 };
-
-// Text as part of a file's name: safe in any shell and file system, and distinct for distinct text.
-std::string file_name_for(const std::string& text);
 
 }  // namespace sdpa

@@ -1,13 +1,13 @@
-#include "bench/run/coordinator/team.h"
+#include "bench/run/coordinator/worker_pool.h"
 
 #include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
-#include <cctype>
 
 #include "bench/base/files.h"
+#include "bench/base/values.h"
 #include "bench/config/backends.h"
 #include "bench/run/coordinator/environment.h"
 #include "bench/run/coordinator/version.h"
@@ -44,22 +44,23 @@ bool is_users_code(const BackendInfo& info) {
   throw InputError(fmt::format("cannot use the device {}: {}", device, why));
 }
 
-void open_member(Member& member, const std::string& device) {
-  Reply reply = member.client->open();
+void open_worker(BackendWorker& worker, const std::string& device) {
+  const Reply reply = worker.client->open();
   // A GPU in an exclusive mode admits the first worker only.
-  if (reply.no_device) refuse_device(device, reply.reason);
-  if (reply.bad_input ||
-      (kind_of(member.info) != BackendKind::native && reply.facts.contains("load_error"))) {
-    throw InputError(fmt::format("backend {}: {}", member.info.name, reply.reason));
+  if (reply.open_failure == OpenFailure::no_gpu || reply.open_failure == OpenFailure::no_device)
+    refuse_device(device, reply.reason);
+  if (reply.bad_input || (kind_of(worker.info) != BackendKind::native &&
+                          reply.open_failure == OpenFailure::load_error)) {
+    throw InputError(fmt::format("backend {}: {}", worker.info.name, reply.reason));
   }
-  reply.facts.erase("load_error");
-  if (reply.facts.erase("wrong_device") > 0) member.info.required = false;
-  member.info.description = reply.description;
-  member.info.notes = reply.facts;
+  if (reply.open_failure == OpenFailure::wrong_device) worker.info.required = false;
+  worker.info.description = reply.description;
+  worker.info.notes = reply.facts;
+  worker.has_own_device = reply.has_own_device;
   if (reply.status == Status::ok) return;
-  member.info.unavailable = reply.reason;
-  member.absent = reply.status;
-  member.client.reset();
+  worker.info.unavailable = reply.reason;
+  worker.absent = reply.status;
+  worker.client.reset();
 }
 
 }  // namespace
@@ -68,28 +69,38 @@ std::optional<CudaFailure> probe_cuda(const std::string& device) {
   const FileDescriptor references = make_reference_file();
   // With `profile` it spends no time on CUPTI.
   const Reply reply =
-      Client(device_command(), {.device = device, .profile = true}, references.get()).open();
+      Client(device_command(), {.device = device, .mode = {.profile = true}}, references.get())
+          .open();
   if (reply.status == Status::ok) return std::nullopt;
-  return CudaFailure{reply.reason, !reply.no_gpu};
+  return CudaFailure{reply.reason, reply.open_failure != OpenFailure::no_gpu};
 }
 
-Team::Team(const Setup& setup, const std::vector<BackendInfo>& backends, const std::string& python,
-           const LogOf& log_of)
+std::string choose_device(const std::string& written) {
+  if (!written.empty()) return name_of(parse_device(folded(written)));
+  const auto failure = probe_cuda();
+  if (!failure) return "cuda:0";
+  if (!failure->gpu_is_there) return "cpu";
+  throw InputError(
+      fmt::format("cannot use the GPU: {}. To measure the CPU, pass --device cpu", failure->why));
+}
+
+WorkerPool::WorkerPool(const Setup& setup, const std::vector<BackendInfo>& backends,
+                       const std::string& python, const LogOf& log_of)
     : references_(make_reference_file()),
       device_(device_command(), setup, references_.get()),
       screens_(setup, device_command(), references_.get()) {
   device_.launch();
-  members_.reserve(backends.size());
-  for (const BackendInfo& info : backends) add_member(info, setup, python, log_of);
+  workers_.reserve(backends.size());
+  for (const BackendInfo& info : backends) add_worker(info, setup, python, log_of);
   const Reply opened = device_.open();
   if (opened.status != Status::ok) refuse_device(setup.device, opened.reason);
   const auto no_native = opened.facts.find(kNoNativeBackends);
-  for (Member& member : members_) {
-    if (no_native != opened.facts.end() && is_own_backend(member.info.use, true)) {
-      member.info.unavailable = no_native->second;
-      member.client.reset();
+  for (BackendWorker& worker : workers_) {
+    if (no_native != opened.facts.end() && is_own_backend(worker.info.use, true)) {
+      worker.info.unavailable = no_native->second;
+      worker.client.reset();
     }
-    if (member.client) open_member(member, setup.device);
+    if (worker.client) open_worker(worker, setup.device);
   }
   utsname system{};
   uname(&system);
@@ -101,10 +112,10 @@ Team::Team(const Setup& setup, const std::vector<BackendInfo>& backends, const s
                        {"commit", program_commit()}});
 }
 
-Team::~Team() { dismiss(); }
+WorkerPool::~WorkerPool() { stop_all(); }
 
-void Team::add_member(BackendInfo info, Setup setup, const std::string& python,
-                      const LogOf& log_of) {
+void WorkerPool::add_worker(BackendInfo info, Setup setup, const std::string& python,
+                            const LogOf& log_of) {
   const BackendKind kind = kind_of(info);
   const bool cuda = setup.device != "cpu";
   const bool in_python = runs_in_python(info);
@@ -123,76 +134,67 @@ void Team::add_member(BackendInfo info, Setup setup, const std::string& python,
   if (info.python.empty()) info.python = python;
   if (!in_python) info.python.clear();
 
-  Member& member = members_.emplace_back(std::move(info));
-  if (!member.info.unavailable.empty()) return;
+  BackendWorker& worker = workers_.emplace_back(std::move(info));
+  if (!worker.info.unavailable.empty()) return;
   std::vector<std::string> command = device_command();
   command.push_back(file);
   if (in_python) {
-    command = {chosen ? member.info.python : "python3", library_folder() / "python/worker.py",
-               worker_library(), member.info.use};
+    command = {chosen ? worker.info.python : "python3", library_folder() / "python/worker.py",
+               worker_library(), worker.info.use};
   }
-  setup.backend = member.info.name;
-  setup.options = member.info.options;
-  member.client.emplace(command, setup, references_.get(),
-                        log_of ? log_of(member.info.name) : std::make_shared<Log>());
-  if (is_users_code(member.info)) member.client->report_sources(code_, file.parent_path());
+  setup.backend = worker.info.name;
+  setup.options = worker.info.options;
+  worker.client.emplace(command, setup, references_.get(),
+                        log_of ? log_of(worker.info.name) : std::make_shared<Log>());
+  if (is_users_code(worker.info)) worker.client->report_sources(code_, file.parent_path());
   try {
-    member.client->launch();
+    worker.client->launch();
   } catch (const InputError& error) {
     if (chosen || !in_python) throw;
-    member.info.unavailable = fmt::format("{}; name an interpreter with --python", error.what());
-    member.client.reset();
+    worker.info.unavailable = fmt::format("{}; name an interpreter with --python", error.what());
+    worker.client.reset();
   }
 }
 
-std::vector<BackendInfo> Team::backends() const {
+std::vector<BackendInfo> WorkerPool::backends() const {
   std::vector<BackendInfo> infos;
-  infos.reserve(members_.size());
-  for (const Member& member : members_) infos.push_back(member.info);
+  infos.reserve(workers_.size());
+  for (const BackendWorker& worker : workers_) infos.push_back(worker.info);
   return infos;
 }
 
-double Team::cpu_seconds() const {
+double WorkerPool::cpu_seconds() const {
   double seconds = device_.cpu_seconds();
-  for (const Member& member : members_) seconds += member.client ? member.client->cpu_seconds() : 0;
+  for (const BackendWorker& worker : workers_)
+    seconds += worker.client ? worker.client->cpu_seconds() : 0;
   return seconds;
 }
 
-void Team::begin_case() {
+void WorkerPool::begin_case() {
   clear_references(references_.get());
   screens_.begin_case();
 }
 
-void Team::dismiss() {
+void WorkerPool::stop_all() {
   std::vector<Client*> clients = screens_.clients();
   clients.push_back(&device_);
-  for (Member& member : members_) {
-    if (member.client) clients.push_back(&*member.client);
+  for (BackendWorker& worker : workers_) {
+    if (worker.client) clients.push_back(&*worker.client);
   }
   for (Client* client : clients) client->hang_up();
   for (Client* client : clients) client->await_exit();
 }
 
 // All have loaded before any is timed.
-void Team::restart() {
-  dismiss();
-  for (Member& member : members_) {
-    if (member.client) member.client->launch();
+void WorkerPool::restart() {
+  stop_all();
+  for (BackendWorker& worker : workers_) {
+    if (worker.client) worker.client->launch();
   }
   device_.open();
-  for (Member& member : members_) {
-    if (member.client) member.client->open_ahead();
+  for (BackendWorker& worker : workers_) {
+    if (worker.client) worker.client->open_ahead();
   }
-}
-
-std::string file_name_for(const std::string& text) {
-  constexpr std::size_t kLongest = 100;
-  std::string name = text.substr(0, kLongest);
-  for (char& letter : name) {
-    if (std::isalnum(letter & 0xff) == 0 && letter != '-' && letter != '.') letter = '_';
-  }
-  if (name.starts_with('.') || name.starts_with('-')) name[0] = '_';
-  return name == text && !name.empty() ? name : name + "-" + digest(text).substr(0, 8);
 }
 
 }  // namespace sdpa

@@ -9,11 +9,11 @@
 #include "bench/config/plan.h"
 #include "bench/run/coordinator/estimate.h"
 #include "bench/run/coordinator/journal.h"
-#include "bench/run/coordinator/team.h"
+#include "bench/run/coordinator/worker_pool.h"
 
 namespace sdpa {
 
-struct Rules {
+struct SessionOptions {
   Setup setup;
   std::filesystem::path folder;
   bool save_tensors = false;
@@ -21,11 +21,8 @@ struct Rules {
   std::set<std::string> stopped;  // backends that `fail_fast` has taken out
 };
 
-// Of --save-tensors, from the output folder.
-std::string tensors_file(const std::string& id, const std::string& backend);
-
-// One session of a case.
-struct Attempt {
+// What the case has behind it.
+struct SessionState {
   int session = 0;
   std::vector<Result> earlier;  // from the sessions before, if any
   std::vector<Result> faults;   // from an attempt at this session that was cut short
@@ -33,10 +30,12 @@ struct Attempt {
 };
 
 // A backend that has already failed takes no part, and its result is returned as it was.
-JournalEntry hold_contest(const PlannedCase& planned, const Attempt& attempt, const Rules& rules,
-                          Team& team, Estimator& estimator);
+JournalEntry run_case_session(const PlannedCase& planned, const SessionState& state,
+                              const SessionOptions& options, WorkerPool& pool,
+                              Estimator& estimator);
 
 // One backend on a case outside the plan, untimed.
-Result verify_alone(const Case& c, Member& member, Rules rules, Team& team, Estimator& estimator);
+Result verify_alone(const Case& c, BackendWorker& worker, SessionOptions options, WorkerPool& pool,
+                    Estimator& estimator);
 
 }  // namespace sdpa

@@ -1,9 +1,9 @@
-#include "bench/run/coordinator/shard.h"
+#include "bench/config/shard.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "bench/run/coordinator/estimate.h"
+#include "bench/problem/flops.h"
 
 namespace sdpa {
 
@@ -12,8 +12,8 @@ std::vector<PlannedCase> shard_of(std::vector<PlannedCase> cases, Shard shard) {
   costs.reserve(cases.size());
   for (const PlannedCase& planned : cases) {
     // The rounds of the smallest case take as long as some gigaFLOPs do.
-    const Result rough = rough_result(planned.problem);
-    costs.push_back(5e9 + rough.useful_flops + 100.0 * rough.bytes);
+    const Work rough = unmasked_work(planned.problem);
+    costs.push_back(5e9 + rough.useful + 100.0 * rough.bytes);
   }
   std::vector<std::size_t> order(cases.size());
   std::iota(order.begin(), order.end(), 0);

@@ -1,38 +1,14 @@
+#include "bench/problem/inputs.h"
+
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <cstring>
 
-#include "bench/problem/inputs.h"
 #include "bench/tensor/random.h"
 
 namespace sdpa {
 namespace {
-
-double rounded(DType dtype, double value) {
-  std::array<std::byte, 4> bytes{};
-  store(dtype, value, bytes.data());
-  return load(dtype, bytes.data());
-}
-
-TEST(DTypes, EveryValueSurvivesARoundTrip) {
-  for (const DType dtype : {DType::bf16, DType::fp16}) {
-    for (int bits = 0; bits < 1 << 16; ++bits) {
-      const double value = load(dtype, reinterpret_cast<const std::byte*>(&bits));
-      const double again = rounded(dtype, value);
-      ASSERT_TRUE(std::isnan(value) ? std::isnan(again) : again == value) << bits;
-    }
-  }
-}
-
-TEST(DTypes, StoringRoundsToEven) {
-  EXPECT_EQ(rounded(DType::bf16, 257), 256);
-  EXPECT_EQ(rounded(DType::bf16, 259), 260);
-  EXPECT_EQ(rounded(DType::fp16, 2049), 2048);
-  EXPECT_EQ(rounded(DType::fp16, 0x1.8p-24), 0x1p-23);
-  EXPECT_EQ(rounded(DType::fp16, 65519), 65504);
-  EXPECT_EQ(rounded(DType::fp16, 65520), INFINITY);
-}
 
 TEST(Inputs, AreStandardNormal) {
   Tensor tensor(contiguous(DType::fp32, {1, 1, 200, 500}));

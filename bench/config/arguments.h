@@ -1,0 +1,41 @@
+// What a command was asked to do, as it was typed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/config/backends.h"
+#include "bench/results/measure.h"
+
+namespace sdpa {
+
+struct BackendArguments {
+  std::string device;
+  std::vector<std::string> names;    // each --backend
+  std::vector<std::string> options;  // each BACKEND.KEY=VALUE
+  std::string python;
+};
+
+struct Arguments {
+  std::vector<std::string> configs;  // paths, or the names of shipped configs
+  // Flags, and --set: a key such as "dtype" or "measure.budget", its value, and the flag as typed.
+  struct Setting {
+    std::string key;
+    std::string value;
+    std::string flag;
+  };
+  std::vector<Setting> settings;
+  std::string filter;
+  Code code = Code::refused;
+  bool hard_cases = false;  // the built-in suite stands in for configs
+  Mode mode;
+
+  BackendArguments backends;
+  std::string shard;
+  std::optional<double> threshold;  // as a share
+  std::string against;
+  bool counters = false;
+};
+
+}  // namespace sdpa

@@ -1,0 +1,1 @@
+sdpa_unit_test(config_test LIBRARIES sdpa_config)

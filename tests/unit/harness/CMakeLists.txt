@@ -1,1 +1,0 @@
-sdpa_unit_test(harness_test LIBRARIES sdpa_run)

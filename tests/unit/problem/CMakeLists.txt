@@ -1,0 +1,1 @@
+sdpa_unit_test(problem_test LIBRARIES sdpa_problem)

@@ -1,0 +1,1 @@
+sdpa_unit_test(results_test LIBRARIES sdpa_results)

@@ -1,0 +1,1 @@
+sdpa_unit_test(tensor_test LIBRARIES sdpa_tensor)
