@@ -14,7 +14,7 @@ foreach(pair "sdpa-bench;bin" "sdpa-worker;lib/sdpa-bench")
 endforeach()
 
 install(DIRECTORY python/ DESTINATION lib/sdpa-bench/python FILES_MATCHING PATTERN *.py
-  PATTERN __pycache__ EXCLUDE)
+  PATTERN __pycache__ EXCLUDE REGEX "/python/sdpa_bench/tools$" EXCLUDE)
 install(DIRECTORY configs DESTINATION share/sdpa-bench)
 install(DIRECTORY docs/ DESTINATION share/doc/sdpa-bench)
 install(FILES tools/completion.sh DESTINATION share/bash-completion/completions RENAME sdpa-bench)

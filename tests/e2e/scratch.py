@@ -27,10 +27,15 @@ sweeps: [{name: one, shape: [1, 2, 128, 64]}]
 ON_CPU = ("--device", "cpu")
 
 
+def copy_tools(folder):
+    for name in ("tools", "python"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+
+
 class Repository:
     def __init__(self, folder):
         self.folder = folder
-        shutil.copytree(ROOT / "tools", folder / "tools")
+        copy_tools(folder)
         (folder / "tools/build").write_text(BUILD_SCRIPT)
         (folder / "configs").mkdir()
         (folder / "configs/nightly.yaml").write_text(CONFIG)

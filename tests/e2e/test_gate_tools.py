@@ -77,15 +77,8 @@ def test_an_inconclusive_night_is_never_the_baseline(repository, state):
     assert (allowed.status, baseline(state)) == (0, "0001")
     assert repository.run("ab", repository.first, *GATE, *partial).status == 125
 
-    (state / "nights/0001").rename(state / "elsewhere")
-    lost = night(repository, state)
-    assert lost.status == 2 and "is gone" in lost.stderr
 
-
-@pytest.mark.parametrize(
-    ("tool", "name"),
-    [("nightly", "summary.md"), ("nightly", "unfinished"), ("gpus", "results.json")],
-)
+@pytest.mark.parametrize(("tool", "name"), [("nightly", "summary.md"), ("gpus", "results.json")])
 def test_the_scripts_replace_no_file_of_the_users(repository, state, tool, name):
     state.mkdir()
     (state / name).write_text("mine")

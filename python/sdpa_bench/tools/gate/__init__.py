@@ -1,0 +1,1 @@
+"""The regression gate and large sweeps: tools/nightly, ab, gpus and slurm."""

@@ -1,0 +1,93 @@
+"""Runs commands as a shell script does, and speaks to the user.
+
+A command inherits every open file, so a lock lasts as long as any of them. Its status is a shell's.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+DISCARD = subprocess.DEVNULL
+NOT_EXECUTABLE, NOT_FOUND = 126, 127
+
+
+class Refusal(Exception):
+    """The input, or this machine, allows no answer. The message says what to do."""
+
+    USUAL_STATUS = 2
+
+    def __init__(self, message: str, status: int = USUAL_STATUS) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def show(data: bytes, stream: IO[Any]) -> None:
+    """At once, so that it keeps its place among what the commands print."""
+    with open(stream.fileno(), "wb", closefd=False) as file:
+        file.write(data)
+
+
+def say(text: str) -> None:
+    show(os.fsencode(f"{text}\n"), sys.stderr)
+
+
+def start(command: Sequence[str | Path], **options: Any) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(command, close_fds=False, **options)
+
+
+def wait(process: subprocess.Popen[bytes]) -> int:
+    code = process.wait()
+    return code if code >= 0 else 128 - code
+
+
+@contextmanager
+def _in_foreground(
+    command: Sequence[str | Path], **options: Any
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Ctrl-C reaches the command too, which may write what it has. If it dies of it, so do we."""
+    interrupts = []
+    is_deferred = signal.getsignal(signal.SIGINT) == signal.SIG_DFL
+    if is_deferred:
+        signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+    try:
+        with start(command, **options) as process:
+            yield process
+    finally:
+        if is_deferred:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if is_deferred and interrupts and process.returncode == -signal.SIGINT:
+        signal.raise_signal(signal.SIGINT)
+
+
+def run(command: Sequence[str | Path], **streams: IO[Any] | int) -> int:
+    try:
+        with _in_foreground(command, **streams) as process:
+            return wait(process)
+    except OSError as error:
+        say(f"{command[0]}: {error.strerror}")
+        return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
+
+
+def capture(command: Sequence[str | Path]) -> tuple[int, str]:
+    """The status, and the output without its last line ends."""
+    with _in_foreground(command, stdout=subprocess.PIPE) as process:
+        output = process.communicate()[0]
+    return wait(process), os.fsdecode(output).rstrip("\n")
+
+
+def tee(command: Sequence[str | Path], log: Path, screen: IO[Any], **streams: int) -> int:
+    """Runs a command, with its output both in `log` and on `screen`."""
+    foreground = _in_foreground(command, stdout=subprocess.PIPE, **streams)
+    with log.open("wb", buffering=0) as file, foreground as process:
+        assert process.stdout
+        while chunk := os.read(process.stdout.fileno(), 1 << 16):
+            file.write(chunk)
+            show(chunk, screen)
+    return wait(process)
