@@ -1,4 +1,4 @@
-# CPU `flash` against the other fused CPU kernels. tools/cpu_figures.py turns this into ratios.
+# CPU `flash` against the other fused CPU kernels. `tools/figures/take cpu` turns this into ratios.
 name: cpu
 backends: [flash, torch.flash, onednn, onnxruntime]
 measure: {budget: 2s, max_rounds: 10}  # room for the slowest peer on an old processor

@@ -1,5 +1,5 @@
 # Our CUDA kernels against the best peer on Hopper. `tools/hopper figures` holds each sweep to its
-# target in tools/lib/hopper_figures.py.
+# target in python/sdpa_bench/tools/hopper/figures.py.
 name: hopper
 backends: [flash, efficient, cudnn, torch.flash, torch.efficient, torch.cudnn, torch.auto, torch.flex, torch.math]
 measure: {budget: 200ms}

@@ -14,10 +14,9 @@ from pathlib import Path
 
 import pytest
 from conftest import PROGRAM, ROOT
-
-sys.path.append(str(ROOT / "tools/lib"))
-from gpu_outcomes import Outcome, Verdict, of_listing, of_run, of_tests  # noqa: E402
-from gpu_steps import Step, run_steps  # noqa: E402
+from scratch import copy_tools
+from sdpa_bench.tools.gpu_check.outcomes import Outcome, Verdict, of_listing, of_run, of_tests
+from sdpa_bench.tools.gpu_check.steps import Step, run_steps
 
 BACKENDS = ["math", "efficient", "flash", "cudnn", "torch.auto"]
 STEPS = ["host", "timer", "wrappers", *(f"small-{name}" for name in BACKENDS), "llm", "grid"]
@@ -32,7 +31,7 @@ class Host:
     def __init__(self, root):
         self.root = root
         self.folder = root / "a folder"
-        shutil.copytree(ROOT / "tools", root / "tools")
+        copy_tools(root)
         shutil.copy(ROOT / "pyproject.toml", root)
         (root / "tests/e2e").mkdir(parents=True)
         self.write_tests(timer=PASSING, wrappers=PASSING)

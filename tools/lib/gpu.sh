@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Sourced by the scripts for a GPU host.
-# shellcheck source=tools/lib/paths.sh
-source "$(dirname "${BASH_SOURCE[0]}")/paths.sh"
+# shellcheck source=tools/lib/python.sh
+source "$(dirname "${BASH_SOURCE[0]}")/python.sh"
 program=$build/bin/sdpa-bench
 
 require_program() {

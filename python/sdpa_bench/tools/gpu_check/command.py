@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_process import run_limited
-from gpu_steps import Done, last_lines, run_steps, steps_of
+from ..checkout import Checkout
+from .process import run_limited
+from .steps import Done, last_lines, run_steps, steps_of
 
 SECONDS = 600.0
 PACKING_SHARE = 0.025  # of the time, kept for the archive and for Python's own start and end
@@ -58,7 +59,7 @@ def show(text: str) -> None:
         os.write(sys.stdout.fileno(), f"{text}\n".encode(errors="replace"))
 
 
-def parse() -> argparse.Namespace:
+def parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/gpu-check", description=__doc__)
     now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     parser.add_argument(
@@ -72,15 +73,15 @@ def parse() -> argparse.Namespace:
     parser.add_argument(
         "--seconds", type=float, default=SECONDS, help="the limit of all steps together (600)"
     )
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     if not 0 < arguments.seconds < 1e6:
         parser.error("--seconds is above 0 and below 1000000")
     return arguments
 
 
-def main() -> int:
+def main(checkout: Checkout, words: list[str]) -> int:
     began = time.monotonic()
-    arguments = parse()
+    arguments = parse(words)
     folder = arguments.folder.resolve()
     archive = Path(f"{folder}.tar.gz")
     folder.mkdir(parents=True, exist_ok=True)
@@ -93,7 +94,7 @@ def main() -> int:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: signals.append(number))
 
-    steps = steps_of(Path(os.environ["SDPA_PROGRAM"]), folder)
+    steps = steps_of(checkout, folder)
     packing_s = arguments.seconds * PACKING_SHARE
     finished: list[Done] = []
     show(HEAD)
@@ -111,11 +112,3 @@ def main() -> int:
         archive.unlink(missing_ok=True)
     show(f"\n{text}Send back {archive if packed else folder}")
     return 0 if all(done.is_fine for done in finished) else 1
-
-
-if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except OSError as error:
-        print(f"tools/gpu-check: {error}", file=sys.stderr)
-        sys.exit(2)

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Any
 
-Json = dict[str, Any]
-FAULTS = ("wrong", "crashed", "timeout")
+from ..figures import runs
+from ..figures.runs import Json
 
 
 class Verdict(Enum):
@@ -61,7 +60,7 @@ def of_listing(status: int | None) -> Outcome:
 
 
 def of_tests(record: Path, status: int | None) -> Outcome:
-    """`record` is that of gpu_pytest.py."""
+    """`record` is that of plugin/gpu_pytest.py."""
     tests = {line["test"]: line for line in _lines_of(record)}
     faults = [f"{t}: {line['reason']}" for t, line in tests.items() if line["outcome"] == "failed"]
     unfinished = [
@@ -102,8 +101,7 @@ def of_run(
     results = list(latest.values())
     faults = [
         f"{result['backend']} {result['id']}: {result['status']}: {result['reason']}"
-        for result in results
-        if result["status"] in FAULTS
+        for result in runs.faults(results)
     ]
     absences = [backend["unavailable"] for backend in head["backends"]]
     if results and all(absences) and status is not None and not faults:

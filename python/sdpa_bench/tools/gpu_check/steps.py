@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from gpu_outcomes import Outcome, Verdict, of_listing, of_run, of_tests
-from gpu_process import KILLING_S, run_limited
+from ..checkout import Checkout
+from .outcomes import Outcome, Verdict, of_listing, of_run, of_tests
+from .process import KILLING_S, run_limited
 
-TOOLS = Path(__file__).resolve().parents[1]
 # A backend that hangs costs so much of its step, and five times that while it prepares.
 STEP_OF_A_BACKEND = ("--set", "timeout=10s")
 
@@ -35,10 +35,12 @@ class Done:
         return self.outcome.verdict in (Verdict.PASSED, Verdict.UNAVAILABLE)
 
 
-def steps_of(program: Path, folder: Path) -> list[Step]:
+def steps_of(checkout: Checkout, folder: Path) -> list[Step]:
+    program, tools = checkout.program, checkout.root / "tools"
+
     def tests(name: str, share: float, seconds_each: float) -> Step:
         record = folder / f"{name}.jsonl"
-        command: list[str | Path] = [TOOLS / "gpu-test", f"tests/e2e/test_gpu_{name}.py", "-v"]
+        command: list[str | Path] = [tools / "gpu-test", f"tests/e2e/test_gpu_{name}.py", "-v"]
         command += ["-p", "gpu_pytest", f"--record={record}", f"--seconds-each={seconds_each}"]
         command += ["-p", "no:cacheprovider", f"--basetemp={folder / name}"]
         return Step(name, share, command, partial(of_tests, record))
@@ -50,7 +52,8 @@ def steps_of(program: Path, folder: Path) -> list[Step]:
         return Step(name, share, command, partial(of_run, folder / name, is_needed=is_needed))
 
     def figures(name: str, share: float, least: float = 0, baseline: str | None = None) -> Step:
-        command: list[str | Path] = [TOOLS / "gpu-figures", folder, name, "--", *STEP_OF_A_BACKEND]
+        command: list[str | Path] = ["env", f"SDPA_BUILD={checkout.build}"]  # so it builds nothing
+        command += [tools / "figures/take", "gpu", name, "--out", folder, "--", *STEP_OF_A_BACKEND]
         judge = partial(of_run, folder / name, baseline=baseline, is_needed=lambda c: c >= least)
         return Step(name, share, command, judge)
 

@@ -4,7 +4,10 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from hopper_bench import Bench, Json, Unusable, faults, markdown, times_by_case
+from ..figures.bench import Bench
+from ..figures.runs import Json, faults, times_by_case
+from ..figures.tables import markdown
+from ..process import Refusal
 
 # Options that are tried on every case, with the variant that the dispatcher picks.
 SETTINGS = (
@@ -66,7 +69,7 @@ def tune(bench: Bench, config: str, plugin: Path) -> tuple[str, bool]:
     runs = [race(bench, "schedules", [config], plugin, list(SETTINGS))]
     auto = runs[0]["backends"][0]
     if auto.get("unavailable"):
-        raise Unusable(auto["unavailable"])
+        raise Refusal(auto["unavailable"])
     variants = {
         which: auto["notes"][f"{which}_variants"].split() for which in ("forward", "backward")
     }

@@ -6,17 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-from hopper_bench import (
-    Bench,
-    Json,
-    Unusable,
-    cases_of,
-    cell,
-    faults,
-    markdown,
-    read_run,
-    times_by_case,
-)
+from ..figures.bench import Bench, cases_of
+from ..figures.runs import Json, faults, read_run, times_by_case
+from ..figures.tables import Verdict, cell, markdown, verdict_of
+from ..process import Refusal
 
 OURS = ("flash", "efficient")
 OUR_FLAGS = ("--backend", ",".join(OURS))
@@ -63,9 +56,8 @@ def contenders(run: Json, target: Target, case: Json) -> tuple[Timed | None, Tim
 
 
 def verdict(ratio: float | None, least: float) -> list[str]:
-    if ratio is None:
-        return ["", f"{least}", "not measured"]
-    return [f"{ratio:.3f}", f"{least}", "met" if ratio >= least else "missed"]
+    ratios = [] if ratio is None else [ratio]
+    return [f"{ratio:.3f}" if ratios else "", f"{least}", verdict_of(ratios, least).value]
 
 
 def rows_of(run: Json, target: Target, shipped: list[Json]) -> list[list[str]]:
@@ -100,10 +92,10 @@ def conditions(run: Json) -> str:
     return "\n".join(f"- {cell(fact)}" for fact in facts)
 
 
-def targets(results: Path) -> tuple[str, bool]:
+def targets(program: Path, results: Path) -> tuple[str, bool]:
     """Gives a table, and whether every target was met with none of our results wrong."""
     run = read_run(results)
-    shipped = cases_of("hopper")
+    shipped = cases_of(program, "hopper")
     try:
         facts = conditions(run)
         rows = [row for target in TARGETS for row in rows_of(run, target, shipped)]
@@ -113,9 +105,10 @@ def targets(results: Path) -> tuple[str, bool]:
             if fault["backend"] in OURS
         ]
     except (AttributeError, KeyError, TypeError) as error:
-        raise Unusable(f"{results} is not as sdpa-bench writes it: {error!r}") from error
+        raise Refusal(f"{results} is not as sdpa-bench writes it: {error!r}") from error
     head = ["sweep", "case", "ours, µs", "peer, µs", "speed ÷ peer's", "target", "verdict"]
-    return f"{facts}\n\n{markdown(head, rows)}", all(row[-1] == "met" for row in rows)
+    all_met = all(row[-1] == Verdict.MET.value for row in rows)
+    return f"{facts}\n\n{markdown(head, rows)}", all_met
 
 
 def is_sound(run: Json) -> bool:
@@ -174,9 +167,9 @@ def figures(bench: Bench) -> tuple[str, bool]:
     checked = bench.run("check", "check", *OUR_FLAGS)
     for backend in checked["backends"]:
         if backend.get("unavailable"):
-            raise Unusable(f"{backend['name']} is unavailable: {backend['unavailable']}")
+            raise Refusal(f"{backend['name']} is unavailable: {backend['unavailable']}")
     bench.run("speed", "hopper")
-    table, met = targets(bench.out / "speed")
+    table, met = targets(bench.program, bench.out / "speed")
     rows = checks(bench, checked)
     passed = met and all(state == "passed" for _, state in rows)
     return f"{table}\n\n{markdown(['check', 'result'], rows)}", passed

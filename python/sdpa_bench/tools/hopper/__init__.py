@@ -1,0 +1,1 @@
+"""tools/hopper: tunes the Hopper kernels, and holds them to their targets."""

@@ -1,0 +1,145 @@
+"""tools/figures/take, on made-up results."""
+
+import json
+import math
+
+import pytest
+from sdpa_bench.tools.checkout import Checkout
+from sdpa_bench.tools.figures import cpu, take
+from sdpa_bench.tools.figures.tables import Verdict, verdict_of
+from sdpa_bench.tools.process import Refusal
+
+PRIVATE = {"host": "my-host", "commit": "c0ffee"}
+
+
+def result(backend, us, megabytes=1, **axes):
+    """In 100 µs it would reach the peak and the bandwidth."""
+    case = {"dtype": "fp32", "heads": 8, "page_size": None, "seq_q": 1, **axes}
+    return {
+        "id": "/".join(map(str, case.values())),
+        "backend": backend,
+        "case": case,
+        "status": "ok",
+        "time_us": {"median": us},
+        "flops": {"useful": 1e8},
+        "bytes": 1e6,
+        "extra_memory_bytes": megabytes * 1e6,
+        "notes": {"isa": "avx512_bf16"},
+    }
+
+
+def run(*results):
+    backend = {"unavailable": "", "python": "/home/me/python", "notes": {"torch": "2.13.0"}}
+    measure = {"threads": 2, "cache": "warm", "min_rounds": 3, "max_rounds": 9, "budget_s": 2.0}
+    return {
+        "complete": True,
+        "started": "2026-01-02T03:04:05Z",
+        "environment": {"device": "A CPU", "arithmetic": "AVX FMA", "version": "0.1.0", **PRIVATE},
+        "measure": measure,
+        "peaks": {"flops_per_s": {"fp32": 1e12, "bf16": 1e12}, "bytes_per_s": 1e10},
+        "backends": [{"name": name, **backend} for name in {r["backend"] for r in results}],
+        "results": list(results),
+    }
+
+
+@pytest.fixture
+def runs():
+    """They meet every target."""
+    threads = {"flash": 110, "one-thread": 220}
+    return {
+        "peers": run(result("flash", 100), result("onednn", 150), result("torch.flash", 300)),
+        "prefill": run(*(result(*t, dtype=d) for t in threads.items() for d in ("fp32", "bf16"))),
+        "decode": run(result("flash", 125), result("flash", 130, page_size=16)),
+        "backward": run(result("flash", 100), result("torch.flash", 200)),
+        "memory": run(result("flash", 1, 10, seq_q=16384), result("flash", 1, 20, seq_q=32768)),
+    }
+
+
+@pytest.fixture
+def report(runs, tmp_path, capfd):
+    def report(*words):
+        for name, data in runs.items():
+            (tmp_path / name).mkdir(exist_ok=True)
+            (tmp_path / name / "results.json").write_text(json.dumps(data))
+        arguments = ["cpu", "--no-run", "--out", str(tmp_path), *words]
+        return take.main(Checkout(tmp_path, tmp_path), arguments), capfd.readouterr().out
+
+    return report
+
+
+@pytest.mark.parametrize(
+    ("values", "limits", "verdict"),
+    [
+        ([1, 2], {"least": 1}, Verdict.MET),
+        ([2, 0.9], {"least": 1}, Verdict.MISSED),
+        ([0.9, 2], {"most": 1}, Verdict.MISSED),
+        ([2, math.nan], {"least": 1}, Verdict.MISSED),
+        ([], {"least": 1}, Verdict.NOT_MEASURED),
+        ([1], {}, Verdict.NO_TARGET),
+    ],
+)
+def test_every_value_must_meet_the_target(values, limits, verdict):
+    assert verdict_of(values, **limits) is verdict
+
+
+def test_a_published_report_has_the_figures_and_nothing_private(runs, report, tmp_path):
+    assert list(runs) == list(cpu.STEPS)
+    status, text = report("--publish", "kind")
+    published = (tmp_path / "reports/published/kind.md").read_text()
+    assert status == 0 and published.endswith(text)
+    assert "| against the best peer, each case | ≥ 1.05× | 1.50× | met |" in text
+    assert "| fp32/8/None/1 | 100 | 100% | onednn | 150 | 1.50 |" in text
+    assert "- PyTorch: 2.13.0" in text and "| peers | 2026-01-02 |" in text
+    assert not any(word in published for word in (*PRIVATE.values(), "/home", str(tmp_path)))
+
+
+def test_a_missed_target_fails_the_steps_that_have_it(runs, report):
+    runs["decode"]["results"][1]["time_us"]["median"] = 150
+    status, text = report()
+    assert status == 1 and "| ≤ 1.10× | 1.20× | missed |" in text
+    assert report("peers", "memory")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda run: run["results"][0].update(status="wrong"), "flash is wrong on"),
+        (lambda run: run["results"][1].update(status="crashed"), "no peer has a time"),
+        (lambda run: run["results"][1].update(status="unsupported"), "no peer takes any case"),
+        (lambda run: run["backends"][0].update(unavailable="gone"), "is unavailable"),
+        (lambda run: run.update(complete=False), "did not run every case"),
+    ],
+)
+def test_a_gap_is_no_win(runs, report, spoil, cause):
+    spoil(runs["backward"])
+    status, text = report()
+    (row,) = (line for line in text.splitlines() if "backward against" in line)
+    assert status == 1 and cause in row and row.endswith("| not measured |")
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "row"),
+    [
+        ("AVX-512 bf16", "of the dot product's peak | ≥ 70.0% | 90.9% | met |"),
+        ("AVX-512 bf16, AMX bf16", "of AMX's peak | none | 90.9% |  |"),
+    ],
+)
+def test_the_bf16_share_names_the_unit_whose_peak_it_is(runs, report, arithmetic, row):
+    runs["prefill"]["environment"]["arithmetic"] = arithmetic
+    rows = [line for line in report()[1].splitlines() if "bf16 prefill" in line]
+    assert rows == [f"| long bf16 prefill, {row}"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["other"], "no step 'other'"),
+        (["--quick"], "go after --"),
+        (["--publish", "../name"], "the name of a kind of machine"),
+        (["peers", "--publish", "name"], "has every step"),
+        (["--out", "nowhere"], "no figures from nowhere"),
+    ],
+)
+def test_bad_usage_is_named(report, words, cause):
+    with pytest.raises(Refusal, match=cause):
+        report(*words)
