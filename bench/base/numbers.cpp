@@ -12,12 +12,12 @@ namespace {
 std::string scaled(double value, double step, std::initializer_list<const char*> units) {
   const auto* unit = units.begin();
   for (; value >= 999.5 && unit + 1 != units.end(); ++unit) value /= step;
-  return figure(value) + " " + *unit;
+  return number_text(value) + " " + *unit;
 }
 
 }  // namespace
 
-std::string figure(double value) {
+std::string number_text(double value) {
   const double size = std::abs(value);
   if (size == 0) return "0";
   if (!(size >= 1e-3 && size < 1e7)) return fmt::format("{:.1e}", value);
@@ -32,8 +32,8 @@ std::string bytes_text(double bytes) {
   return scaled(bytes, 1024, {"B", "KiB", "MiB", "GiB"});
 }
 
-std::string times_text(double ratio) {
-  return (ratio >= 0.1 && ratio < 1 ? fmt::format("{:.2f}", ratio) : figure(ratio)) + "×";
+std::string ratio_text(double ratio) {
+  return (ratio >= 0.1 && ratio < 1 ? fmt::format("{:.2f}", ratio) : number_text(ratio)) + "×";
 }
 
 std::string percent_text(double share) {
@@ -43,6 +43,12 @@ std::string percent_text(double share) {
 std::string change_text(double ratio) {
   const double percent = 100 * (ratio - 1);
   return fmt::format("{:+.{}f}%", percent, std::abs(percent) < 99.95 ? 1 : 0);
+}
+
+std::string error_text(double error) {
+  std::string text = error == 0 ? "0" : fmt::format("{:.1e}", error);
+  if (text.size() == 7 && text[5] == '0') text.erase(5, 1);
+  return text;
 }
 
 }  // namespace sdpa

@@ -1,15 +1,17 @@
-// Numbers as people read them.
+// Numbers as people read them. The pages get their texts from here too.
 #pragma once
 
 #include <string>
 
 namespace sdpa {
 
-std::string figure(double value);  // three significant digits, and no exponent where readable
+// Three significant digits, and no exponent where that is readable.
+std::string number_text(double value);
 std::string time_text(double us);
 std::string bytes_text(double bytes);
-std::string times_text(double ratio);  // "1.25×"
+std::string ratio_text(double ratio);  // "1.25×"
 std::string percent_text(double share);
 std::string change_text(double ratio);  // "+25.0%"
+std::string error_text(double error);   // "2.2e-3"
 
 }  // namespace sdpa

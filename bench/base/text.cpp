@@ -43,13 +43,13 @@ std::size_t fitting(std::string_view text, std::size_t width) {
   return bytes;
 }
 
+}  // namespace
+
 bool is_alphanumeric(char c) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }
 
 bool is_among(char c, std::string_view set) { return set.find(c) != std::string_view::npos; }
-
-}  // namespace
 
 std::string join(const Words& words, std::string_view separator) {
   return fmt::format("{}", fmt::join(words, separator));
@@ -116,56 +116,6 @@ Words wrap(std::string_view text, std::size_t width) {
     if (rest.starts_with(' ') || rest.starts_with('\n')) rest.remove_prefix(1);
   }
   return lines;
-}
-
-std::string escape_html(std::string_view text) {
-  std::string result;
-  for (const char c : plain(text)) {
-    if (is_among(c, "&<>\"'")) {
-      result += fmt::format("&#{};", static_cast<int>(c));
-    } else {
-      result += c;
-    }
-  }
-  return result;
-}
-
-std::string escape_markdown(std::string_view text) {
-  std::string line = one_line(text);
-  line.erase(0, line.find_first_not_of(' '));
-  const std::size_t after_number = line.find_first_not_of("0123456789");
-  std::string result;
-  for (std::size_t i = 0; i < line.size(); ++i) {
-    const char c = line[i];
-    const bool after_word = i > 0 && is_alphanumeric(line[i - 1]);
-    const bool starts_block = (i == 0 && is_among(c, "+-=")) ||
-                              (i == after_number && is_among(c, ".)") && line[i + 1] == ' ');
-    const bool emphasises = c == '_' && !(after_word && is_alphanumeric(line[i + 1]));
-    if (is_among(c, "&<>")) {
-      result += c == '&' ? "&amp;" : c == '<' ? "&lt;" : "&gt;";
-      continue;
-    }
-    if (starts_block || emphasises || is_among(c, "\\`*[]|~#$")) result += '\\';
-    result += c;
-    if (c == '@' && !after_word) result += "&#8203;";  // or GitHub would notify that user
-  }
-  return result;
-}
-
-std::string markdown_code(std::string_view code, std::string_view language) {
-  std::string fence = "```";
-  while (code.find(fence) != std::string_view::npos) fence += '`';
-  return fmt::format("{0}{1}\n{2}\n{0}\n", fence, language, plain(code));
-}
-
-std::string escape_csv(std::string_view text) {
-  std::string cell = plain(text);
-  const std::size_t first = cell.find_first_not_of(" \n");
-  if (first != std::string::npos && is_among(cell[first], "=+-@")) cell.insert(cell.begin(), '\'');
-  if (cell.find_first_of(",;\"\n") == std::string::npos) return cell;
-  std::string quoted = "\"";
-  for (const char c : cell) quoted.append(c == '"' ? 2 : 1, c);
-  return quoted + '"';
 }
 
 std::string escape_shell(std::string_view word) {

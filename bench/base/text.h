@@ -1,4 +1,4 @@
-// Text, made safe for each format.
+// Text for people: lists, safe characters, and widths in a terminal.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +10,9 @@
 namespace sdpa {
 
 using Words = std::vector<std::string>;
+
+bool is_alphanumeric(char c);  // in ASCII, whatever the locale
+bool is_among(char c, std::string_view set);
 
 std::string join(const Words& words, std::string_view separator);
 // "a", "a and b", "a, b and c"; past `most` words, "a, b and 5 more".
@@ -27,10 +30,6 @@ std::size_t width_of(std::string_view text);
 std::string clip(std::string_view text, std::size_t width);
 Words wrap(std::string_view text, std::size_t width);
 
-std::string escape_html(std::string_view text);
-std::string escape_markdown(std::string_view text);  // one line, also safe in a table's cell
-std::string markdown_code(std::string_view code, std::string_view language);
-std::string escape_csv(std::string_view text);    // never a spreadsheet's formula
 std::string escape_shell(std::string_view word);  // one line, which bash reads back exactly
 
 }  // namespace sdpa

@@ -7,7 +7,7 @@
 #include "bench/base/errors.h"
 #include "bench/cli/commands.h"
 #include "bench/cli/verdict.h"
-#include "bench/report/gate.h"
+#include "bench/report/comparison/formats.h"
 #include "bench/results/format.h"
 
 namespace sdpa {
@@ -30,12 +30,12 @@ ExitStatus give_verdict(const Comparison& comparison, const VerdictOptions& opti
   const bool allowed = options.reports.allow_inconclusive;
   if (!options.out.empty()) {
     ReportFolder folder(options.out);
-    folder.require_replaceable(gate_files());
-    write_gate(comparison, folder, allowed);
+    folder.require_replaceable(comparison_files());
+    write_comparison(comparison, folder, allowed);
   }
-  print(options.format == "json"    ? gate_json(comparison)
-        : options.format == "junit" ? gate_junit(comparison, allowed)
-                                    : options.text_of(gate_document(comparison)));
+  print(options.format == "json"    ? comparison_json(comparison)
+        : options.format == "junit" ? comparison_junit(comparison, allowed)
+                                    : options.text_of(comparison_document(comparison)));
   return options.reports.status_of(comparison.outcome());
 }
 

@@ -10,8 +10,9 @@
 #include "bench/base/text.h"
 #include "bench/base/values.h"
 #include "bench/config/twins.h"
+#include "bench/gate/comparison.h"
+#include "bench/gate/rechecks.h"
 #include "bench/report/reports.h"
-#include "bench/results/comparison.h"
 #include "bench/results/format.h"
 #include "bench/results/privacy.h"
 #include "bench/run/coordinator/coordinator.h"
@@ -162,7 +163,7 @@ Run work(Coordinator& coordinator, OutputFolder& folder, bool is_gate, std::stri
   try {
     coordinator.carry_out(folder.journal());
     coordinator.follow_up(folder.journal());
-    if (is_gate) coordinator.recheck(folder.journal());
+    if (is_gate) coordinator.recheck(folder.journal(), cases_to_recheck);
     Run run = coordinator.run();
     coordinator.shrink_failures(run);
     release_interrupts();

@@ -7,7 +7,7 @@
 
 #include "bench/cli/commands.h"
 #include "bench/config/plan.h"
-#include "bench/results/outcome.h"
+#include "bench/gate/outcome.h"
 #include "bench/run/protocol.h"
 
 namespace sdpa {

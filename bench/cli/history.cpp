@@ -1,17 +1,16 @@
 // `sdpa-bench history`: trends and change points over many runs.
+#include "bench/report/history.h"
+
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <filesystem>
 #include <memory>
-#include <set>
 
 #include "bench/base/errors.h"
-#include "bench/base/files.h"
 #include "bench/cli/commands.h"
 #include "bench/cli/verdict.h"
-#include "bench/report/trends.h"
 #include "bench/results/conditions.h"
 #include "bench/results/format.h"
 
@@ -19,8 +18,6 @@ namespace sdpa {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr double kLeastChange = 0.01;
 
 struct HistoryOptions {
   std::vector<std::string> inputs;
@@ -42,27 +39,17 @@ std::vector<fs::path> files_of(const fs::path& input) {
   return files;
 }
 
-std::string identity_of(const Run& run) {
-  std::string text = run.started;
-  for (const Result& result : run.results) {
-    text += fmt::format("\n{}\t{}\t{}", result.id, result.backend,
-                        result.time ? result.time->median_us : 0);
-  }
-  return digest(text);
-}
-
 ExitStatus show_history(const HistoryOptions& options) {
   HistoryBuilder builder;
-  std::set<std::string> seen;  // a `latest` link or a copy names a run a second time
   for (const std::string& input : options.inputs) {
     for (const fs::path& file : files_of(input)) {
       const Run run = options.verdict.reports.shown(read_run(file));
       require_gateable(run, file);
-      if (seen.insert(identity_of(run)).second) builder.add(run);
+      builder.add(run);
     }
   }
   const VerdictOptions& verdict = options.verdict;
-  const History history = std::move(builder).finish(verdict.threshold.value_or(kLeastChange));
+  const History history = std::move(builder).finish(verdict.threshold.value_or(kUsualLeastChange));
   if (!verdict.out.empty()) write_history(history, ReportFolder(verdict.out));
   fmt::print("{}", verdict.format == "json" ? history_json(history)
                                             : verdict.text_of(history_document(history)));

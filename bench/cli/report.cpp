@@ -9,10 +9,10 @@
 #include "bench/base/errors.h"
 #include "bench/cli/execution.h"
 #include "bench/cli/output_folder.h"
-#include "bench/report/gate.h"
-#include "bench/report/merge.h"
+#include "bench/report/comparison/formats.h"
 #include "bench/report/reports.h"
 #include "bench/results/format.h"
+#include "bench/results/merge.h"
 #include "bench/run/coordinator/progress.h"
 
 namespace sdpa {
@@ -43,18 +43,6 @@ Run read_for(const fs::path& input, const fs::path& out) {
   return run;
 }
 
-void set_baseline(Run& run, const std::string& name) {
-  if (std::ranges::count(run.results, name, &Result::backend) == 0) {
-    throw InputError(fmt::format("--baseline: no result is of the backend '{}'", name));
-  }
-  const auto is_paired = [](const Run& some) { return some.threshold.has_value(); };
-  if (name != run.baseline && (is_paired(run) || std::ranges::any_of(run.parts, is_paired))) {
-    throw InputError("--baseline: a paired run's gate depends on its baseline, so that stays");
-  }
-  run.baseline = name;
-  for (Run& part : run.parts) part.baseline = name;
-}
-
 // Whether `out` has results that `run` lacks, or the journal of a run that is not among the inputs.
 bool holds_another_run(const fs::path& out, const Run& run, const ReportOptions& options) {
   const auto is_out = [&](const std::string& input) {
@@ -63,7 +51,7 @@ bool holds_another_run(const fs::path& out, const Run& run, const ReportOptions&
   if (fs::exists(out / "journal.jsonl") && std::ranges::none_of(options.inputs, is_out))
     return true;
   return fs::exists(out / "results.json") && !fs::is_empty(out / "results.json") &&
-         !includes(run, read_run(out));
+         !has_all_results_of(run, read_run(out));
 }
 
 bool is_stored_there(const fs::path& out, const ReportOptions& options) {
@@ -83,17 +71,6 @@ std::string name_unfinished(const std::vector<Run>& runs, const std::vector<std:
                     shard->index, shard->count, folder_of(inputs[i]).string());
   }
   return lines;
-}
-
-// Each would otherwise only say that the other's shards are missing.
-void say_why_unmerged(const std::vector<Run>& wholes) {
-  for (std::size_t i = 1; i < wholes.size(); ++i) {
-    const Run& a = wholes[i - 1];
-    const Run& b = wholes[i];
-    if (a.plan != b.plan || a.missing_shards.empty() || b.missing_shards.empty()) continue;
-    const std::string what = differences_text(differences(environment_of(a), environment_of(b)));
-    if (!what.empty()) say("sdpa-bench: shards were not merged; they differ in " + plain(what));
-  }
 }
 
 ExitStatus make_report(const ReportOptions& options) {
@@ -127,11 +104,14 @@ ExitStatus make_report(const ReportOptions& options) {
   print(terminal_report(run));
   fmt::print(stderr, "{}Report: {}\n", unfinished, (out / "report.html").string());
   Outcome outcome = Outcome::passed;
-  const std::vector<Run> wholes = run.parts.empty() ? std::vector{run} : taken_apart(run);
-  say_why_unmerged(wholes);
+  const std::vector<Run> wholes = run.parts.empty() ? std::vector{run} : parts_of(run);
+  // Each would otherwise only say that the other's shards are missing.
+  for (const std::vector<Difference>& what : unmerged_differences(wholes)) {
+    say("sdpa-bench: shards were not merged; they differ in " + differences_text(what));
+  }
   for (const Run& whole : wholes) {
     say_shortfalls(whole);
-    outcome = std::max(outcome, outcome_of(whole));
+    outcome = worse_of(outcome, outcome_of(whole));
   }
   return options.reports.status_of(outcome);
 }

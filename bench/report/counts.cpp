@@ -38,7 +38,8 @@ std::string grouped(Wide count) {
 Row row_of(std::string name, std::string calls, const Sum& sum) {
   const auto bytes = static_cast<double>(sum.bytes);
   return {{std::move(name), std::move(calls), grouped(sum.dense), grouped(sum.useful),
-           bytes_text(bytes), figure(bytes > 0 ? static_cast<double>(sum.useful) / bytes : 0)}};
+           bytes_text(bytes),
+           number_text(bytes > 0 ? static_cast<double>(sum.useful) / bytes : 0)}};
 }
 
 // The entry with this name, in the order of first appearance.

@@ -4,8 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "bench/report/comment.h"
-#include "bench/report/page.h"
+#include "bench/report/html.h"
+#include "bench/report/markdown.h"
+#include "bench/results/format.h"
 
 namespace sdpa {
 namespace {
@@ -46,31 +47,27 @@ std::string markdown_document(const Document& document) {
     for (const std::string& line : *lines) head.push_back("\n" + inline_text(line) + "\n");
   }
   if (!document.command.empty()) head.push_back("\n" + markdown_code(document.command, "sh"));
-  std::string text = within(head, kCommentBytes / 4);
+  std::string text = fit_into(head, kCommentBytes / 4);
   for (const Section& section : document.sections) {
     if (section.table.rows.empty()) continue;
     const std::size_t share = (kCommentBytes - text.size()) / 2;
-    text += markdown_fold(section.title, within(markdown_table(section.table), share),
+    text += markdown_fold(section.title, fit_into(markdown_table(section.table), share),
                           !section.is_minor);
   }
   return text;
 }
 
-Json document_json(const Document& document) {
-  Json json;
-  json["title"] = document.title;
-  json["lines"] = document.lines;
-  json["verdict"] = document.verdict;
-  json["outcome"] = name_of(document.outcome);
-  json["notes"] = document.notes;
-  json["command"] = document.command;
-  json["sections"] = Json::array();
+std::string html_document(const Document& document, Json data, std::string_view script) {
+  Json& json =
+      data["document"] = {{"title", document.title},     {"lines", document.lines},
+                          {"verdict", document.verdict}, {"outcome", name_of(document.outcome)},
+                          {"notes", document.notes},     {"command", document.command},
+                          {"sections", Json::array()}};
   for (const Section& section : document.sections) {
     if (section.table.rows.empty()) continue;
-    Json& added = json["sections"].emplace_back(table_json(section.table));
-    added["title"] = section.title;
+    json["sections"].emplace_back(table_json(section.table))["title"] = section.title;
   }
-  return json;
+  return page_of(document.title, to_text(data), {script});
 }
 
 }  // namespace sdpa

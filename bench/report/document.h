@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "bench/gate/outcome.h"
 #include "bench/problem/axes.h"
 #include "bench/report/table.h"
-#include "bench/results/outcome.h"
 
 namespace sdpa {
 
@@ -28,7 +28,7 @@ struct Document {
 
 std::string terminal_document(const Document& document);
 std::string markdown_document(const Document& document);
-// For page/document.js.
-Json document_json(const Document& document);
+// `script` draws the charts from `data`, and hands them to page/document.js.
+std::string html_document(const Document& document, Json data, std::string_view script);
 
 }  // namespace sdpa

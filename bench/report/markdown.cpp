@@ -1,115 +1,82 @@
-// report.md, short enough to be a comment on GitHub.
+#include "bench/report/markdown.h"
+
 #include <fmt/core.h>
 
-#include <algorithm>
-
-#include "bench/report/comment.h"
-#include "bench/report/formats.h"
-#include "bench/report/summary.h"
+#include "bench/report/html.h"
 
 namespace sdpa {
 namespace {
 
-constexpr std::size_t kMostItems = 10;
-constexpr std::size_t kMostUnfoldedResults = 40;
-
-std::string section(const char* title, const Table& table) {
-  if (table.rows.empty()) return "";
-  return fmt::format("\n### {}\n\n{}", title, within(markdown_table(table), kCommentBytes / 12));
-}
-
-Words verdict_of(const Analysis& analysis) {
-  Words lines{fmt::format("## {}\n\n", inline_text(title_of(analysis.run)))};
-  for (const std::string& line : preamble_of(analysis)) {
-    lines.push_back(inline_text(line) + "\n\n");
-  }
-  lines.push_back(inline_text(tally_of(analysis)) + "\n\n");
-  for (const auto& [title, standing] : program_standings(analysis)) {
-    lines.push_back(
-        fmt::format("- **{}**: {}\n", inline_text(title), inline_text(standing_text(standing))));
-  }
-  for (const Sweep& sweep : analysis.sweeps) {
-    const std::string name = "- **" + inline_text(sweep.name) + "**: ";
-    for (const Standing& standing : sweep.standings) {
-      lines.push_back(name + inline_text(standing_text(standing)) + "\n");
+// One line, also safe in a table's cell.
+std::string escape_markdown(std::string_view text) {
+  std::string line = one_line(text);
+  line.erase(0, line.find_first_not_of(' '));
+  const std::size_t after_number = line.find_first_not_of("0123456789");
+  std::string result;
+  for (std::size_t i = 0; i < line.size(); ++i) {
+    const char c = line[i];
+    const bool after_word = i > 0 && is_alphanumeric(line[i - 1]);
+    const bool starts_block = (i == 0 && is_among(c, "+-=")) ||
+                              (i == after_number && is_among(c, ".)") && line[i + 1] == ' ');
+    const bool emphasises = c == '_' && !(after_word && is_alphanumeric(line[i + 1]));
+    if (is_among(c, "&<>")) {
+      result += c == '&' ? "&amp;" : c == '<' ? "&lt;" : "&gt;";
+      continue;
     }
-    if (sweep.standings.empty() && analysis.timed)
-      lines.push_back(name + "no backend has a time.\n");
+    if (starts_block || emphasises || is_among(c, "\\`*[]|~#$")) result += '\\';
+    result += c;
+    if (c == '@' && !after_word) result += "&#8203;";  // or GitHub would notify that user
   }
-  return lines;
+  return result;
 }
 
-std::string finding_item(const Analysis& analysis, const Finding& finding) {
-  std::string text =
-      fmt::format("\n**{}**: {}\n", name_of(finding.kind), inline_text(finding.title));
-  if (!finding.python.empty()) text += "\n" + markdown_code(finding.python, "python");
-  if (finding.items.empty()) return text;
-  for (const Finding::Group& group : finding.groups) {
-    const Example example = example_of(analysis, group);
-    text += "\n" + inline_text(group.title + (group.title.empty() ? "" : " ") + example.text) +
-            "\n\n" + markdown_code(join(example.command, " "), "sh");
-  }
-  std::string list;
-  for (std::size_t i = 0; i < std::min(finding.items.size(), kMostItems); ++i) {
-    list += "- " + inline_text(item_text(finding.items[i])) + "\n";
-  }
-  if (finding.items.size() > kMostItems) {
-    list += fmt::format("- and {} more in report.html\n", finding.items.size() - kMostItems);
-  }
-  if (finding.kind != Finding::Kind::fault || !finding.items[0].entry)
-    return text + markdown_fold("Which", list, false);
-  const Words command = repeat_command(analysis, *finding.items[0].entry);
-  return text + "\n" + list + "\n" + markdown_code(join(command, " "), "sh");
-}
-
-std::string sweep_text(const Analysis& analysis, const Sweep& sweep, std::size_t bytes) {
-  Words pieces = markdown_table(analysis.timed ? ranking_table(analysis, sweep, false)
-                                               : support_table(analysis, sweep));
-  pieces.emplace_back("\n");
-  for (std::size_t i = 0; i < sweep.refusals.size(); ++i) {
-    const std::string reason = refusal_text(analysis, sweep, sweep.refusals[i]);
-    pieces.push_back(fmt::format("{}. {}\n", i + 1, inline_text(reason)));
-  }
-  if (const Table counts = counters_table(analysis, sweep); !counts.rows.empty()) {
-    pieces.emplace_back("\nCounted in one call:\n\n");
-    std::ranges::move(markdown_table(counts), std::back_inserter(pieces));
-  }
-  return markdown_fold(sweep.name + ": " + sweep.fixed, within(pieces, bytes),
-                       analysis.run.results.size() <= kMostUnfoldedResults);
-}
-
-// Whole if they fit; otherwise each sweep has an equal share of the room.
-std::string sweeps_text(const Analysis& analysis, std::size_t bytes) {
-  constexpr std::size_t kLeastShare = 2'000;
-  constexpr std::size_t kFrame = 300;  // about the bytes of a fold and its title
-  Words pieces;
-  std::size_t total = 0;
-  for (const Sweep& sweep : analysis.sweeps) {
-    total += pieces.emplace_back(sweep_text(analysis, sweep, bytes)).size();
-  }
-  if (total + kCut.size() > bytes) {
-    const std::size_t share = std::max(kLeastShare, bytes / pieces.size());
-    for (std::size_t i = 0; i < pieces.size(); ++i) {
-      if (pieces[i].size() > share)
-        pieces[i] = sweep_text(analysis, analysis.sweeps[i], share - kFrame);
-    }
-  }
-  return within(pieces, bytes);
-}
+std::string clipped(std::string_view text) { return clip(one_line(text), 600); }
 
 }  // namespace
 
-std::string markdown_report(const Analysis& analysis) {
-  std::string text = within(verdict_of(analysis), kCommentBytes / 4);
-  Words findings;
-  for (const Finding& finding : analysis.findings)
-    findings.push_back(finding_item(analysis, finding));
-  text += within(findings, kCommentBytes / 3);
-  text += section("Attention time of a whole step", totals_table(analysis));
-  text += section("Time with a feature, over time without it", costs_table(analysis));
-  if (analysis.sweeps.empty()) return text;
-  text += "\n### Results\n\n" + escape_markdown(legend_of(analysis)) + "\n";
-  return text + sweeps_text(analysis, kCommentBytes - text.size());
+std::string inline_text(std::string_view text) { return escape_markdown(clipped(text)); }
+
+std::string fit_into(const Words& pieces, std::size_t bytes) {
+  std::string text;
+  for (const std::string& piece : pieces) {
+    if (text.size() + piece.size() + kCut.size() > bytes) return text.append(kCut);
+    text += piece;
+  }
+  return text;
+}
+
+std::string markdown_fold(const std::string& title, const std::string& body, bool open) {
+  return fmt::format("\n<details{}><summary>{}</summary>\n\n{}\n</details>\n", open ? " open" : "",
+                     escape_html(clipped(title)), body);
+}
+
+std::string markdown_code(std::string_view code, std::string_view language) {
+  std::string fence = "```";
+  while (code.find(fence) != std::string_view::npos) fence += '`';
+  return fmt::format("{0}{1}\n{2}\n{0}\n", fence, language, plain(code));
+}
+
+Words markdown_table(Table table) {
+  if (table.rows.empty()) return {};
+  add_remarks_column(table);
+  std::string titles = "|";
+  std::string rule = "|";
+  for (const Column& column : table.columns) {
+    titles += " " + escape_markdown(column.title) + " |";
+    rule += column.numeric ? "--:|" : "---|";
+  }
+  Words lines{titles + "\n" + rule + "\n"};
+  for (const Row& row : table.rows) {
+    std::string& line = lines.emplace_back("|");
+    for (std::size_t i = 0; i < row.cells.size(); ++i) {
+      std::string cell = escape_markdown(row.cells[i]);
+      cell.erase(cell.find_last_not_of(' ') + 1);
+      const bool bold = row.strong && !cell.empty() && table.columns[i].is_backend;
+      line.append(bold ? " **" : " ").append(cell).append(bold ? "** |" : " |");
+    }
+    line += '\n';
+  }
+  return lines;
 }
 
 }  // namespace sdpa

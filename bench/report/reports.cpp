@@ -1,24 +1,25 @@
 #include "bench/report/reports.h"
 
-#include "bench/report/formats.h"
-#include "bench/report/gate.h"
+#include "bench/gate/conclusion.h"
+#include "bench/report/comparison/formats.h"
+#include "bench/report/run/formats.h"
 
 namespace sdpa {
 
 Words report_files(bool has_gate, bool has_trace) {
   Words names{"results.json", "results.csv", "benchmark.json", "report.md", "report.html"};
-  if (has_gate) std::ranges::copy(gate_files(), std::back_inserter(names));
+  if (has_gate) std::ranges::copy(comparison_files(), std::back_inserter(names));
   if (has_trace) names.emplace_back("trace.json");
   return names;
 }
 
 void write_reports(const Run& run, ReportFolder& folder, bool allow_inconclusive) {
-  const Analysis analysis(run);
+  const Analysis analysis(run, gate_finding);
   folder.write("results.csv", csv_report(analysis));
   folder.write("benchmark.json", benchmark_report(run));
   folder.write("report.md", markdown_report(analysis));
   folder.write("report.html", html_report(analysis));
-  if (run.threshold) write_gate(compare_paired(run), folder, allow_inconclusive);
+  if (run.threshold) write_comparison(compare_paired(run), folder, allow_inconclusive);
   if (!run.trace.empty()) folder.write("trace.json", trace_report(run));
 }
 

@@ -77,27 +77,4 @@ std::string terminal_paragraph(std::string_view text, std::size_t indent, std::s
   return result;
 }
 
-Words markdown_table(Table table) {
-  if (table.rows.empty()) return {};
-  add_remarks_column(table);
-  std::string titles = "|";
-  std::string rule = "|";
-  for (const Column& column : table.columns) {
-    titles += " " + escape_markdown(column.title) + " |";
-    rule += column.numeric ? "--:|" : "---|";
-  }
-  Words lines{titles + "\n" + rule + "\n"};
-  for (const Row& row : table.rows) {
-    std::string& line = lines.emplace_back("|");
-    for (std::size_t i = 0; i < row.cells.size(); ++i) {
-      std::string cell = escape_markdown(row.cells[i]);
-      cell.erase(cell.find_last_not_of(' ') + 1);
-      const bool bold = row.strong && !cell.empty() && table.columns[i].title == "backend";
-      line.append(bold ? " **" : " ").append(cell).append(bold ? "** |" : " |");
-    }
-    line += '\n';
-  }
-  return lines;
-}
-
 }  // namespace sdpa

@@ -1,4 +1,4 @@
-// A table of text, laid out for a terminal or for Markdown. Both escape what they are given.
+// A table of text, and its layout for a terminal, which escapes what it is given.
 #pragma once
 
 #include <cstddef>
@@ -15,12 +15,15 @@ inline constexpr std::size_t kTerminalWidth = 100;
 struct Column {
   std::string title;
   bool numeric = false;
+  bool is_backend = false;
 };
+
+inline const Column kBackendColumn{.title = "backend", .is_backend = true};
 
 struct Row {
   Words cells;          // one per column
   std::string remark;   // a line of its own below the row in a terminal; a last cell in Markdown
-  bool strong = false;  // bold in Markdown
+  bool strong = false;  // its backend is bold in Markdown
 };
 
 struct Table {
@@ -36,8 +39,5 @@ void add_remarks_column(Table& table);  // if any row has one
 std::string terminal_table(Table table);
 // Wrapped to kTerminalWidth. Lines after the first are indented by `hanging` more.
 std::string terminal_paragraph(std::string_view text, std::size_t indent, std::size_t hanging = 0);
-
-// The head, then a line per row, so that a caller can stop early.
-Words markdown_table(Table table);
 
 }  // namespace sdpa

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <ranges>
 
+#include "bench/base/numbers.h"
 #include "bench/problem/flops.h"
 
 namespace sdpa {
@@ -124,8 +125,11 @@ std::string diagnosis_of(const Efficiency& efficiency, const Result& result, con
 }  // namespace
 
 const char* name_of(Bound bound) {
-  constexpr std::array kNames{"compute", "memory", "cache", "launch"};
-  return kNames.at(static_cast<std::size_t>(bound));
+  static const std::map<Bound, const char*> kNames{{Bound::compute, "compute"},
+                                                   {Bound::memory, "memory"},
+                                                   {Bound::cache, "cache"},
+                                                   {Bound::launch, "launch"}};
+  return kNames.at(bound);
 }
 
 const Run& origin_of(const Run& run, const std::string& backend) {
@@ -166,10 +170,10 @@ std::string why_time_is_false(const Result& result, const Run& run) {
   }
   if (!(roof->share > most)) return "";
   return fmt::format(
-      "its time of {:.3g} µs cannot be true: at the measured peaks, the case's {} take {:.3g} "
-      "times as "
-      "long. Work is done outside the timed call{}",
-      result.time->median_us, roof->bound == Bound::compute ? "FLOPs" : "bytes", roof->share,
+      "its time of {} cannot be true: at the measured peaks, the case's {} take {} times as long. "
+      "Work is done outside the timed call{}",
+      time_text(result.time->median_us), roof->bound == Bound::compute ? "FLOPs" : "bytes",
+      number_text(roof->share),
       run.measure.timer == Timer::steady ? ", or on more threads than it was given" : "");
 }
 

@@ -35,7 +35,7 @@ Property of_lengths(std::string text, const std::function<bool(Lengths)>& holds)
 std::vector<Property> relations() {
   std::vector<Property> all{
       {"gradients", [](const Case& c) { return c.pass != Pass::forward; }},
-      {"a 16-bit dtype", [](const Case& c) { return c.dtype != DType::fp32; }},
+      {"a 16-bit dtype", [](const Case& c) { return size_of(c.dtype) == 2; }},
       {"batch > 1", [](const Case& c) { return c.batch > 1; }},
       {"kv_heads < heads", [](const Case& c) { return c.kv_heads < c.heads; }},
       {"1 < kv_heads < heads",

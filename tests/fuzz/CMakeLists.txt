@@ -3,7 +3,7 @@ add_library(sdpa_fuzz_targets OBJECT EXCLUDE_FROM_ALL targets.cpp)
 target_link_libraries(sdpa_fuzz_targets PUBLIC sdpa_run sdpa_report)
 
 if(SDPA_SANITIZE)
-  foreach(library tensor problem results config protocol run report)
+  foreach(library tensor problem results config protocol run analysis gate report)
     target_compile_options(sdpa_${library} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
   add_executable(sdpa-fuzz EXCLUDE_FROM_ALL)

@@ -5,10 +5,10 @@ const timed = data.changes.filter((change) => change.ratio !== null);
 const TONES = { slower: "--fault", inconclusive: "--caution", faster: "--good", unchanged: "--faint" };
 
 function ratiosSpec(width) {
-  const rows = timed.slice(0, MOST_CHARTED).map(({ id, backend, verdict, ratio, interval: [low, high] }) => ({
+  const rows = timed.slice(0, MOST_CHARTED).map(({ id, backend, verdict, ratio, text, interval: [low, high] }) => ({
     label: inLines(`${backend} ${id.replaceAll("/", " ")}`, Math.min(380, width * 0.45)),
     verdict, ratio, low, high,
-    tip: { backend, case: id, verdict, time: changeText(ratio), interval: [low, high].map(changeText).join(" to ") },
+    tip: { backend, case: id, verdict, ...text },
   }));
   // A very wide interval is cut, so that the ratios stay apart.
   const reach = Math.max(1 + 2 * data.threshold, 1.02, ...rows.map(({ ratio }) => Math.max(ratio, 1 / ratio))) ** 1.6;

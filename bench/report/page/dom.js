@@ -1,4 +1,5 @@
-// Elements and figures. Text reaches the page only as text nodes, so that it stays text.
+// Elements and tables. Text reaches the page only as text nodes, so that it stays text. The program
+// has put every measured number into words, in fields named `text`; only counts are formatted here.
 
 const data = JSON.parse(document.getElementById("data").textContent);
 
@@ -19,29 +20,8 @@ function h(spec, ...children) {
   return element;
 }
 
-const orNothing = (format) => (value) => (Number.isFinite(value) ? format(value) : "");
-
-const figure = orNothing((value) => {
-  const size = Math.abs(value);
-  if (size !== 0 && (size < 1e-3 || size >= 1e7)) return value.toExponential(1);
-  return size >= 999.5 || size === 0 ? value.toFixed(0) : value.toPrecision(3);
-});
-
-const scaled = (step, units) =>
-  orNothing((value) => {
-    let unit = 0;
-    for (; value >= 999.5 && unit + 1 < units.length; unit++) value /= step;
-    return `${figure(value)} ${units[unit]}`;
-  });
-
-const timeText = scaled(1000, ["µs", "ms", "s"]);
-const bytesText = scaled(1024, ["B", "KiB", "MiB", "GiB"]);
-const timesText = orNothing((x) => `${x >= 0.1 && x < 1 ? x.toFixed(2) : figure(x)}×`);
-const percentText = orNothing((share) => `${(100 * share).toFixed(share < 0.0995 ? 1 : 0)}%`);
-const changeText = orNothing((ratio) => `${ratio < 1 ? "" : "+"}${(100 * (ratio - 1)).toFixed(1)}%`);
-const errorText = orNothing((error) => (error === 0 ? "0" : error.toExponential(1)));
-const countText = orNothing((count) => count.toLocaleString("en-US"));
-const counted = (count, noun) => `${countText(count)} ${noun}${count === 1 ? "" : "s"}`;
+const countText = (count) => count?.toLocaleString("en-US");
+const quantity = (count, noun) => `${countText(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 function groupBy(items, keyOf) {
   const groups = new Map();
@@ -113,13 +93,13 @@ function table(columns, items) {
 
 const breakable = (id) => id.split("/").map((part, i) => [i > 0 && "/", h("wbr"), part]);
 
-/** A table that the program has put into words. `cells` draws the columns with these titles. */
-function plainTable({ columns, rows }, cells = {}) {
+/** A table that the program has put into words. `backendCell` draws the name of a backend. */
+function plainTable({ columns, rows }, backendCell = breakable) {
   const isLong = (i) => rows.some((row) => row[i].length > 28);
-  const columnOf = ({ title, numeric }, i) => ({
+  const columnOf = ({ title, numeric, backend }, i) => ({
     title,
     kind: numeric ? "number" : isLong(i) ? "long" : "whole",
-    cell: (row) => (cells[title] ?? breakable)(row[i]),
+    cell: (row) => (backend ? backendCell : breakable)(row[i]),
   });
   return table(columns.map(columnOf), rows);
 }

@@ -14,10 +14,10 @@ function trendSpec(series, width) {
   const values = series.runs.map((run, i) => {
     const { started, commit, label } = data.runs[run];
     const us = series.median_us[i];
-    return { run: run + 1, us, series: styles.indexOf(series.backend), tip: { run: run + 1, time: timeText(us), started, commit, label } };
+    return { run: run + 1, us, series: styles.indexOf(series.backend), tip: { run: run + 1, time: series.texts[i], started, commit, label } };
   });
   const changes = (changesOf.get(series) ?? []).map((change) => ({
-    from: change.last_before + 1, to: change.first_after + 1, text: changeText(change.ratio), slower: change.ratio > 1,
+    from: change.last_before + 1, to: change.first_after + 1, text: change.text, slower: change.ratio > 1,
   }));
   const x = {
     type: "quantitative",

@@ -6,20 +6,14 @@ const resultsOfCase = groupBy(results, (result) => result.case);
 const ranked = results.filter((result) => result.place);
 const runOf = (result) => data.runs[backends[result.series].run];
 
-/** The relative error of the output, or of a gradient if that is larger. */
-function errorOf(result) {
-  const errors = [result.error, ...Object.values(result.gradient_errors ?? {})].filter(Boolean);
-  return errors.length ? Math.max(...errors.map((error) => error.relative ?? NaN)) : NaN;
-}
-
 function tooltipOf(result) {
   const facts = [
     ["backend", result.backend],
     ["case", cases[result.case].id],
-    ["time", timeText(result.time_us?.median)],
-    ["TFLOP/s", figure(result.tflops)],
-    ["GB/s", figure(result.gb_per_s)],
-    ["error", errorText(errorOf(result))],
+    ["time", result.text.time],
+    ["TFLOP/s", result.text.tflops],
+    ["GB/s", result.text.gb_per_s],
+    ["error", result.text.error],
     ["lossy", result.accuracy],
     ["verdict", result.verdict],
     ["cautions", result.cautions?.map((caution) => caution.kind).join(", ")],
@@ -31,9 +25,9 @@ const marked = () => ({ color: series.colour(), shape: series.shape(), tooltip: 
 const rowOf = (result, fields) => ({ series: result.series, tip: tooltipOf(result), ...fields });
 
 const METRICS = {
-  tflops: { button: "TFLOP/s", title: "useful TFLOP/s", text: figure, of: (r, us) => r.flops.useful / us / 1e6 },
-  gb_per_s: { button: "GB/s", title: "GB/s of needed bytes", text: figure, of: (r, us) => r.bytes / us / 1e3 },
-  time: { button: "time", title: "time in µs (lower is better)", text: timeText, of: (r, us) => us },
+  tflops: { button: "TFLOP/s", title: "useful TFLOP/s", text: "tflops", of: (r, us) => r.flops.useful / us / 1e6 },
+  gb_per_s: { button: "GB/s", title: "GB/s of needed bytes", text: "gb_per_s", of: (r, us) => r.bytes / us / 1e3 },
+  time: { button: "time", title: "time in µs (lower is better)", text: "time", of: (_, us) => us },
 };
 
 function sweepRows(sweepCases, metric) {
@@ -41,7 +35,7 @@ function sweepRows(sweepCases, metric) {
     resultsOfCase.get(index).filter((result) => result.place).map((result) => {
       const [low, high] = result.time_us.ci.map((us) => metric.of(result, us)).sort((a, b) => a - b);
       const value = metric.of(result, result.time_us.median);
-      return rowOf(result, { label, facet, x, value, low, high, text: metric.text(value) + (result.accuracy ? " (lossy)" : ""), name: result.backend });
+      return rowOf(result, { label, facet, x, value, low, high, text: result.text[metric.text] + (result.accuracy ? " (lossy)" : ""), name: result.backend });
     }),
   );
 }
@@ -100,7 +94,7 @@ function dotsSpec(rows, x, width, reference) {
   return { data: { values }, ...fitted(Math.min(width, 1000)), height, layer };
 }
 
-/** One case: a bar for each backend, with its interval and its figure. */
+/** One case: a bar for each backend, with its interval and its value. */
 function barsSpec(rows, metric, width) {
   const y = categoryAxis("name", width);
   const top = rows.reduce((most, row) => Math.max(most, row.high), 0);
@@ -123,7 +117,7 @@ function sweepSpec(sweep, sweepCases, metric, width) {
 function costsSpec(width) {
   const rows = data.costs.map((cost) => ({
     series: cost.series, label: cost.feature, value: cost.ratio, low: cost.least, high: cost.most,
-    tip: { backend: backends[cost.series].name, feature: cost.feature, time: timesText(cost.ratio), pairs: cost.pairs },
+    tip: { backend: backends[cost.series].name, feature: cost.feature, time: cost.text, pairs: cost.pairs },
   }));
   const x = logAxis([1, ...rows.flatMap((row) => [row.low, row.high])], "time with it ÷ time without it");
   x.axis.labelExpr = "datum.label + '×'";
@@ -136,18 +130,19 @@ function scatterSpec(rows, x, y, width, under = []) {
   return { data: { values: rows }, ...fitted(width), height: 280, layer: [...under, points] };
 }
 
-const hasErrorAndSpeed = (result) => errorOf(result) > 0 && result.tflops > 0;
+const hasErrorAndSpeed = (result) => result.worst_error > 0 && result.tflops > 0;
 
 function errorSpec(chosen, width) {
-  const rows = chosen.map((result) => rowOf(result, { x: result.tflops, y: errorOf(result) }));
+  const rows = chosen.map((result) => rowOf(result, { x: result.tflops, y: result.worst_error }));
   const x = logAxis(rows.map((row) => row.x), METRICS.tflops.title);
   return scatterSpec(rows, x, logAxis(rows.map((row) => row.y), "relative error", ".1~e"), width);
 }
 
 /** The results of one run and dtype under the roofs of memory, of the cache, and of compute. */
 function rooflineSpec(chosen, width) {
-  const { peaks, measure } = runOf(chosen[0]);
-  const peak = peaks.flops_per_s[cases[chosen[0].case].dtype] / 1e12;
+  const { peaks, measure, text } = runOf(chosen[0]);
+  const { dtype } = cases[chosen[0].case];
+  const peak = peaks.flops_per_s[dtype] / 1e12;
   const rows = chosen.map((result) => rowOf(result, { x: result.flops.useful / result.bytes, y: result.tflops }));
   const slopes = [["memory", peaks.bytes_per_s / 1e12]];
   if (measure.cache === "warm" && peaks.cached_bytes_per_s > 0) slopes.push(["cache", peaks.cached_bytes_per_s / 1e12]);
@@ -160,7 +155,7 @@ function rooflineSpec(chosen, width) {
   const y = logAxis([peak * 1.3, ...roofs.map((p) => p.y), ...rows.map((row) => row.y)], METRICS.tflops.title);
   const position = { x: { field: "x", ...x }, y: { field: "y", ...y } };
   const strokeDash = { field: "roof", scale: { domain: ["memory", "cache"], range: [[1, 0], [4, 3]] }, legend: null };
-  const caption = [{ x: right, y: peak, text: `peak ${figure(peak)}` }];
+  const caption = [{ x: right, y: peak, text: `peak ${text.tflops[dtype]}` }];
   return scatterSpec(rows, x, y, width, [
     { data: { values: roofs }, mark: { type: "line", color: cssValue("--faint"), strokeWidth: 1.5 }, encoding: { ...position, strokeDash } },
     { data: { values: caption }, mark: { type: "text", align: "right", dy: -8 }, encoding: { ...position, text: { field: "text" } } },

@@ -41,7 +41,6 @@ function verdictSection() {
   ];
   const cards = h("div.cards");
   const findings = h("div");
-  const isSound = results.some((r) => r.status === "ok") && !data.findings.some((f) => ["fault", "expected"].includes(f.kind));
   const lossy = results.some((r) => r.accuracy) ? ", the lossy ones within the accuracy that they declare" : "";
   const sound = `Every result that ran matches the float64 reference${lossy}, and nothing crashed.`;
   return h(
@@ -50,7 +49,7 @@ function verdictSection() {
     results.length > 0 && !results.some((r) => r.status === "ok") &&
       findingBox({ kind: "fault", title: "No backend gave a right result, so nothing is ranked", items: [] }),
     ranked.length > 0 && [cards, firstOf(standings, 12, standingCard, cards)],
-    isSound && h("div.finding.ok", h("span.kind", "verified"), sound),
+    data.verified && h("div.finding.ok", h("span.kind", "verified"), sound),
     findings,
     firstOf(data.findings, 30, findingBox, findings),
   );
@@ -102,7 +101,7 @@ function sweepsSection() {
 function totalsSection() {
   return section("totals", "Whole step", data.totals.rows.length > 0 && [
     explained("The attention of all layers or captured calls of one step, for each backend that ran them all."),
-    plainTable(data.totals, { backend: (name) => series.label(series.indexOf(name)) }),
+    plainTable(data.totals, (name) => (series.indexOf(name) < 0 ? name : series.label(series.indexOf(name)))),
   ]);
 }
 
@@ -124,7 +123,7 @@ function sweepMatrix(sweep) {
     cell(c) {
       const result = resultsOfCase.get(c.case).find((r) => r.series === i);
       const number = numbers.get(`${c.case} ${i}`);
-      return result && linkTo(result, statusOf(result, statusText(result) + (number ? ` [${number}]` : "")));
+      return result && linkTo(result, statusOf(result, result.text.status + (number ? ` [${number}]` : "")));
     },
   }));
   return table([{ title: "case", cell: (c) => c.label || sweep.fixed }, ...columns], sweep.cases);
@@ -135,7 +134,7 @@ function supportSection() {
     title: series.label(i),
     cell(sweep) {
       const own = sweep.cases.flatMap((c) => resultsOfCase.get(c.case).filter((r) => r.series === i));
-      return [...groupBy(own, statusText)].map(([text, alike]) => h("div", statusOf(alike[0], `${alike.length} ${text}`)));
+      return [...groupBy(own, (r) => r.text.status)].map(([text, alike]) => h("div", statusOf(alike[0], `${alike.length} ${text}`)));
     },
   }));
   function detail(sweep) {
@@ -177,16 +176,9 @@ function flopsSection() {
   const MOST_CHARTED = 40;
   const wasteOf = (index) => Math.max(0, ...resultsOfCase.get(index).map((result) => result.flop_waste ?? 0));
   const wasteful = [...cases.keys()].filter((index) => wasteOf(index) > 0).sort((a, b) => wasteOf(b) - wasteOf(a));
-  const sum = (sweep, field) => sweep.cases.reduce((total, c) => total + resultsOfCase.get(c.case)[0].flops[field], 0);
-  const columns = [
-    { title: "sweep", cell: (sweep) => sweep.name },
-    numberColumn("dense GFLOP", (sweep) => sum(sweep, "dense") / 1e9, figure),
-    numberColumn("useful GFLOP", (sweep) => sum(sweep, "useful") / 1e9, figure),
-    numberColumn("useful share", (sweep) => sum(sweep, "useful") / sum(sweep, "dense"), percentText),
-  ];
   return section("flops", "FLOPs", ranked.length > 0 && [
     explained("Dense counts every query-key pair, and useful the visible ones. Executed is what the hardware counted, with --counters."),
-    table(columns, data.sweeps),
+    plainTable(data.flops),
     wasteful.length > 0 && [
       h("h4", `Executed (points) and dense (ticks), in the ${quantity(Math.min(MOST_CHARTED, wasteful.length), "case")} with the most waste`),
       series.legend(results.filter((result) => result.flop_waste > 0)),
@@ -195,14 +187,9 @@ function flopsSection() {
   ]);
 }
 
-function runFacts({ label, started, environment, measure, peaks }) {
-  const rate = (bytes) => (bytes > 0 ? `${figure(bytes / 1e9)} GB/s` : null);
-  const limits = !peaks ? [] : [
-    ...Object.entries(peaks.flops_per_s).map(([dtype, flops]) => [`peak ${dtype}`, `${figure(flops / 1e12)} TFLOP/s`]),
-    ["memory", rate(peaks.bytes_per_s)],
-    ["cache", peaks.cached_bytes_per_s > 0 ? `${rate(peaks.cached_bytes_per_s)}, ${bytesText(peaks.cache_bytes)}` : null],
-    ["shortest launch", timeText(peaks.launch_us)],
-  ];
+function runFacts({ label, started, environment, measure, text }) {
+  const peaks = Object.entries(text?.tflops ?? {}).map(([dtype, tflops]) => [`peak ${dtype}`, `${tflops} TFLOP/s`]);
+  const limits = [...peaks, ["memory", text?.memory], ["cache", text?.cache], ["shortest launch", text?.launch]];
   return [
     data.runs.length > 1 && h("h3", `@${label}`),
     h(

@@ -1,18 +1,17 @@
 // The table of all results, and what a row opens to.
 
-const statusText = (result) => result.status + (result.expected ? " (expected)" : "");
-const statusOf = (result, text = statusText(result)) =>
+const statusOf = (result, text = result.text.status) =>
   h("span", { class: `status ${result.expected ? "expected" : result.status}`, title: result.reason || null }, text);
 
 const argumentsOf = (result) => `${cases[result.case].arguments} ${backends[result.series].arguments}`;
-const repeatCommand = (result) => `${data.program} ${argumentsOf(result)}`;
+const reproCommand = (result) => `${data.program} ${argumentsOf(result)}`;
 
 function roundsSpec(result, width) {
   const { rounds, median, ci } = result.time_us;
   const y = { type: "quantitative", scale: { zero: false }, axis: { title: "µs", tickCount: 4 } };
   const x = { field: "round", type: "ordinal", axis: { title: "round", labelAngle: 0, labelOverlap: true } };
   const summary = { values: [{ median, low: ci[0], high: ci[1] }] };
-  const values = rounds.map((us, i) => ({ round: i + 1, us, series: result.series, tip: timeText(us) }));
+  const values = rounds.map((us, i) => ({ round: i + 1, us, series: result.series, tip: result.text.rounds[i] }));
   const layer = [
     { data: summary, mark: { type: "rect", color: cssValue("--faint"), opacity: 0.15 }, encoding: { y: { field: "low", ...y }, y2: { field: "high" } } },
     { data: summary, mark: "rule", encoding: { y: { field: "median", ...y } } },
@@ -21,38 +20,36 @@ function roundsSpec(result, width) {
   return { data: { values }, ...fitted(Math.min(width, 480)), height: 110, layer };
 }
 
-function timeFacts(result) {
-  const time = result.time_us ?? {};
+function timeFacts({ time_us: time, text, cautions = [] }) {
   return factsTable([
-    ["median", time.ci && `${timeText(time.median)} (${time.ci.map(timeText).join(" to ")})`],
-    ["span", timeText(time.span)],
-    ["host", timeText(time.host)],
-    ["timer", time.timer && `${time.timer}, ${quantity(time.calls, "call")} in ${quantity(time.rounds.length, "round")}`],
-    ["preparation", timeText(result.prepare_us)],
-    ["clock", time.clock_mhz && `${figure(time.clock_mhz)} MHz`],
-    ["energy per call", time.energy_j && `${figure(time.energy_j * 1000)} mJ`],
-    ["extra memory", bytesText(result.extra_memory_bytes)],
-    ...(result.cautions ?? []).map((caution) => [caution.kind, caution.detail]),
+    ["median", time && `${text.time} (${text.low} to ${text.high})`],
+    ["span", text.span],
+    ["host", text.host],
+    ["timer", time && `${time.timer}, ${quantity(time.calls, "call")} in ${quantity(time.rounds.length, "round")}`],
+    ["preparation", text.prepare],
+    ["clock", text.clock],
+    ["energy per call", text.energy],
+    ["extra memory", text.extra_memory],
+    ...cautions.map((caution) => [caution.kind, caution.detail]),
   ]);
 }
 
-function workFacts(result) {
-  const { flops, counters = {}, roofline } = result;
-  const over = (text, ratio, what) => text && `${text}${ratio == null ? "" : ` (${timesText(ratio)} ${what})`}`;
+function workFacts({ verdict, flops, counters = {}, text }) {
+  const over = (amount, ratio, what) => amount && (ratio ? `${amount} (${ratio} ${what})` : amount);
   return factsTable([
-    ["verdict", result.verdict],
-    ["roofline", roofline && `${percentText(roofline.share)} of the limit, ${timeText(roofline.limit_us)}`],
+    ["verdict", verdict],
+    ["roofline", text.roof && `${text.roof} of the limit, ${text.limit}`],
     ["dense FLOPs", countText(flops.dense)],
     ["useful FLOPs", countText(flops.useful)],
-    ["executed FLOPs", over(countText(flops.executed), result.flop_waste, "useful") || counters.unavailable],
+    ["executed FLOPs", over(countText(flops.executed), text.flop_waste, "useful") || counters.unavailable],
     ...Object.entries(counters.tensor_flops_by_type ?? {}).map(([type, count]) => [`tensor, ${type}`, countText(count)]),
     ["scalar", countText(flops.executed_scalar)],
-    ["bytes needed", bytesText(result.bytes)],
-    ["DRAM traffic", over(bytesText(counters.dram_bytes), result.byte_waste, "needed")],
-    ["L2 traffic", bytesText(counters.l2_bytes)],
-    ["tensor pipe busy", percentText(counters.tensor_pipe)],
-    ["occupancy", percentText(counters.occupancy)],
-    ...Object.entries(counters.metrics ?? {}).map(([name, value]) => [name, figure(value)]),
+    ["bytes needed", text.bytes],
+    ["DRAM traffic", over(text.dram, text.byte_waste, "needed")],
+    ["L2 traffic", text.l2],
+    ["tensor pipe busy", text.tensor_pipe],
+    ["occupancy", text.occupancy],
+    ...Object.entries(text.metrics ?? {}),
     ...Object.entries(counters.refused_metrics ?? {}),
   ]);
 }
@@ -66,38 +63,33 @@ function noteFacts(result) {
   ]);
 }
 
-const numberColumn = (title, value, format) => ({ title, kind: "number", value, cell: (item) => format(value(item)) });
+const numberColumn = (title, cell, value) => ({ title, kind: "number", cell, value });
+const errorColumn = (title, field) => numberColumn(title, ([, error]) => error[field] ?? "not finite");
 
-function errorsTable(result) {
-  const errors = Object.entries({ output: result.error, ...result.gradient_errors }).filter(([, error]) => error);
-  const column = (title, field, format) => numberColumn(title, ([, error]) => error[field], (x) => format(x) || "not finite");
-  return errors.length > 0 && table(
-    [
-      { title: "of", cell: ([name]) => name },
-      column("relative", "relative", errorText),
-      column("worst row", "worst_row", errorText),
-      column("largest", "max_abs", errorText),
-      column("PCC", "pcc", orNothing((pcc) => pcc.toFixed(7))),
-      column("of its limit", "of_limit", percentText),
-      numberColumn("over an honest kernel's", ([, error]) => error.over_honest, figure),
-      column("rows checked", "rows", countText),
-    ],
-    errors,
-  );
-}
+const ERROR_COLUMNS = [
+  { title: "of", cell: ([name]) => name },
+  errorColumn("relative", "relative"),
+  errorColumn("worst row", "worst_row"),
+  errorColumn("largest", "max_abs"),
+  errorColumn("PCC", "pcc"),
+  errorColumn("of its limit", "of_limit"),
+  numberColumn("over an honest kernel's", ([, error]) => error.over_honest),
+  numberColumn("rows checked", ([, error]) => countText(error.rows)),
+];
 
 const KERNEL_COLUMNS = [
   { title: "name", kind: "long", cell: (kernel) => kernel.name },
-  numberColumn("time", (kernel) => kernel.time_us, timeText),
-  numberColumn("launches", (kernel) => kernel.launches, countText),
-  numberColumn("grid", (kernel) => kernel.grid, (sizes) => sizes.join("×")),
-  numberColumn("block", (kernel) => kernel.block, (sizes) => sizes.join("×")),
-  numberColumn("registers", (kernel) => kernel.registers, countText),
-  numberColumn("shared memory", (kernel) => kernel.shared_bytes, bytesText),
+  numberColumn("time", (kernel) => kernel.text.time),
+  numberColumn("launches", (kernel) => countText(kernel.launches)),
+  numberColumn("grid", (kernel) => kernel.grid.join("×")),
+  numberColumn("block", (kernel) => kernel.block.join("×")),
+  numberColumn("registers", (kernel) => countText(kernel.registers)),
+  numberColumn("shared memory", (kernel) => kernel.text.shared),
 ];
 
 function detailOf(result) {
   const part = (title, content) => content && h("div", h("h4", title), content);
+  const kernels = result.kernels?.map((kernel, i) => ({ ...kernel, text: result.text.kernels[i] }));
   const profilers = runOf(result).cuda ? ["nsys", "ncu"] : ["nsys"];
   return [
     part("Reason", result.reason && h("p.text", result.reason)),
@@ -108,9 +100,9 @@ function detailOf(result) {
       part("Work", workFacts(result)),
       part("Notes", noteFacts(result)),
     ),
-    part("Errors", errorsTable(result)),
-    part("Kernels", result.kernels && table(KERNEL_COLUMNS, result.kernels)),
-    part("Repeat it", codeBlock(repeatCommand(result))),
+    part("Errors", result.text.errors && table(ERROR_COLUMNS, Object.entries(result.text.errors))),
+    part("Kernels", kernels && table(KERNEL_COLUMNS, kernels)),
+    part("Repeat it", codeBlock(reproCommand(result))),
     part("Profile it", result.place && profilers.map((tool) => codeBlock(`tools/profile ${tool} ${argumentsOf(result)}`))),
   ];
 }
@@ -123,25 +115,21 @@ function marksOf(result) {
   return [place, lossy, padded, ...cautions].filter(Boolean).join(", ");
 }
 
-function spreadOf({ time_us: time }) {
-  return time && Math.max(time.ci[1] - time.median, time.median - time.ci[0]) / time.median;
-}
-
-const finite = (value) => (Number.isFinite(value) ? value : null);
+const measuredColumn = (title, field, value = (r) => r[field]) => numberColumn(title, (r) => r.text[field], value);
 
 const RESULT_COLUMNS = [
   { title: "sweep", value: (r) => r.sweep, cell: (r) => r.sweep },
   { title: "case", kind: "long", value: (r) => cases[r.case].id, cell: (r) => breakable(cases[r.case].id) },
   { title: "backend", kind: "whole", value: (r) => r.backend, cell: (r) => series.label(r.series) },
-  { title: "status", value: statusText, cell: (r) => statusOf(r) },
-  numberColumn("time", (r) => r.time_us?.median, timeText),
-  numberColumn("±", spreadOf, percentText),
-  numberColumn("TFLOP/s", (r) => r.tflops, figure),
-  numberColumn("GB/s", (r) => r.gb_per_s, figure),
-  numberColumn("roof", (r) => r.roofline?.share, percentText),
-  numberColumn("waste", (r) => r.flop_waste, timesText),
-  numberColumn("error", (r) => finite(errorOf(r)), errorText),
-  numberColumn("speed-up", (r) => r.speedup, timesText),
+  { title: "status", value: (r) => r.text.status, cell: (r) => statusOf(r) },
+  measuredColumn("time", "time", (r) => r.time_us?.median),
+  measuredColumn("±", "spread"),
+  measuredColumn("TFLOP/s", "tflops"),
+  measuredColumn("GB/s", "gb_per_s"),
+  measuredColumn("roof", "roof", (r) => r.roofline?.share),
+  measuredColumn("waste", "flop_waste"),
+  measuredColumn("error", "error", (r) => r.worst_error),
+  measuredColumn("speed-up", "speedup"),
   { title: "notes", value: (r) => marksOf(r) || null, cell: marksOf },
 ];
 
@@ -171,7 +159,7 @@ function resultsTable() {
   function filter() {
     const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
     const matches = (r) => {
-      r.words ??= [r.sweep, cases[r.case].id, r.backend, statusText(r), r.reason, marksOf(r)].join(" ").toLowerCase();
+      r.words ??= [r.sweep, cases[r.case].id, r.backend, r.text.status, r.reason, marksOf(r)].join(" ").toLowerCase();
       return words.every((word) => r.words.includes(word));
     };
     show(results.filter((r) =>

@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/base/files.h"
-#include "bench/results/comparison.h"
 #include "bench/results/conditions.h"
 #include "bench/results/efficiency.h"
 #include "bench/results/failure_groups.h"
@@ -248,9 +247,9 @@ void Coordinator::shrink_failures(Run& run) {
   }
 }
 
-void Coordinator::recheck(Journal& journal) {
+void Coordinator::recheck(Journal& journal, std::vector<std::string> (*undecided)(const Run&)) {
   for (int recheck = 1; recheck <= kMostRechecks; ++recheck) {
-    const std::vector<std::string> ids = suspects_of(run());
+    const std::vector<std::string> ids = undecided(run());
     if (ids.empty()) return;
     std::vector<const PlannedCase*> cases;
     for (const PlannedCase& planned : plan_.cases) {

@@ -30,7 +30,7 @@ class Coordinator {
   // Gives one result of each group of wrong ones the smallest case that fails like it.
   void shrink_failures(Run& run);
   // Measures again, in fresh workers, what the paired gate cannot decide.
-  void recheck(Journal& journal);
+  void recheck(Journal& journal, std::vector<std::string> (*undecided)(const Run&));
 
   // With all that is finished.
   Run run() const;

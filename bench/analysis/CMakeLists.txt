@@ -1,0 +1,1 @@
+sdpa_library(sdpa_analysis PUBLIC sdpa_results)

@@ -1,0 +1,150 @@
+// The attention time of a whole model, or of a captured program.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+#include <unordered_map>
+
+#include "bench/analysis/analysis.h"
+#include "bench/base/numbers.h"
+
+namespace sdpa {
+namespace {
+
+// By place in Analysis::cases. Empty where the run lacks a part, as after a filter.
+using Calls = std::map<std::size_t, std::int64_t>;
+using Places = std::unordered_map<std::string_view, std::size_t>;
+
+Calls calls_of(const WholeStep& step, const Places& places) {
+  Calls calls;
+  for (const WholeStep::Part& part : step.parts) {
+    const auto found = places.find(part.id);
+    if (found == places.end()) return {};
+    calls[found->second] += part.calls;
+  }
+  return calls;
+}
+
+double tokens_of(const Case& c) {
+  if (c.lengths.empty()) return 1.0 * c.batch * c.seq_q;
+  double tokens = 0;
+  for (const Lengths& lengths : c.lengths) tokens += lengths.seq_q;
+  return tokens;
+}
+
+std::string name_in_step(const Result& result) {
+  const Case& c = result.problem;
+  if (c.model.empty()) return result.id;
+  return c.window > 0 ? fmt::format("window={}", c.window) : "full layers";
+}
+
+// None unless the backend has a time for every part.
+std::optional<StepTime> time_of(const Analysis& analysis, const Calls& calls, std::size_t backend) {
+  StepTime time{backend};
+  double largest_us = 0;
+  for (const auto& [index, count] : calls) {
+    const Entry* entry = analysis.cases[index].find(backend);
+    if (!entry || !entry->ranked()) return {};
+    const double us = count * entry->median_us();
+    time.us += us;
+    for (const int side : {0, 1})
+      time.ci_us.at(side) += count * entry->result->time->ci_us.at(side);
+    time.conditions = entry->conditions;
+    time.is_exact = time.is_exact && entry->is_exact();
+    if (us <= largest_us || calls.size() == 1) continue;
+    largest_us = us;
+    time.largest_part = name_in_step(*entry->result);
+  }
+  time.largest_share = largest_us / time.us;
+  return time;
+}
+
+Total total_of(const Analysis& analysis, const Calls& calls) {
+  Total total;
+  std::set<double> tokens;
+  for (const auto& [index, count] : calls) {
+    const Case& c = analysis.cases[index].any().problem;
+    total.calls += count;
+    total.is_program = c.model.empty();
+    tokens.insert(tokens_of(c));
+  }
+  // A program's calls may span any number of steps of its model.
+  if (!total.is_program && tokens.size() == 1) total.tokens = *tokens.begin();
+  for (std::size_t backend = 0; backend < analysis.backends.size(); ++backend) {
+    if (auto time = time_of(analysis, calls, backend)) total.times.push_back(std::move(*time));
+  }
+  std::ranges::stable_sort(total.times, {}, [](const StepTime& time) {
+    return std::tuple(time.conditions, !time.is_exact, time.us);
+  });
+  return total;
+}
+
+Standing standing_of(const Analysis& analysis, const Total& total) {
+  const StepTime& best = total.times.front();
+  Standing standing;
+  for (const StepTime& time : total.times) {
+    if (best.is_exact && !time.is_exact) continue;
+    const Ratio ratio = with_process_noise(
+        {time.us / best.us, {time.ci_us[0] / best.ci_us[1], time.ci_us[1] / best.ci_us[0]}},
+        analysis.run, best.us / total.calls, std::max(analysis.run.measure.sessions, 1));
+    if (!is_slower(ratio)) {
+      standing.winners.push_back(time.backend);
+    } else if (standing.margin.empty()) {
+      standing.margin = fmt::format("{} as fast as {}", ratio_text(ratio.value),
+                                    analysis.backends[time.backend].name);
+    }
+  }
+  standing.headline = headline_of(analysis, standing);
+  if (standing.winners.size() == 1 && standing.margin.empty()) {
+    standing.margin = fmt::format("the only {}backend that ran every call",
+                                  total.times.size() > 1 ? "exact " : "");
+  }
+  standing.detail = fmt::format("{} for {}.", time_text(best.us), quantity(total.calls, "call"));
+  return standing;
+}
+
+// The case whose axes name the step: for a model, its layer that sees the most.
+std::size_t representative(const Analysis& analysis, const WholeStep& step, const Places& places) {
+  const auto is_full = [&](const WholeStep::Part& part) {
+    const Case& c = analysis.cases[places.at(part.id)].any().problem;
+    return c.model.empty() || c.window == 0;
+  };
+  const auto full = std::ranges::find_if(step.parts, is_full);
+  return places.at((full == step.parts.end() ? step.parts.front() : *full).id);
+}
+
+}  // namespace
+
+std::vector<Total> totals_of(const Analysis& analysis) {
+  Places places;
+  for (const RankedCase& ranked : analysis.cases) places.emplace(ranked.any().id, places.size());
+
+  std::vector<Total> totals;
+  const std::vector<WholeStep>& steps = analysis.run.steps;
+  for (auto step = steps.begin(); step != steps.end();) {
+    Sweep namesakes{step->name};
+    const std::size_t first = totals.size();
+    for (; step != steps.end() && step->name == namesakes.name; ++step) {
+      const Calls calls = calls_of(*step, places);
+      if (calls.empty()) continue;
+      totals.push_back(total_of(analysis, calls));
+      namesakes.cases.push_back({representative(analysis, *step, places)});
+    }
+    if (namesakes.cases.empty()) continue;
+    label_cases(analysis, namesakes);
+    for (std::size_t i = 0; i < namesakes.cases.size(); ++i) {
+      const std::string& label = namesakes.cases[i].label;
+      totals[first + i].label = namesakes.name + (label.empty() ? "" : " " + label);
+    }
+  }
+  std::erase_if(totals, [](const Total& total) { return total.times.empty(); });
+  for (Total& total : totals) {
+    if (total.is_program && analysis.conditions.size() < 2)
+      total.standing = standing_of(analysis, total);
+  }
+  return totals;
+}
+
+}  // namespace sdpa

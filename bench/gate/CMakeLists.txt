@@ -1,0 +1,1 @@
+sdpa_library(sdpa_gate PUBLIC sdpa_analysis PRIVATE Boost::headers)

@@ -1,0 +1,117 @@
+// report.md, short enough to be a comment on GitHub.
+#include "bench/report/markdown.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "bench/report/run/formats.h"
+#include "bench/report/run/summary.h"
+
+namespace sdpa {
+namespace {
+
+constexpr std::size_t kMostItems = 10;
+constexpr std::size_t kMostUnfoldedResults = 40;
+
+std::string section(const char* title, const Table& table) {
+  if (table.rows.empty()) return "";
+  return fmt::format("\n### {}\n\n{}", title, fit_into(markdown_table(table), kCommentBytes / 12));
+}
+
+Words verdict_of(const Analysis& analysis) {
+  Words lines{fmt::format("## {}\n\n", inline_text(title_of(analysis.run)))};
+  for (const std::string& line : preamble_of(analysis)) {
+    lines.push_back(inline_text(line) + "\n\n");
+  }
+  lines.push_back(inline_text(tally_of(analysis)) + "\n\n");
+  for (const Total& total : analysis.totals) {
+    if (!total.standing) continue;
+    lines.push_back(fmt::format("- **{}**: {}\n", inline_text(title_of(total)),
+                                inline_text(standing_text(*total.standing))));
+  }
+  for (const Sweep& sweep : analysis.sweeps) {
+    const std::string name = "- **" + inline_text(sweep.name) + "**: ";
+    for (const Standing& standing : sweep.standings) {
+      lines.push_back(name + inline_text(standing_text(standing)) + "\n");
+    }
+    if (sweep.standings.empty() && analysis.timed)
+      lines.push_back(name + "no backend has a time.\n");
+  }
+  return lines;
+}
+
+std::string finding_item(const Analysis& analysis, const Finding& finding) {
+  std::string text =
+      fmt::format("\n**{}**: {}\n", name_of(finding.kind), inline_text(finding.title));
+  if (!finding.python.empty()) text += "\n" + markdown_code(finding.python, "python");
+  if (finding.items.empty()) return text;
+  for (const Finding::Group& group : finding.groups) {
+    const Example example = example_of(analysis, group);
+    text += "\n" + inline_text(group.title + (group.title.empty() ? "" : " ") + example.text) +
+            "\n\n" + markdown_code(join(example.command, " "), "sh");
+  }
+  std::string list;
+  for (std::size_t i = 0; i < std::min(finding.items.size(), kMostItems); ++i) {
+    list += "- " + inline_text(item_text(finding.items[i])) + "\n";
+  }
+  if (finding.items.size() > kMostItems) {
+    list += fmt::format("- and {} more in report.html\n", finding.items.size() - kMostItems);
+  }
+  if (finding.kind != Finding::Kind::fault || !finding.items[0].entry)
+    return text + markdown_fold("Which", list, false);
+  const Words command = repro_command(analysis, *finding.items[0].entry);
+  return text + "\n" + list + "\n" + markdown_code(join(command, " "), "sh");
+}
+
+std::string sweep_text(const Analysis& analysis, const Sweep& sweep, std::size_t bytes) {
+  Words pieces = markdown_table(analysis.timed ? ranking_table(analysis, sweep, false)
+                                               : support_table(analysis, sweep));
+  pieces.emplace_back("\n");
+  for (std::size_t i = 0; i < sweep.refusals.size(); ++i) {
+    const std::string reason = refusal_text(analysis, sweep, sweep.refusals[i]);
+    pieces.push_back(fmt::format("{}. {}\n", i + 1, inline_text(reason)));
+  }
+  if (const Table counts = counters_table(analysis, sweep); !counts.rows.empty()) {
+    pieces.emplace_back("\nCounted in one call:\n\n");
+    std::ranges::move(markdown_table(counts), std::back_inserter(pieces));
+  }
+  return markdown_fold(sweep.name + ": " + sweep.fixed, fit_into(pieces, bytes),
+                       analysis.run.results.size() <= kMostUnfoldedResults);
+}
+
+// Whole if they fit; otherwise each sweep has an equal share of the room.
+std::string sweeps_text(const Analysis& analysis, std::size_t bytes) {
+  constexpr std::size_t kLeastShare = 2'000;
+  constexpr std::size_t kFrame = 300;  // about the bytes of a fold and its title
+  Words pieces;
+  std::size_t total = 0;
+  for (const Sweep& sweep : analysis.sweeps) {
+    total += pieces.emplace_back(sweep_text(analysis, sweep, bytes)).size();
+  }
+  if (total + kCut.size() > bytes) {
+    const std::size_t share = std::max(kLeastShare, bytes / pieces.size());
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+      if (pieces[i].size() > share)
+        pieces[i] = sweep_text(analysis, analysis.sweeps[i], share - kFrame);
+    }
+  }
+  return fit_into(pieces, bytes);
+}
+
+}  // namespace
+
+std::string markdown_report(const Analysis& analysis) {
+  std::string text = fit_into(verdict_of(analysis), kCommentBytes / 4);
+  Words findings;
+  for (const Finding& finding : analysis.findings)
+    findings.push_back(finding_item(analysis, finding));
+  text += fit_into(findings, kCommentBytes / 3);
+  text += section("Attention time of a whole step", totals_table(analysis));
+  text += section("Time with a feature, over time without it", feature_costs_table(analysis));
+  if (analysis.sweeps.empty()) return text;
+  text += "\n### Results\n\n" + inline_text(legend_of(analysis)) + "\n";
+  return text + sweeps_text(analysis, kCommentBytes - text.size());
+}
+
+}  // namespace sdpa

@@ -1,0 +1,199 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <span>
+
+#include "bench/gate/conclusion.h"
+#include "bench/report/comparison/formats.h"
+#include "bench/report/reports.h"
+#include "bench/report/repro.h"
+#include "bench/report/run/summary.h"
+
+namespace sdpa {
+namespace {
+
+constexpr std::size_t kMostRemarks = 3;  // items of a finding that is no fault
+constexpr std::size_t kMostFaults = 10;
+constexpr std::size_t kMostCommands = 3;  // for the faults of one finding
+constexpr std::size_t kMostReasons = 5;
+
+std::string heading(const Analysis& analysis) {
+  std::string text = terminal_paragraph(one_line(title_of(analysis.run)), 0, 2);
+  for (const std::string& line : preamble_of(analysis))
+    text += terminal_paragraph(one_line(line), 0, 2);
+  return text;
+}
+
+std::string sweep_heading(const Sweep& sweep) {
+  return "\n" + terminal_paragraph(one_line(sweep.name + ": " + sweep.fixed), 0, 4);
+}
+
+std::string titled(const char* title, const Table& table) {
+  return table.rows.empty() ? "" : fmt::format("\n{}\n{}", title, terminal_table(table));
+}
+
+std::string finding_title(const Finding& finding) {
+  const char* kind = finding.kind == Finding::Kind::fault ? "FAULT" : name_of(finding.kind);
+  return "\n" + terminal_paragraph(fmt::format("{}: {}", kind, one_line(finding.title)), 0, 2);
+}
+
+// `check` keeps a command on one line, however long, so that scripts can pick it out.
+std::string command_text(const Words& command, bool wraps) {
+  return wraps ? wrap_command(command, 4, kTerminalWidth) : "    " + join(command, " ") + "\n";
+}
+
+std::string groups_text(const Analysis& analysis, const Finding& finding, bool wraps) {
+  std::string text;
+  for (const Finding::Group& group : finding.groups) {
+    const Example example = example_of(analysis, group);
+    text +=
+        terminal_paragraph(group.title, 2, 2) +
+        terminal_paragraph(example.text, group.title.empty() ? 2 : 4, group.title.empty() ? 2 : 0) +
+        command_text(example.command, wraps);
+  }
+  return text;
+}
+
+std::string finding_text(const Analysis& analysis, const Finding& finding, bool wraps = true) {
+  std::string text = finding_title(finding) + terminal_paragraph(finding.python, 4);
+  if (!finding.groups.empty() && finding.items.size() > kMostCommands) {
+    return text + groups_text(analysis, finding, wraps) + "  report.html has each of them.\n";
+  }
+  const auto is_brief = [](const Finding::Item& item) { return item.text.empty(); };
+  if (!finding.is_fault() && std::ranges::all_of(finding.items, is_brief)) return text;
+  for (std::size_t i = 0; i < finding.items.size(); ++i) {
+    const Finding::Item& item = finding.items[i];
+    if (item.entry && i == (finding.is_fault() ? kMostFaults : kMostRemarks)) {
+      return text + fmt::format("  and {} more in report.html\n", finding.items.size() - i);
+    }
+    text += terminal_paragraph(item_text(item), 2, 2);
+    if (finding.kind == Finding::Kind::fault && item.entry && i < kMostCommands) {
+      text += command_text(repro_command(analysis, *item.entry), wraps);
+    }
+  }
+  return text + groups_text(analysis, finding, wraps);
+}
+
+std::string findings_text(const Analysis& analysis) {
+  std::string text;
+  for (const Finding& finding : analysis.findings) text += finding_text(analysis, finding);
+  return text;
+}
+
+std::string tally_line(const Analysis& analysis) {
+  return "\n" + terminal_paragraph(tally_of(analysis), 0, 2);
+}
+
+// The commonest reasons why cases were not verified, for each backend.
+std::string refusals_text(const Analysis& analysis) {
+  std::string text;
+  for (const BackendInfo& backend : analysis.backends) {
+    std::map<std::string, std::size_t> cases;
+    for (const Result& result : analysis.run.results) {
+      if (!was_run(result) && result.backend == backend.name) ++cases[result.reason];
+    }
+    if (cases.empty()) continue;
+    std::vector<std::pair<std::string, std::size_t>> reasons(cases.begin(), cases.end());
+    std::ranges::stable_sort(reasons, std::greater{}, [](const auto& r) { return r.second; });
+    text += "\n" + terminal_paragraph(one_line(backend.name) + " was not verified on", 0, 2);
+    for (const auto& [reason, count] :
+         std::span(reasons).first(std::min(reasons.size(), kMostReasons))) {
+      text += terminal_paragraph(quantity(count, "case") + ": " + one_line(reason), 2, 2);
+    }
+    if (reasons.size() > kMostReasons) text += "  and more in report.html\n";
+  }
+  return text;
+}
+
+// As many tables as it takes for the backends' columns to fit.
+std::string matrix_text(const Table& whole) {
+  std::string text;
+  for (std::size_t next = 1; next < whole.columns.size();) {
+    Table part{{whole.columns[0]}};
+    for (const Row& row : whole.rows) part.rows.push_back({{row.cells[0]}});
+    for (std::size_t used = 2; next < whole.columns.size(); ++next) {
+      std::size_t width = width_of(whole.columns[next].title);
+      for (const Row& row : whole.rows) width = std::max(width, width_of(row.cells[next]));
+      used += width + 2;
+      if (used > kTerminalWidth && part.columns.size() > 1) break;
+      part.columns.push_back(whole.columns[next]);
+      for (std::size_t i = 0; i < whole.rows.size(); ++i) {
+        part.rows[i].cells.push_back(whole.rows[i].cells[next]);
+      }
+    }
+    text += terminal_table(part);
+  }
+  return text;
+}
+
+std::string support_text(const Analysis& analysis) {
+  std::string text = heading(analysis);
+  for (const Sweep& sweep : analysis.sweeps) {
+    text += sweep_heading(sweep) + matrix_text(support_table(analysis, sweep));
+    for (std::size_t i = 0; i < sweep.refusals.size(); ++i) {
+      const std::string reason = refusal_text(analysis, sweep, sweep.refusals[i]);
+      text += terminal_paragraph(fmt::format("[{}] {}", i + 1, reason), 2, 4);
+    }
+  }
+  return text + findings_text(analysis) + tally_line(analysis);
+}
+
+}  // namespace
+
+std::string terminal_report(const Run& run) {
+  const Analysis analysis(run, gate_finding);
+  if (!analysis.timed) return support_text(analysis);
+  const auto was_counted = [](const Result& result) { return result.counters.has_value(); };
+  const bool verdicts = analysis.cases.size() == 1 || std::ranges::any_of(run.results, was_counted);
+
+  std::string text = heading(analysis) + terminal_paragraph(legend_of(analysis), 0, 2);
+  std::string verdict;
+  for (const Sweep& sweep : analysis.sweeps) {
+    text += sweep_heading(sweep) + terminal_table(ranking_table(analysis, sweep, verdicts));
+    for (const Refusal& refusal : sweep.refusals) {
+      text += terminal_paragraph("- " + refusal_text(analysis, sweep, refusal), 2, 2);
+    }
+    text += titled("  Counted in one call", counters_table(analysis, sweep));
+    Words lines;
+    for (const Standing& standing : sweep.standings) lines.push_back(standing_text(standing));
+    if (lines.empty()) lines = {"no backend has a time."};
+    for (const std::string& line : lines) {
+      verdict += terminal_paragraph(one_line(sweep.name + ": " + line), 2, 4);
+    }
+  }
+  for (const Total& total : analysis.totals) {
+    if (!total.standing) continue;
+    verdict +=
+        terminal_paragraph(one_line(title_of(total) + ": " + standing_text(*total.standing)), 2, 4);
+  }
+  text += titled("Attention time of a whole step", totals_table(analysis));
+  if (!analysis.feature_costs.empty()) {
+    text += "\nTime with a feature, over time without it\n" +
+            matrix_text(feature_costs_table(analysis));
+  }
+  // The verdict is last, where the eye is when the run ends.
+  if (run.threshold) verdict += "\n" + terminal_document(comparison_document(compare_paired(run)));
+  return text + findings_text(analysis) + tally_line(analysis) + verdict;
+}
+
+std::string terminal_support(const Run& run) {
+  Analysis analysis(run, gate_finding);
+  analysis.timed = false;
+  return support_text(analysis);
+}
+
+std::string terminal_check(const Run& run) {
+  Analysis analysis(run, gate_finding);
+  analysis.timed = false;
+  std::string text = heading(analysis) + "\n" + terminal_table(backends_table(analysis));
+  text += refusals_text(analysis);
+  for (const Finding& finding : analysis.findings) text += finding_text(analysis, finding, false);
+  if (run.coverage.empty() && outcome_of(run) == Outcome::passed) {
+    text += "\nThis was a part of the suite, so its coverage is not judged.\n";
+  }
+  return text + tally_line(analysis);
+}
+
+}  // namespace sdpa
