@@ -4,11 +4,8 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
-#include <filesystem>
 #include <memory>
 
-#include "bench/base/errors.h"
 #include "bench/cli/commands.h"
 #include "bench/cli/verdict.h"
 #include "bench/results/conditions.h"
@@ -17,32 +14,15 @@
 namespace sdpa {
 namespace {
 
-namespace fs = std::filesystem;
-
 struct HistoryOptions {
   std::vector<std::string> inputs;
   VerdictOptions verdict;
 };
 
-// The results file that `input` names, or those of the runs in it.
-std::vector<fs::path> files_of(const fs::path& input) {
-  if (!fs::is_directory(input)) return {input};
-  if (fs::exists(input / "results.json")) return {input / "results.json"};
-  std::vector<fs::path> files;
-  for (const fs::path& entry : fs::directory_iterator(input)) {
-    if (fs::exists(entry / "results.json")) files.push_back(entry / "results.json");
-  }
-  if (files.empty()) {
-    throw InputError(input.string() + " has no results.json, and no folder that has one");
-  }
-  std::ranges::sort(files);
-  return files;
-}
-
 ExitStatus show_history(const HistoryOptions& options) {
   HistoryBuilder builder;
   for (const std::string& input : options.inputs) {
-    for (const fs::path& file : files_of(input)) {
+    for (const auto& file : results_files_in(input)) {
       const Run run = options.verdict.reports.shown(read_run(file));
       require_gateable(run, file);
       builder.add(run);

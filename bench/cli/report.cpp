@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <filesystem>
 #include <memory>
 
@@ -28,38 +27,6 @@ struct ReportOptions {
   ReportFlags reports;
 };
 
-fs::path folder_of(const fs::path& input) {
-  return fs::is_directory(input) ? input : fs::absolute(input).parent_path();
-}
-
-// Saved tensors stay where they are, and their paths start from the new folder.
-Run read_for(const fs::path& input, const fs::path& out) {
-  Run run = read_run(input);
-  for (Result& result : run.results) {
-    if (result.tensors.empty()) continue;
-    result.tensors =
-        fs::relative(fs::absolute(folder_of(input) / result.tensors), fs::absolute(out));
-  }
-  return run;
-}
-
-// Whether `out` has results that `run` lacks, or the journal of a run that is not among the inputs.
-bool holds_another_run(const fs::path& out, const Run& run, const ReportOptions& options) {
-  const auto is_out = [&](const std::string& input) {
-    return fs::equivalent(folder_of(input), out);
-  };
-  if (fs::exists(out / "journal.jsonl") && std::ranges::none_of(options.inputs, is_out))
-    return true;
-  return fs::exists(out / "results.json") && !fs::is_empty(out / "results.json") &&
-         !has_all_results_of(run, read_run(out));
-}
-
-bool is_stored_there(const fs::path& out, const ReportOptions& options) {
-  std::error_code missing;
-  return options.inputs.size() == 1 && options.baseline.empty() &&
-         fs::equivalent(results_file(options.inputs[0]), out / "results.json", missing);
-}
-
 // A merged run says only that it is incomplete.
 std::string name_unfinished(const std::vector<Run>& runs, const std::vector<std::string>& inputs) {
   std::string lines;
@@ -80,7 +47,7 @@ ExitStatus make_report(const ReportOptions& options) {
   const fs::path out = options.out.empty() ? folder_of(options.inputs[0]) : fs::path(options.out);
   std::vector<Run> runs;
   runs.reserve(options.inputs.size());
-  for (const std::string& input : options.inputs) runs.push_back(read_for(input, out));
+  for (const std::string& input : options.inputs) runs.push_back(read_run_for(input, out));
   if (fs::exists(out) && !fs::is_directory(out)) {
     throw InputError(fmt::format("--out: {} is not a folder", out.string()));
   }
@@ -89,7 +56,7 @@ ExitStatus make_report(const ReportOptions& options) {
   if (!options.baseline.empty()) set_baseline(run, options.baseline);
   ReportFolder folder(out);
   folder.require_replaceable(report_files(run.threshold.has_value(), !run.trace.empty()));
-  if (holds_another_run(out, run, options)) {
+  if (holds_another_run(out, run, options.inputs)) {
     if (!options.force) {
       throw InputError(fmt::format(
           "{} holds the results of another run; choose another --out, or replace them with --force",
@@ -98,7 +65,8 @@ ExitStatus make_report(const ReportOptions& options) {
     OutputFolder({.out = out, .force = true}, "", {}).clear_for(run);
   }
 
-  if (!is_stored_there(out, options)) folder.write("results.json", run_to_text(run));
+  if (!options.baseline.empty() || !is_stored_in(out, options.inputs))
+    folder.write("results.json", run_to_text(run));
   run = options.reports.shown(std::move(run));
   write_reports(run, folder, options.reports.allow_inconclusive);
   print(terminal_report(run));

@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "bench/gate/interference.h"
+#include "bench/gate/machine.h"
 #include "bench/results/efficiency.h"
 #include "bench/results/rechecks.h"
 

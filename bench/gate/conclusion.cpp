@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "bench/base/numbers.h"
-#include "bench/gate/interference.h"
+#include "bench/gate/machine.h"
 
 namespace sdpa {
 namespace {

@@ -6,15 +6,18 @@
 #include <cmath>
 #include <numeric>
 
+#include "bench/base/errors.h"
 #include "bench/base/files.h"
-#include "bench/gate/calibration.h"
 #include "bench/gate/change_points.h"
+#include "bench/gate/machine.h"
 #include "bench/gate/time_ratio.h"
 #include "bench/results/pairing.h"
 #include "bench/results/statistics.h"
 
 namespace sdpa {
 namespace {
+
+namespace fs = std::filesystem;
 
 // Times are divided by the calibration's where that leaves at most this share of their noise.
 constexpr double kWorthCalibrating = 0.8;
@@ -130,6 +133,20 @@ History HistoryBuilder::finish(double threshold) && {
     return std::pair(trend.first_after, trend.ratio);
   });
   return history;
+}
+
+std::vector<fs::path> results_files_in(const fs::path& input) {
+  if (!fs::is_directory(input)) return {input};
+  if (fs::exists(input / "results.json")) return {input / "results.json"};
+  std::vector<fs::path> files;
+  for (const fs::path& entry : fs::directory_iterator(input)) {
+    if (fs::exists(entry / "results.json")) files.push_back(entry / "results.json");
+  }
+  if (files.empty()) {
+    throw InputError(input.string() + " has no results.json, and no folder that has one");
+  }
+  std::ranges::sort(files);
+  return files;
 }
 
 }  // namespace sdpa

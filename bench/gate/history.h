@@ -1,7 +1,7 @@
 // Times over many runs, and where they changed.
 #pragma once
 
-#include <cstddef>
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <set>
@@ -48,6 +48,9 @@ struct History {
 };
 
 inline constexpr double kUsualLeastChange = 0.01;
+
+// The results file that `input` names, or those of the runs in it.
+std::vector<std::filesystem::path> results_files_in(const std::filesystem::path& input);
 
 // Takes runs one at a time, in any order, since a year of them need not fit in memory.
 class HistoryBuilder {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bench/gate/calibration.h"
+#include "bench/gate/machine.h"
 #include "bench/gate/noise.h"
 #include "bench/results/statistics.h"
 

@@ -1,5 +1,5 @@
 file(GLOB documents CONFIGURE_DEPENDS run/*.cpp comparison/*.cpp)
-sdpa_library(sdpa_report SOURCES ${documents} PUBLIC sdpa_gate PRIVATE benchmark::benchmark)
+sdpa_library(sdpa_report SOURCES ${documents} PUBLIC sdpa_gate PRIVATE benchmark::benchmark Boost::headers)
 
 sdpa_embed(sdpa_report vega "${SDPA_DEPS}/vega.js")
 sdpa_embed(sdpa_report page_shell page/shell.html)

@@ -13,8 +13,6 @@ namespace {
 
 constexpr std::size_t kMostMinorRows = 20;
 
-std::string paragraph(const std::string& text) { return terminal_paragraph(one_line(text), 0, 2); }
-
 std::string terminal_section(Section section) {
   std::vector<Row>& rows = section.table.rows;
   std::string rest;
@@ -22,22 +20,22 @@ std::string terminal_section(Section section) {
     rest = fmt::format("  and {} more\n", rows.size() - kMostMinorRows);
     rows.resize(kMostMinorRows);
   }
-  return "\n" + paragraph(section.title) + terminal_table(std::move(section.table)) + rest;
+  return "\n" + terminal_sentence(section.title) + terminal_table(std::move(section.table)) + rest;
 }
 
 }  // namespace
 
 std::string terminal_document(const Document& document) {
-  std::string text = paragraph(document.title);
-  for (const std::string& line : document.lines) text += paragraph(line);
+  std::string text = terminal_sentence(document.title);
+  for (const std::string& line : document.lines) text += terminal_sentence(line);
   // The gravest comes last, where the eye is when the command ends.
   for (auto section = document.sections.rbegin(); section != document.sections.rend(); ++section) {
     if (!section->table.rows.empty()) text += terminal_section(*section);
   }
   if (!document.command.empty()) text += "\nTo repeat the first:\n  " + document.command + "\n";
   text += "\n";
-  for (const std::string& note : document.notes) text += paragraph(note);
-  return text + paragraph(document.verdict);
+  for (const std::string& note : document.notes) text += terminal_sentence(note);
+  return text + terminal_sentence(document.verdict);
 }
 
 std::string markdown_document(const Document& document) {

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <boost/algorithm/string/replace.hpp>
 #include <nlohmann/json.hpp>
 
 namespace sdpa {
@@ -13,21 +14,6 @@ std::string_view page_charts();
 std::string_view page_document();
 std::string_view vega();
 }  // namespace embedded
-
-namespace {
-
-// JSON has "<" only in strings, and without it nothing can end the script element.
-std::string escape_script(std::string_view json) {
-  std::string text;
-  text.reserve(json.size());
-  for (std::size_t at = 0; (at = json.find('<')) != std::string_view::npos;
-       json.remove_prefix(at + 1)) {
-    text.append(json.substr(0, at)).append("\\u003c");
-  }
-  return text.append(json);
-}
-
-}  // namespace
 
 std::string escape_html(std::string_view text) {
   std::string result;
@@ -52,14 +38,16 @@ Json table_json(Table table) {
   return json;
 }
 
-std::string page_of(std::string_view title, std::string_view data_json,
+std::string page_of(std::string_view title, const std::string& data_json,
                     std::initializer_list<std::string_view> scripts) {
   const std::string script = fmt::format("{}{}{}{}", embedded::page_dom(), embedded::page_charts(),
                                          embedded::page_document(), fmt::join(scripts, ""));
-  return fmt::format(
-      fmt::runtime(embedded::page_shell()), fmt::arg("title", escape_html(one_line(title))),
-      fmt::arg("style", embedded::page_style()), fmt::arg("data", escape_script(data_json)),
-      fmt::arg("vega", embedded::vega()), fmt::arg("script", script));
+  // JSON has "<" only in strings, and without it nothing can end the script element.
+  const std::string data = boost::replace_all_copy(data_json, "<", "\\u003c");
+  return fmt::format(fmt::runtime(embedded::page_shell()),
+                     fmt::arg("title", escape_html(one_line(title))),
+                     fmt::arg("style", embedded::page_style()), fmt::arg("data", data),
+                     fmt::arg("vega", embedded::vega()), fmt::arg("script", script));
 }
 
 }  // namespace sdpa

@@ -18,7 +18,7 @@ Json table_json(Table table);
 
 // `scripts` run as one module after the helpers, with `data` parsed from `data_json`, and fill in
 // the <main> element.
-std::string page_of(std::string_view title, std::string_view data_json,
+std::string page_of(std::string_view title, const std::string& data_json,
                     std::initializer_list<std::string_view> scripts);
 
 }  // namespace sdpa

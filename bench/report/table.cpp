@@ -77,4 +77,8 @@ std::string terminal_paragraph(std::string_view text, std::size_t indent, std::s
   return result;
 }
 
+std::string terminal_sentence(std::string_view text) {
+  return terminal_paragraph(one_line(text), 0, 2);
+}
+
 }  // namespace sdpa

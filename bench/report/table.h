@@ -39,5 +39,7 @@ void add_remarks_column(Table& table);  // if any row has one
 std::string terminal_table(Table table);
 // Wrapped to kTerminalWidth. Lines after the first are indented by `hanging` more.
 std::string terminal_paragraph(std::string_view text, std::size_t indent, std::size_t hanging = 0);
+// The same from the left margin, whatever line ends the text has.
+std::string terminal_sentence(std::string_view text);
 
 }  // namespace sdpa

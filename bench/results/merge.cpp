@@ -10,13 +10,15 @@
 #include <set>
 
 #include "bench/base/errors.h"
-#include "bench/base/text.h"
 #include "bench/results/conditions.h"
 #include "bench/results/efficiency.h"
+#include "bench/results/format.h"
 #include "bench/results/privacy.h"
 
 namespace sdpa {
 namespace {
+
+namespace fs = std::filesystem;
 
 // 0 for a whole run.
 int shard_count(const Run& run) {
@@ -226,15 +228,38 @@ Run combine(std::vector<Run> runs) {
   return wholes.size() == 1 ? std::move(wholes[0]) : side_by_side(std::move(wholes));
 }
 
-bool has_all_results_of(const Run& replacement, const Run& old) {
+fs::path folder_of(const fs::path& input) {
+  return fs::is_directory(input) ? input : fs::absolute(input).parent_path();
+}
+
+Run read_run_for(const fs::path& input, const fs::path& out) {
+  Run run = read_run(input);
+  for (Result& result : run.results) {
+    if (result.tensors.empty()) continue;
+    result.tensors =
+        fs::relative(fs::absolute(folder_of(input) / result.tensors), fs::absolute(out));
+  }
+  return run;
+}
+
+bool is_stored_in(const fs::path& out, const Words& inputs) {
+  std::error_code missing;
+  return inputs.size() == 1 &&
+         fs::equivalent(results_file(inputs[0]), out / "results.json", missing);
+}
+
+bool holds_another_run(const fs::path& out, const Run& run, const Words& inputs) {
+  const auto is_out = [&](const auto& input) { return fs::equivalent(folder_of(input), out); };
+  if (fs::exists(out / "journal.jsonl") && std::ranges::none_of(inputs, is_out)) return true;
+  if (!fs::exists(out / "results.json") || fs::is_empty(out / "results.json")) return false;
   const auto key_of = [](const Result& result) {
     return fmt::format("{}\n{}\n{}\n{}", result.id, result.backend, name_of(result.status),
                        result.time ? result.time->median_us : 0);
   };
   std::set<std::string> kept;
-  for (const Result& result : replacement.results) kept.insert(key_of(result));
-  return std::ranges::all_of(old.results,
-                             [&](const Result& result) { return kept.contains(key_of(result)); });
+  for (const Result& result : run.results) kept.insert(key_of(result));
+  return std::ranges::any_of(read_run(out).results,
+                             [&](const Result& old) { return !kept.contains(key_of(old)); });
 }
 
 void set_baseline(Run& run, const std::string& name) {

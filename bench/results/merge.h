@@ -1,8 +1,10 @@
 // Makes one run of several: shards are merged, and different runs are set side by side.
 #pragma once
 
+#include <filesystem>
 #include <vector>
 
+#include "bench/base/text.h"
 #include "bench/results/conditions.h"
 
 namespace sdpa {
@@ -22,7 +24,13 @@ std::vector<std::vector<Difference>> unmerged_differences(const std::vector<Run>
 // Throws InputError where it has no result, or a paired gate depends on another.
 void set_baseline(Run& run, const std::string& name);
 
-// Whether writing `replacement` over `old` would lose none of its results.
-bool has_all_results_of(const Run& replacement, const Run& old);
+// An input is a results.json or its folder, and `out` is where their combination is to be written.
+std::filesystem::path folder_of(const std::filesystem::path& input);
+// Saved tensors stay where they are, and their paths start from `out`.
+Run read_run_for(const std::filesystem::path& input, const std::filesystem::path& out);
+// Whether the only input is the results.json of `out`.
+bool is_stored_in(const std::filesystem::path& out, const Words& inputs);
+// Whether `out` has results that `run` lacks, or the journal of a run that is not among the inputs.
+bool holds_another_run(const std::filesystem::path& out, const Run& run, const Words& inputs);
 
 }  // namespace sdpa

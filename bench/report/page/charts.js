@@ -38,7 +38,7 @@ function seriesStyles(names) {
     return slots.map((slot) => palette[slot % palette.length]);
   }
   function paint() {
-    colours().forEach((colour, i) => document.body.style.setProperty(`--series-${i}`, colour));
+    for (const [i, colour] of colours().entries()) document.body.style.setProperty(`--series-${i}`, colour);
   }
   function mark(i) {
     const [svg, path] = ["svg", "path"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));

@@ -20,9 +20,8 @@ constexpr std::size_t kMostCommands = 3;  // for the faults of one finding
 constexpr std::size_t kMostReasons = 5;
 
 std::string heading(const Analysis& analysis) {
-  std::string text = terminal_paragraph(one_line(title_of(analysis.run)), 0, 2);
-  for (const std::string& line : preamble_of(analysis))
-    text += terminal_paragraph(one_line(line), 0, 2);
+  std::string text = terminal_sentence(title_of(analysis.run));
+  for (const std::string& line : preamble_of(analysis)) text += terminal_sentence(line);
   return text;
 }
 
@@ -36,7 +35,7 @@ std::string titled(const char* title, const Table& table) {
 
 std::string finding_title(const Finding& finding) {
   const char* kind = finding.kind == Finding::Kind::fault ? "FAULT" : name_of(finding.kind);
-  return "\n" + terminal_paragraph(fmt::format("{}: {}", kind, one_line(finding.title)), 0, 2);
+  return "\n" + terminal_sentence(fmt::format("{}: {}", kind, finding.title));
 }
 
 // `check` keeps a command on one line, however long, so that scripts can pick it out.
@@ -82,10 +81,6 @@ std::string findings_text(const Analysis& analysis) {
   return text;
 }
 
-std::string tally_line(const Analysis& analysis) {
-  return "\n" + terminal_paragraph(tally_of(analysis), 0, 2);
-}
-
 // The commonest reasons why cases were not verified, for each backend.
 std::string refusals_text(const Analysis& analysis) {
   std::string text;
@@ -97,7 +92,7 @@ std::string refusals_text(const Analysis& analysis) {
     if (cases.empty()) continue;
     std::vector<std::pair<std::string, std::size_t>> reasons(cases.begin(), cases.end());
     std::ranges::stable_sort(reasons, std::greater{}, [](const auto& r) { return r.second; });
-    text += "\n" + terminal_paragraph(one_line(backend.name) + " was not verified on", 0, 2);
+    text += "\n" + terminal_sentence(backend.name + " was not verified on");
     for (const auto& [reason, count] :
          std::span(reasons).first(std::min(reasons.size(), kMostReasons))) {
       text += terminal_paragraph(quantity(count, "case") + ": " + one_line(reason), 2, 2);
@@ -137,7 +132,7 @@ std::string support_text(const Analysis& analysis) {
       text += terminal_paragraph(fmt::format("[{}] {}", i + 1, reason), 2, 4);
     }
   }
-  return text + findings_text(analysis) + tally_line(analysis);
+  return text + findings_text(analysis) + "\n" + terminal_sentence(tally_of(analysis));
 }
 
 }  // namespace
@@ -148,7 +143,7 @@ std::string terminal_report(const Run& run) {
   const auto was_counted = [](const Result& result) { return result.counters.has_value(); };
   const bool verdicts = analysis.cases.size() == 1 || std::ranges::any_of(run.results, was_counted);
 
-  std::string text = heading(analysis) + terminal_paragraph(legend_of(analysis), 0, 2);
+  std::string text = heading(analysis) + terminal_sentence(legend_of(analysis));
   std::string verdict;
   for (const Sweep& sweep : analysis.sweeps) {
     text += sweep_heading(sweep) + terminal_table(ranking_table(analysis, sweep, verdicts));
@@ -175,7 +170,7 @@ std::string terminal_report(const Run& run) {
   }
   // The verdict is last, where the eye is when the run ends.
   if (run.threshold) verdict += "\n" + terminal_document(comparison_document(compare_paired(run)));
-  return text + findings_text(analysis) + tally_line(analysis) + verdict;
+  return text + findings_text(analysis) + "\n" + terminal_sentence(tally_of(analysis)) + verdict;
 }
 
 std::string terminal_support(const Run& run) {
@@ -193,7 +188,7 @@ std::string terminal_check(const Run& run) {
   if (run.coverage.empty() && outcome_of(run) == Outcome::passed) {
     text += "\nThis was a part of the suite, so its coverage is not judged.\n";
   }
-  return text + tally_line(analysis);
+  return text + "\n" + terminal_sentence(tally_of(analysis));
 }
 
 }  // namespace sdpa

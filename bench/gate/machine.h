@@ -1,7 +1,8 @@
-// How much a kernel feels of a change in the machine's speed, as the calibration measures that.
+// The machine's part in a time: its own speed, which a fixed calibration workload measures, and
+// interference from others on it.
 #pragma once
 
-#include "bench/results/result.h"
+#include "bench/results/run.h"
 
 namespace sdpa {
 
@@ -22,5 +23,11 @@ Sensitivity sensitivity_of(const Timing& before, const Timing& after);
 
 // With each round divided by its calibration to this power, which `sensitivity_of` has given.
 Timing net_of_machine(Timing time, double power);
+
+// The logarithm of the factor by which others may have slowed a result, beyond what the calibration
+// shows. Seen are processes that took the processors or the GPU. Unseen are such as other virtual
+// machines, which share a CPU's last cache and its memory.
+double seen_interference(const Result& result, const Run& run);
+double unseen_interference(const Result& result, const Run& run);
 
 }  // namespace sdpa
