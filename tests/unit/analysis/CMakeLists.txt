@@ -1,0 +1,1 @@
+sdpa_unit_test(analysis_test LIBRARIES sdpa_analysis)

@@ -1,0 +1,1 @@
+sdpa_unit_test(base_test LIBRARIES sdpa_base)

@@ -1,0 +1,1 @@
+sdpa_unit_test(gate_test LIBRARIES sdpa_gate)
