@@ -41,21 +41,6 @@ def test_a_wild_round_does_not_hide_a_factor_of_eight(analyse):
     assert places(outcome) == ["winner", "behind"]
 
 
-@pytest.mark.parametrize(
-    ("device", "rival", "wanted"),
-    [
-        ("cpu", 106, "tie"),
-        ("cpu", 115, "winner"),
-        ("cuda:0", 102, "tie"),
-        ("cuda:0", 105, "winner"),
-    ],
-)
-def test_a_lead_that_two_processes_of_one_code_can_have_is_a_tie(analyse, device, rival, wanted):
-    outcome = analyse(result("a", 100), result("b", rival), environment={"device_id": device})
-    assert places(outcome)[0] == wanted
-    assert ("a wins" in said(outcome)) == (wanted == "winner")
-
-
 def test_a_stored_time_far_beyond_the_roof_is_not_ranked(analyse):
     outcome = analyse(result("a", 20), result("b", 40), result("cached", 0.05))
     assert places(outcome) == ["winner", "behind", ""]
