@@ -10,7 +10,7 @@
 
 #include "bench/base/text.h"
 #include "bench/device/device.h"
-#include "bench/results/outcome.h"
+#include "bench/analysis/shortfalls.h"
 
 namespace sdpa {
 namespace {

@@ -8,7 +8,7 @@
 #include "bench/cli/commands.h"
 #include "bench/cli/console.h"
 #include "bench/config/arguments.h"
-#include "bench/results/outcome.h"
+#include "bench/gate/outcome.h"
 
 namespace sdpa {
 

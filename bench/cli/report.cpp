@@ -2,15 +2,14 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <filesystem>
 #include <memory>
 
 #include "bench/base/errors.h"
 #include "bench/cli/console.h"
 #include "bench/cli/flags.h"
-#include "bench/report/gate.h"
-#include "bench/report/merge.h"
+#include "bench/report/comparison/formats.h"
+#include "bench/results/merge.h"
 #include "bench/report/reports.h"
 #include "bench/results/format.h"
 #include "bench/run/output_folder.h"
@@ -28,50 +27,6 @@ struct ReportOptions {
   ReportFlags reports;
 };
 
-fs::path folder_of(const fs::path& input) {
-  return fs::is_directory(input) ? input : fs::absolute(input).parent_path();
-}
-
-// Saved tensors stay where they are, and their paths start from the new folder.
-Run read_for(const fs::path& input, const fs::path& out) {
-  Run run = read_run(input);
-  for (Result& result : run.results) {
-    if (result.tensors.empty()) continue;
-    result.tensors =
-        fs::relative(fs::absolute(folder_of(input) / result.tensors), fs::absolute(out));
-  }
-  return run;
-}
-
-void set_baseline(Run& run, const std::string& name) {
-  if (std::ranges::count(run.results, name, &Result::backend) == 0) {
-    throw InputError(fmt::format("--baseline: no result is of the backend '{}'", name));
-  }
-  const auto is_paired = [](const Run& some) { return some.threshold.has_value(); };
-  if (name != run.baseline && (is_paired(run) || std::ranges::any_of(run.parts, is_paired))) {
-    throw InputError("--baseline: a paired run's gate depends on its baseline, so that stays");
-  }
-  run.baseline = name;
-  for (Run& part : run.parts) part.baseline = name;
-}
-
-// Whether `out` has results that `run` lacks, or the journal of a run that is not among the inputs.
-bool holds_another_run(const fs::path& out, const Run& run, const ReportOptions& options) {
-  const auto is_out = [&](const std::string& input) {
-    return fs::equivalent(folder_of(input), out);
-  };
-  if (fs::exists(out / "journal.jsonl") && std::ranges::none_of(options.inputs, is_out))
-    return true;
-  return fs::exists(out / "results.json") && !fs::is_empty(out / "results.json") &&
-         !includes(run, read_run(out));
-}
-
-bool is_stored_there(const fs::path& out, const ReportOptions& options) {
-  std::error_code missing;
-  return options.inputs.size() == 1 && options.baseline.empty() &&
-         fs::equivalent(results_file(options.inputs[0]), out / "results.json", missing);
-}
-
 // A merged run says only that it is incomplete.
 std::string name_unfinished(const std::vector<Run>& runs, const std::vector<std::string>& inputs) {
   std::string lines;
@@ -85,17 +40,6 @@ std::string name_unfinished(const std::vector<Run>& runs, const std::vector<std:
   return lines;
 }
 
-// Each would otherwise only say that the other's shards are missing.
-void say_why_unmerged(const std::vector<Run>& wholes) {
-  for (std::size_t i = 1; i < wholes.size(); ++i) {
-    const Run& a = wholes[i - 1];
-    const Run& b = wholes[i];
-    if (a.plan != b.plan || a.missing_shards.empty() || b.missing_shards.empty()) continue;
-    const std::string what = differences_text(differences(environment_of(a), environment_of(b)));
-    if (!what.empty()) say("sdpa-bench: shards were not merged; they differ in " + plain(what));
-  }
-}
-
 ExitStatus make_report(const ReportOptions& options) {
   if (options.out.empty() && options.inputs.size() > 1) {
     throw InputError("several runs need --out DIR");
@@ -103,7 +47,7 @@ ExitStatus make_report(const ReportOptions& options) {
   const fs::path out = options.out.empty() ? folder_of(options.inputs[0]) : fs::path(options.out);
   std::vector<Run> runs;
   runs.reserve(options.inputs.size());
-  for (const std::string& input : options.inputs) runs.push_back(read_for(input, out));
+  for (const std::string& input : options.inputs) runs.push_back(read_run_for(input, out));
   if (fs::exists(out) && !fs::is_directory(out)) {
     throw InputError(fmt::format("--out: {} is not a folder", out.string()));
   }
@@ -112,7 +56,7 @@ ExitStatus make_report(const ReportOptions& options) {
   if (!options.baseline.empty()) set_baseline(run, options.baseline);
   ReportFolder folder(out);
   folder.require_replaceable(report_files(run.threshold.has_value(), !run.trace.empty()));
-  if (holds_another_run(out, run, options)) {
+  if (holds_another_run(out, run, options.inputs)) {
     if (!options.force) {
       throw InputError(fmt::format(
           "{} holds the results of another run; choose another --out, or replace them with --force",
@@ -121,17 +65,21 @@ ExitStatus make_report(const ReportOptions& options) {
     OutputFolder({.out = out, .force = true}, "", {.remove = remove_reports}).clear_for(run);
   }
 
-  if (!is_stored_there(out, options)) folder.write("results.json", run_to_text(run));
+  if (!options.baseline.empty() || !is_stored_in(out, options.inputs))
+    folder.write("results.json", run_to_text(run));
   run = options.reports.shown(std::move(run));
   write_reports(run, folder, options.reports.allow_inconclusive);
   print(terminal_report(run));
   fmt::print(stderr, "{}Report: {}\n", unfinished, (out / "report.html").string());
   Outcome outcome = Outcome::passed;
-  const std::vector<Run> wholes = run.parts.empty() ? std::vector{run} : taken_apart(run);
-  say_why_unmerged(wholes);
+  const std::vector<Run> wholes = run.parts.empty() ? std::vector{run} : parts_of(run);
+  // Each would otherwise only say that the other's shards are missing.
+  for (const std::vector<Difference>& what : unmerged_differences(wholes)) {
+    say("sdpa-bench: shards were not merged; they differ in " + differences_text(what));
+  }
   for (const Run& whole : wholes) {
     say_shortfalls(whole);
-    outcome = std::max(outcome, outcome_of(whole));
+    outcome = worse_of(outcome, outcome_of(whole));
   }
   return options.reports.status_of(outcome);
 }

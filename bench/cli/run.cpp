@@ -5,7 +5,8 @@
 #include "bench/cli/flags.h"
 #include "bench/config/planner.h"
 #include "bench/report/reports.h"
-#include "bench/results/comparison.h"
+#include "bench/gate/comparison.h"
+#include "bench/gate/rechecks.h"
 #include "bench/results/format.h"
 #include "bench/run/coordinator/interrupt.h"
 #include "bench/run/job.h"
@@ -31,7 +32,7 @@ ExitStatus execute_run(RunFlags flags, std::string (*table)(const Run&)) {
   Job job(std::move(plan), flags.job,
           {.on_message = say,
            .on_progress = [&](const Progress& now) { progress.show(now); },
-           .cases_to_recheck = suspects_of,
+           .cases_to_recheck = cases_to_recheck,
            .reports = {[&](const auto& folder) { ReportFolder(folder).require_replaceable(files); },
                        remove_reports}});
   const Run run = flags.reports.shown(job.run());
