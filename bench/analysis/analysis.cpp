@@ -96,7 +96,7 @@ std::string busy_host_of(const Run& run) {
   for (const Result& result : run.results) {
     if (!has_time(result)) continue;
     ++timed;
-    noisy += std::ranges::count(result.cautions, "noisy", &Caution::kind);
+    noisy += std::ranges::count(result.cautions, Caution::kNoisy, &Caution::kind);
     load += result.time->other_load.value_or(0);
   }
   const std::string effect = noisy == 0 ? "Times may be too long."

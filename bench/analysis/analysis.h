@@ -185,7 +185,9 @@ struct Analysis {
   std::vector<Finding> findings;  // the gravest first
 
   // Whether a caution is worth a word of its own: on a busy host, being noisy is not.
-  bool shows(const Caution& caution) const { return busy_host.empty() || caution.kind != "noisy"; }
+  bool shows(const Caution& caution) const {
+    return busy_host.empty() || caution.kind != Caution::kNoisy;
+  }
   // Whether some result is ok, and there is no fault, expected or not.
   bool is_verified() const;
   Words names_of(const std::vector<std::size_t>& some_backends) const;

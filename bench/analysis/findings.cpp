@@ -100,7 +100,7 @@ void add_remarks(const Analysis& analysis, const Entry& entry, Findings& finding
     findings.add(Kind::caution, "The measured peaks are exceeded by ", "result", "",
                  item_of(entry, percent_text(roof->share) + " of the limit"));
   }
-  if (result.time && result.time->timer == "host") {
+  if (result.time && result.time->timer == kHostTimer) {
     findings.add(Kind::note, result.backend + " ran ", "case",
                  " on a device of its own, timed by the host's clock", {result.id, "", &entry});
   }

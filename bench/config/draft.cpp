@@ -10,7 +10,7 @@
 #include "bench/base/text.h"
 #include "bench/base/values.h"
 #include "bench/problem/axes.h"
-#include "bench/problem/inputs.h"
+#include "bench/problem/stored.h"
 #include "bench/tensor/random.h"
 
 namespace sdpa {

@@ -105,19 +105,6 @@ class Device {
   virtual void profile(const Call& call) = 0;
 };
 
-// Reads "cpu", "cuda" or "cuda:N". Throws InputError.
-DLDevice parse_device(std::string_view text);
-std::string name_of(DLDevice id);
-
-// Throws NoGpu where it is absent, and std::runtime_error with the cure where it cannot be used.
-std::unique_ptr<Device> open_device(DLDevice id, const DeviceOptions& options);
-
-// Replaces what is automatic by the device's default. Throws InputError for what it cannot do.
-Measure resolve(Measure measure, DLDevice id);
-
-// Bytes of host memory that can still be had, within any cgroup's limit.
-std::size_t available_host_memory();
-
 // Microseconds on the steady clock, which all processes of a machine share.
 double now_us();
 

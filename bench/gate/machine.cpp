@@ -84,7 +84,7 @@ Timing net_of_machine(Timing time, double power) {
 }
 
 double seen_interference(const Result& result, const Run& run) {
-  if (std::ranges::count(result.cautions, "shared_device", &Caution::kind) > 0) {
+  if (std::ranges::count(result.cautions, Caution::kSharedDevice, &Caution::kind) > 0) {
     return std::log(kOnASharedGpu);
   }
   const double load = result.time->other_load.value_or(0) - kIdleLoad;

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "bench/base/values.h"
 #include "bench/problem/mask.h"
+#include "bench/problem/stored.h"
 #include "bench/tensor/random.h"
 
 namespace sdpa {
@@ -153,24 +153,6 @@ void share_latent_values(Tensors& inputs, std::int64_t from_v) {
     std::memcpy(value, key, first);
     std::memcpy(key + first, value + first, v.shape().row_bytes() - first);
   }
-}
-
-std::string stored_name(const Safetensors& file, Role role) {
-  for (const auto& [name, stored] : file.tensors()) {
-    const std::string word = folded(name);
-    if (word == name_of(role) || word == pytorch_name_of(role)) return name;
-  }
-  return "";
-}
-
-Tensor read_stored(const Case& c, Role role) {
-  const Safetensors file(c.inputs);
-  Tensor tensor = file.read(stored_name(file, role));
-  const Shape wanted = shapes_of(c).at(role);
-  if (tensor.shape().size != wanted.size || tensor.shape().dtype != wanted.dtype) {
-    throw std::runtime_error(c.inputs + " has changed since the run began");
-  }
-  return tensor;
 }
 
 }  // namespace sdpa

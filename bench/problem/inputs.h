@@ -2,7 +2,6 @@
 #pragma once
 
 #include "bench/problem/layout.h"
-#include "bench/tensor/safetensors.h"
 
 namespace sdpa {
 
@@ -15,9 +14,5 @@ void share_latent_values(Tensors& inputs, std::int64_t from_v);
 
 // Draws every input afresh: normal values, the mask, the sinks and the page table.
 void draw_inputs(const Case& c, Tensors& inputs, std::uint64_t seed);
-
-// The name under which a file holds q, k, v or mask. Empty where it has none.
-std::string stored_name(const Safetensors& file, Role role);
-Tensor read_stored(const Case& c, Role role);
 
 }  // namespace sdpa

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "bench/base/parallel.h"
-#include "bench/problem/inputs.h"
+#include "bench/problem/stored.h"
 #include "bench/tensor/random.h"
 
 namespace sdpa {

@@ -23,7 +23,7 @@ std::optional<double> quotient(std::optional<std::uint64_t> count, std::uint64_t
 
 std::optional<Roof> roof_of(const Result& result, const Run& run) {
   // The peaks say nothing of a backend's own device.
-  if (!run.peaks || result.time->timer == "host") return {};
+  if (!run.peaks || result.time->timer == kHostTimer) return {};
   const Peaks& peaks = *run.peaks;
   const auto peak = peaks.flops_per_s.find(std::string(name_of(result.problem.dtype)));
   if (peak == peaks.flops_per_s.end() || !(peak->second > 0 && peaks.bytes_per_s > 0)) return {};

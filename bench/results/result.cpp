@@ -18,7 +18,7 @@ bool reads_padding(const Result& result) {
 }
 
 std::string clock_of(const Result& result) {
-  return result.time->timer == "host" ? "steady" : result.time->timer;
+  return result.time->timer == kHostTimer ? "steady" : result.time->timer;
 }
 
 bool were_interleaved(const Result& a, const Result& b) { return a.interleaved && b.interleaved; }

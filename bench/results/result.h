@@ -38,8 +38,11 @@ inline const char* name_of(Status status) { return row_for(status, kStatusNames)
 // Wrong, crashed or timed out.
 bool is_fault(Status status);
 
+// Timing::timer of a backend that has a device of its own.
+inline constexpr const char* kHostTimer = "host";
+
 struct Timing {
-  std::string timer;  // "cupti", "events", "steady", or "host" for a backend's own device
+  std::string timer;  // "cupti", "events", "steady" or kHostTimer
   double median_us = 0;
   std::array<double, 2> ci_us{};  // of the median, at 95%; the whole range under 6 rounds
   std::vector<double> rounds_us;  // round i of every backend of a case ran in the same block
@@ -94,7 +97,11 @@ std::optional<std::uint64_t> executed_flops(const Counters& counters);
 
 // A reason to trust a time less.
 struct Caution {
-  // "throttled", "low_clock", "noisy", "timer_fallback", "voided_rounds" or "shared_device"
+  // The kinds that bear on a decision.
+  static constexpr const char* kNoisy = "noisy";
+  static constexpr const char* kSharedDevice = "shared_device";
+
+  // Or "throttled", "low_clock", "timer_fallback" or "voided_rounds".
   std::string kind;
   std::string detail;
   bool operator==(const Caution&) const = default;

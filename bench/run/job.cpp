@@ -8,6 +8,7 @@
 #include <set>
 
 #include "bench/config/backends.h"
+#include "bench/device/open.h"
 #include "bench/results/privacy.h"
 #include "bench/run/coordinator/resume.h"
 #include "bench/run/coordinator/saved_tensors.h"

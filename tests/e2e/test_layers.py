@@ -14,7 +14,7 @@ LAYERS = "base tensor problem results config device verify run analysis gate rep
 MAY_USE = {
     **{
         f"bench/{layer}/": [f"bench/{lower}/" for lower in LAYERS.split()[:place]]
-        + ["kernels/common/philox.h", "kernels/cpu/common/"]
+        + ["kernels/common/philox.h", "kernels/cpu/common/tile_permission.h"]
         for place, layer in enumerate(LAYERS.split())
     },
     "kernels/": [],

@@ -131,7 +131,7 @@ std::vector<Caution> Monitor::cautions() const {
     }
   }
   if (const std::string others = other_users(); !others.empty()) {
-    cautions.push_back({"shared_device", "the GPU is also used by " + others});
+    cautions.push_back({Caution::kSharedDevice, "the GPU is also used by " + others});
   }
   return cautions;
 }

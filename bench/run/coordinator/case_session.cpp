@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "bench/base/numbers.h"
 #include "bench/problem/axes.h"
 #include "bench/problem/flops.h"
 #include "bench/results/statistics.h"
@@ -111,8 +112,8 @@ class CaseSession {
     const double budget_s = options_.setup.measure.budget_s;
     if (kFewestRounds * call_s <= slack * budget_s) return false;
     participant.fail(Status::skipped,
-                     fmt::format("a call {} {:.2g} s, and {} do not fit the budget of {:g} s", how,
-                                 call_s, kFewestRounds, budget_s));
+                     fmt::format("a call {} {}, and {} do not fit the budget of {:g} s", how,
+                                 time_text(1e6 * call_s), kFewestRounds, budget_s));
     ask(participant, {Operation::drop});
     return true;
   }

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "bench/base/files.h"
+#include "bench/device/open.h"
 #include "bench/verify/cache.h"
 
 namespace sdpa {

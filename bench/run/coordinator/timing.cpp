@@ -97,9 +97,9 @@ void note_noise(double precision, Result& result) {
   if (!result.time || is_precise(result.time->rounds_us, precision)) return;
   const Timing& time = *result.time;
   const double width = std::max(time.ci_us[1] - time.median_us, time.median_us - time.ci_us[0]);
-  add_cautions({{"noisy", fmt::format("±{:.1f}% after {} rounds, where ±{:g}% was asked",
-                                      100 * width / time.median_us, time.rounds_us.size(),
-                                      100 * precision)}},
+  add_cautions({{Caution::kNoisy, fmt::format("±{:.1f}% after {} rounds, where ±{:g}% was asked",
+                                              100 * width / time.median_us, time.rounds_us.size(),
+                                              100 * precision)}},
                result);
 }
 

@@ -9,6 +9,7 @@
 #include "bench/base/files.h"
 #include "bench/base/values.h"
 #include "bench/config/backends.h"
+#include "bench/device/open.h"
 #include "bench/run/coordinator/environment.h"
 #include "bench/run/coordinator/version.h"
 #include "bench/verify/cache.h"

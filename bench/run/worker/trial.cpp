@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "bench/base/errors.h"
+#include "bench/device/open.h"
 #include "bench/problem/axes.h"
 #include "bench/results/statistics.h"
 #include "bench/run/worker/backend.h"
@@ -259,7 +260,7 @@ Round Trial::audited_round() {
 Round Trial::time_round() {
   const Phase phase(context_, result_.id, "measure");
   Round round = audited_round();
-  if (context_.backend.own_device) round.timer = "host";
+  if (context_.backend.own_device) round.timer = kHostTimer;
   for (Span& span : round.trace) span.process = context_.setup.backend;
   return round;
 }

@@ -7,6 +7,7 @@
 #include "bench/base/errors.h"
 #include "bench/device/driver.h"
 #include "bench/device/host.h"
+#include "bench/device/open.h"
 #include "bench/run/worker/backend.h"
 #include "bench/run/worker/libraries.h"
 #include "bench/run/worker/trial.h"

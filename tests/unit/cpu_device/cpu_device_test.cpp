@@ -11,6 +11,7 @@
 #include "bench/device/cpu/threads.h"
 #include "bench/device/device.h"
 #include "bench/device/host.h"
+#include "bench/device/open.h"
 
 namespace sdpa {
 namespace {

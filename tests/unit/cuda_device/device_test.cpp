@@ -8,6 +8,7 @@
 
 #include "bench/base/errors.h"
 #include "bench/base/files.h"
+#include "bench/device/open.h"
 #include "tests/mock_gpu/mock_gpu.h"
 
 namespace sdpa {

@@ -1,4 +1,4 @@
-#include "bench/device/device.h"
+#include "bench/device/open.h"
 
 #include <dlfcn.h>
 #include <fmt/core.h>
