@@ -6,6 +6,7 @@
 
 #include "bench/problem/layout.h"
 #include "bench/verify/rows.h"
+#include "bench/tensor/safetensors.h"
 
 namespace sdpa {
 namespace {
