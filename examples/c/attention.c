@@ -39,8 +39,16 @@ static void attend(const SdpaProblem* p, int64_t b, int64_t head, int64_t row) {
   for (int64_t d = 0; d < p->head_dim_v; ++d) out[d] /= sum;
 }
 
+static int is_fp32(const SdpaProblem* p, int32_t role) {
+  const DLDataType type = sdpa_tensor(p, role)->dtype;
+  return type.code == kDLFloat && type.bits == 32 && type.lanes == 1;
+}
+
 static SdpaStatus accept(const SdpaProblem* p) {
-  if (sdpa_tensor(p, SDPA_ROLE_Q)->dtype.bits == 32) return SDPA_OK;
+  if (is_fp32(p, SDPA_ROLE_Q) && is_fp32(p, SDPA_ROLE_K) && is_fp32(p, SDPA_ROLE_V) &&
+      is_fp32(p, SDPA_ROLE_OUT)) {
+    return SDPA_OK;
+  }
   host->explain("it takes fp32 only");
   return SDPA_UNSUPPORTED;
 }

@@ -60,9 +60,14 @@ __global__ void attend(SdpaProblem p, Rows q, Rows k, Rows v, Rows out) {
 
 int64_t rows_of(const SdpaProblem* p) { return p->batch * p->heads * p->seq_q; }
 
+bool is_fp16(const SdpaProblem* p, int32_t role) {
+  const DLDataType type = sdpa_tensor(p, role)->dtype;
+  return type.code == kDLFloat && type.bits == 16 && type.lanes == 1;
+}
+
 SdpaStatus prepare(const SdpaProblem* p, void** plan) {
-  const DLDataType dtype = sdpa_tensor(p, SDPA_ROLE_Q)->dtype;
-  if (dtype.code != kDLFloat || dtype.bits != 16 || p->head_dim_v > kLanes * kColumnsPerLane ||
+  if (!is_fp16(p, SDPA_ROLE_Q) || !is_fp16(p, SDPA_ROLE_K) || !is_fp16(p, SDPA_ROLE_V) ||
+      !is_fp16(p, SDPA_ROLE_OUT) || p->head_dim_v > kLanes * kColumnsPerLane ||
       rows_of(p) > INT_MAX) {
     host->explain("it takes fp16, values of up to 256 columns, and fewer than 2^31 rows");
     return SDPA_UNSUPPORTED;

@@ -61,7 +61,8 @@ static size_t bytes_of(const DLTensor* t) { return t->shape[0] * t->strides[0] *
 static SdpaStatus accept(const SdpaProblem* p) {
   for (int i = 0; i < TENSORS; ++i) {
     const DLTensor* t = sdpa_tensor(p, roles[i]);
-    if (t->dtype.bits != 32 || t->strides[2] != t->shape[3]) {
+    const int is_fp32 = t->dtype.code == kDLFloat && t->dtype.bits == 32 && t->dtype.lanes == 1;
+    if (!is_fp32 || t->strides[2] != t->shape[3]) {
       host->explain("it takes fp32 in layout bhsd only");
       return SDPA_UNSUPPORTED;
     }

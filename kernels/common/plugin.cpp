@@ -1,6 +1,7 @@
 #include "kernels/common/plugin.h"
 
 #include <new>
+#include <string>
 
 #include "kernels/common/wrong_device.h"
 
@@ -17,10 +18,12 @@ struct Prepared {
 };
 
 DType dtype_of(DLDataType type) {
-  if (type.code == SDPA_DL_BOOL) return DType::boolean;
-  if (type.code == kDLInt) return DType::int32;
-  if (type.code == kDLBfloat) return DType::bf16;
-  return type.bits == 16 ? DType::fp16 : DType::fp32;
+  for (const DTypeRow& row : kDTypeTable) {
+    const auto [code, bits, lanes] = row.dlpack;
+    if (type.code == code && type.bits == bits && type.lanes == lanes) return row.dtype;
+  }
+  throw Refusal("it does not know the DLPack type with code " + std::to_string(type.code) +
+                ", bits " + std::to_string(type.bits) + " and lanes " + std::to_string(type.lanes));
 }
 
 Tensor tensor_of(const SdpaProblem& problem, std::int32_t role) {
@@ -65,6 +68,24 @@ Problem problem_of(const SdpaProblem& p) {
           .grad_v = tensor_of(p, SDPA_ROLE_GRAD_V)};
 }
 
+void require_dtype(const Tensor& tensor, const std::string& name, DTypeSet taken) {
+  if (!tensor || taken.has(tensor.dtype)) return;
+  throw Refusal("it does not take " + name + " in " + name_of(tensor.dtype));
+}
+
+void require_dtypes(const Problem& p) {
+  require_dtype(p.q, "Q", definition.dtypes);
+  require_dtype(p.mask, "a mask", definition.mask_dtypes);
+  const std::string beside_q = "Q in " + name_of(p.dtype()) + " with K, V, an output or a gradient";
+  for (const Tensor* tensor : {&p.k, &p.v, &p.out, &p.grad_out, &p.grad_q, &p.grad_k, &p.grad_v}) {
+    require_dtype(*tensor, beside_q, {p.dtype()});
+  }
+  require_dtype(p.lse, "the log-sum-exp", {DType::fp32});
+  require_dtype(p.sinks, "sinks", {DType::fp32});
+  require_dtype(p.lengths, "lengths", {DType::int32});
+  require_dtype(p.page_table, "a page table", {DType::int32});
+}
+
 template <class Body>
 SdpaStatus guarded(const Body& body) {
   try {
@@ -84,13 +105,19 @@ SdpaStatus guarded(const Body& body) {
 }
 
 SdpaStatus accept(const SdpaProblem* problem) {
-  if (definition.accept == nullptr) return SDPA_OK;
-  return guarded([&] { definition.accept(problem_of(*problem)); });
+  return guarded([&] {
+    const Problem p = problem_of(*problem);
+    if (definition.accept != nullptr) definition.accept(p);
+    require_dtypes(p);
+  });
 }
 
 SdpaStatus prepare(const SdpaProblem* problem, void** plan) {
-  return guarded(
-      [&] { *plan = new Prepared{problem->pass, definition.prepare(problem_of(*problem))}; });
+  return guarded([&] {
+    const Problem p = problem_of(*problem);
+    require_dtypes(p);
+    *plan = new Prepared{p.pass, definition.prepare(p)};
+  });
 }
 
 SdpaStatus run(void* plan, const SdpaCall* call) {

@@ -1,28 +1,22 @@
 // The C++ side of the ABI for our own backends: exceptions in, statuses out.
 //
 //   const SdpaBackend* sdpa_backend(const SdpaHost* host) {
-//     return publish(host, [] { return Definition{"...", kAllFeatures, accept, prepare}; });
+//     return publish(host, [] {
+//       return Definition{.description = "...",
+//                         .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_GQA,
+//                         .dtypes = {DType::fp32},
+//                         .prepare = prepare};
+//     });
 //   }
 #pragma once
 
 #include <memory>
-#include <stdexcept>
 #include <string>
 
 #include "kernels/common/problem.h"
+#include "kernels/common/refusal.h"
 
 namespace sdpa::kernels {
-
-// Thrown for a case that the backend cannot do, or while it starts, when it is unavailable.
-// std::bad_alloc means out of memory; any other exception is an error.
-class Refusal : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-inline void refuse_if(bool condition, const std::string& reason) {
-  if (condition) throw Refusal(reason);
-}
 
 class Plan {
  public:
@@ -36,12 +30,15 @@ class Plan {
   virtual void backward(const SdpaCall& call);
 };
 
-inline constexpr std::uint64_t kAllFeatures = (std::uint64_t{SDPA_FEATURE_PAGED} << 1) - 1;
-
+// A backend lists by name what it implements, so that it refuses whatever is added later.
 struct Definition {
   std::string description;
   std::uint64_t features = 0;
-  void (*accept)(const Problem&) = nullptr;  // may be null
+  DTypeSet dtypes;  // of Q, which K, V, the output and the gradients must share
+  DTypeSet mask_dtypes;
+  // May be null. It is asked before the dtypes are checked, so that it can refuse one in its own
+  // words.
+  void (*accept)(const Problem&) = nullptr;
   std::unique_ptr<Plan> (*prepare)(const Problem&) = nullptr;
 };
 

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "kernels/common/dtype.h"
+
 #ifdef __CUDACC__
 #define SDPA_HOST_DEVICE __host__ __device__
 #else
@@ -12,13 +14,6 @@
 #endif
 
 namespace sdpa::kernels {
-
-enum class DType : std::uint8_t { none, fp32, fp16, bf16, boolean, int32 };
-
-SDPA_HOST_DEVICE constexpr int size_of(DType dtype) {
-  if (dtype == DType::fp16 || dtype == DType::bf16) return 2;
-  return dtype == DType::boolean ? 1 : 4;
-}
 
 // Axes that the role lacks come last, with size 1 and stride 0.
 struct Tensor {

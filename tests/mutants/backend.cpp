@@ -29,10 +29,7 @@ class TiledPlan : public Plan {
 std::string only;
 
 void accept(const Problem& p) {
-  const char* dtype = p.dtype() == DType::fp32   ? "fp32:"
-                      : p.dtype() == DType::fp16 ? "fp16:"
-                                                 : "bf16:";
-  const std::string form = dtype + std::to_string(p.head_dim) +
+  const std::string form = name_of(p.dtype()) + ":" + std::to_string(p.head_dim) +
                            (p.pass == SDPA_PASS_FORWARD ? ":forward:" : ":backward:") +
                            std::to_string(p.seq_kv) + ":";
   refuse_if(!form.starts_with(only), "it takes only " + only);
@@ -50,7 +47,12 @@ Definition define() {
     throw Refusal(reason);
   }
   return {.description = "a tiled kernel with the fault: " + name,
-          .features = kAllFeatures,
+          .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
+                      SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
+                      SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
+                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED,
+          .dtypes = {DType::fp32, DType::fp16, DType::bf16},
+          .mask_dtypes = {DType::boolean, DType::fp32, DType::fp16, DType::bf16},
           .accept = accept,
           .prepare = [](const Problem& problem) -> std::unique_ptr<Plan> {
             return std::make_unique<TiledPlan>(problem);

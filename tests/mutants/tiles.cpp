@@ -109,6 +109,8 @@ SDPA_VECTORISED void round_to(DType dtype, float* values, int count) {
     for (int i = 0; i < count; ++i) values[i] = cpu::from_bf16(cpu::to_bf16(values[i]));
   } else if (dtype == DType::fp16) {
     for (int i = 0; i < count; ++i) values[i] = cpu::from_fp16(cpu::to_fp16(values[i]));
+  } else if (dtype != DType::fp32) {
+    refuse_dtype(dtype);
   }
 }
 

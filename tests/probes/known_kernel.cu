@@ -43,8 +43,12 @@ void accept(const Problem& p) {
 
 Definition define() {
   refuse_if(host().option("us") == nullptr, "it needs the option us");
-  return {"a kernel of known length", 0, accept,
-          [](const Problem& p) -> std::unique_ptr<Plan> { return std::make_unique<KnownPlan>(p); }};
+  return {.description = "a kernel of known length",
+          .dtypes = {DType::fp32},
+          .accept = accept,
+          .prepare = [](const Problem& p) -> std::unique_ptr<Plan> {
+            return std::make_unique<KnownPlan>(p);
+          }};
 }
 
 }  // namespace

@@ -27,8 +27,10 @@ void load(const Tensor& tensor, std::int64_t offset, std::int64_t step, int coun
     gather<std::uint8_t>(data, offset, step, count, values, [](auto attends) {
       return attends != 0 ? 0.0F : -std::numeric_limits<float>::infinity();
     });
-  } else {
+  } else if (tensor.dtype == DType::fp32) {
     gather<float>(data, offset, step, count, values, [](float x) { return x; });
+  } else {
+    refuse_dtype(tensor.dtype);
   }
 }
 
@@ -46,8 +48,10 @@ void store_row(const Tensor& tensor, std::int64_t offset, int count, const float
   std::uint16_t* halves = static_cast<std::uint16_t*>(tensor.data) + offset;
   if (tensor.dtype == DType::bf16) {
     std::transform(values, values + count, halves, [](float x) { return to_bf16(x); });
-  } else {
+  } else if (tensor.dtype == DType::fp16) {
     std::transform(values, values + count, halves, [](float x) { return to_fp16(x); });
+  } else {
+    refuse_dtype(tensor.dtype);
   }
 }
 

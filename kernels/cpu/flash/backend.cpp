@@ -127,7 +127,12 @@ std::unique_ptr<Plan> prepare(const Problem& problem) {
 Definition define() {
   host().note("threads", std::to_string(thread_count()).c_str());
   return {.description = std::string("tiled online softmax (") + chosen_path().name + ")",
-          .features = kAllFeatures,
+          .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
+                      SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
+                      SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
+                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED,
+          .dtypes = kDTypes,
+          .mask_dtypes = kMaskDTypes,
           .prepare = prepare};
 }
 

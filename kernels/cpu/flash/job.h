@@ -12,6 +12,10 @@
 
 namespace sdpa::kernels::cpu {
 
+// The types that the backend takes.
+inline constexpr DTypeSet kDTypes{DType::fp32, DType::fp16, DType::bf16};
+inline constexpr DTypeSet kMaskDTypes{DType::boolean, DType::fp32, DType::fp16, DType::bf16};
+
 template <class T>
 constexpr T divide_up(T value, std::type_identity_t<T> unit) {
   return (value + unit - 1) / unit;

@@ -106,7 +106,12 @@ Definition define() {
   openblas_set_num_threads(1);
   host().note("blas", openblas_get_config());
   return {.description = "OpenBLAS products and a materialised softmax",
-          .features = kAllFeatures,
+          .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
+                      SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
+                      SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
+                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED,
+          .dtypes = {DType::fp32, DType::fp16, DType::bf16},
+          .mask_dtypes = {DType::boolean, DType::fp32, DType::fp16, DType::bf16},
           .prepare = [](const Problem& problem) -> std::unique_ptr<Plan> {
             return std::make_unique<MathPlan>(problem);
           }};

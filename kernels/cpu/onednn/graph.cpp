@@ -26,7 +26,9 @@ constexpr std::size_t kAlignment = 4096;
 Type type_of(DType dtype) {
   if (dtype == DType::boolean) return Type::boolean;
   if (dtype == DType::bf16) return Type::bf16;
-  return dtype == DType::fp16 ? Type::f16 : Type::f32;
+  if (dtype == DType::fp16) return Type::f16;
+  if (dtype == DType::fp32) return Type::f32;
+  refuse_dtype(dtype);
 }
 
 [[noreturn]] void throw_fault(const dnnl::error& error) {
@@ -157,8 +159,7 @@ class GraphPlan : public Plan {
     const std::vector<dg::partition> partitions = graph_.get_partitions();
     const auto supported = [](const dg::partition& part) { return part.is_supported(); };
     refuse_if(dtype != DType::fp32 && !std::ranges::all_of(partitions, supported),
-              std::string("oneDNN has no ") + (dtype == DType::fp16 ? "fp16" : "bf16") +
-                  " kernels for this processor");
+              "oneDNN has no " + name_of(dtype) + " kernels for this processor");
     refuse_if(partitions.size() != 1, "oneDNN has no attention pattern for this case");
     ports_ = partitions[0].get_input_ports();
     compiled_ = partitions[0].compile(ports_, results_, engine_);

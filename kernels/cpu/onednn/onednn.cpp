@@ -84,8 +84,11 @@ Definition define() {
   if (const char* form = host().option("form")) choose_form(form);
   host().note("onednn", library_version().c_str());
   return {.description = "oneDNN's graph API, in its fastest form for each case",
-          .features = kAllFeatures & ~std::uint64_t{SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
-                                                    SDPA_FEATURE_PAGED},
+          .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
+                      SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
+                      SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_RAGGED,
+          .dtypes = {DType::fp32, DType::fp16, DType::bf16},
+          .mask_dtypes = {DType::boolean, DType::fp32, DType::fp16, DType::bf16},
           .accept = [](const Problem& problem) { candidates(problem); },
           .prepare = prepare};
 }

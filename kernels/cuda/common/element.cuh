@@ -8,7 +8,9 @@
 namespace sdpa::kernels::cuda {
 
 template <class T>
-inline constexpr DType kDTypeOf = DType::fp32;
+inline constexpr DType kDTypeOf = DType::none;
+template <>
+inline constexpr DType kDTypeOf<float> = DType::fp32;
 template <>
 inline constexpr DType kDTypeOf<Half> = DType::fp16;
 template <>
@@ -33,6 +35,7 @@ SDPA_DEVICE T from_float(float x) {
   } else if constexpr (std::is_same_v<T, Bfloat>) {
     return __float2bfloat16_rn(x);
   } else {
+    static_assert(std::is_same_v<T, float>);
     return x;
   }
 }
@@ -54,12 +57,18 @@ struct alignas(2 * sizeof(T)) Pair {
   T low, high;
 };
 
-// Calls `body` with a value of the element type: `[&]<class T>(T) { ... }`.
+// Calls `body` with a value of a 16-bit element type: `[&]<class T>(T) { ... }`.
 template <class Body>
-auto with_element_type(DType dtype, const Body& body) {
+auto with_half_type(DType dtype, const Body& body) {
   if (dtype == DType::fp16) return body(Half{});
   if (dtype == DType::bf16) return body(Bfloat{});
-  return body(float{});
+  refuse_dtype(dtype);
+}
+
+// The same for any element type.
+template <class Body>
+auto with_element_type(DType dtype, const Body& body) {
+  return dtype == DType::fp32 ? body(float{}) : with_half_type(dtype, body);
 }
 
 }  // namespace sdpa::kernels::cuda

@@ -58,6 +58,9 @@ SDPA_DEVICE float masked(float score, M bias) {
   return score + to_float(bias);
 }
 
+// All that with_mask_type tells apart. A backend that reads masks asserts that it lists no other.
+inline constexpr DTypeSet kReadableMasks{DType::boolean, DType::fp32, DType::fp16, DType::bf16};
+
 // Calls `body` with a value of the mask's element type.
 template <class Body>
 SDPA_DEVICE void with_mask_type(DType dtype, const Body& body) {

@@ -7,6 +7,9 @@ namespace sdpa::kernels::cuda {
 
 // The floating-point elements of `data` from `first` on.
 struct Elements {
+  // All that it tells apart. A backend that uses it asserts that it lists no other.
+  static constexpr DTypeSet kDTypes{DType::fp32, DType::fp16, DType::bf16};
+
   void* data;
   DType dtype;
   std::int64_t first;

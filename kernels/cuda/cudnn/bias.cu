@@ -6,6 +6,10 @@
 namespace sdpa::kernels::cuda::cudnn {
 namespace {
 
+// The bias has the type of Q or of an additive mask.
+static_assert(Elements::kDTypes.includes(kDTypes) && kReadableMasks.includes(kMaskDTypes));
+static_assert(Elements::kDTypes.includes(kMaskDTypes.without(DType::boolean)));
+
 constexpr int kThreads = 128;
 constexpr int kRun = 8 * kThreads;
 

@@ -45,7 +45,12 @@ class CudnnPlan : public Plan {
 Definition define() {
   open_library();
   return {.description = "cuDNN's fused attention, through its frontend",
-          .features = kAllFeatures,
+          .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
+                      SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
+                      SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
+                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED,
+          .dtypes = kDTypes,
+          .mask_dtypes = kMaskDTypes,
           .accept = [](const Problem& problem) { form_of(problem); },
           .prepare = [](const Problem& problem) -> std::unique_ptr<Plan> {
             return std::make_unique<CudnnPlan>(problem);

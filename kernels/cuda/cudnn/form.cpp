@@ -8,7 +8,7 @@ namespace {
 constexpr int kAlignment = 8;  // elements in 16 bytes
 
 void refuse_the_impossible(const Problem& p) {
-  refuse_if(p.dtype() == DType::fp32, "cuDNN's fused attention has no fp32");
+  refuse_if(!kDTypes.has(p.dtype()), "cuDNN's fused attention has no " + name_of(p.dtype()));
   refuse_if(p.head_dim % kAlignment != 0 || p.head_dim_v % kAlignment != 0,
             "cuDNN needs dims in multiples of 8");
   refuse_if(!(p.scale > 0), "cuDNN gives NaN unless the scale is positive");

@@ -5,6 +5,10 @@
 
 namespace sdpa::kernels::cuda::cudnn {
 
+// The types that the backend takes.
+inline constexpr DTypeSet kDTypes{DType::fp16, DType::bf16};
+inline constexpr DTypeSet kMaskDTypes{DType::boolean, DType::fp32, DType::fp16, DType::bf16};
+
 struct Form {
   // Its mask is additive. Tensors that the backend has to make have no data yet.
   Problem problem;

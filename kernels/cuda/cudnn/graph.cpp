@@ -15,7 +15,9 @@ using Dims = std::vector<std::int64_t>;
 fe::DataType_t type_of(DType dtype) {
   if (dtype == DType::fp16) return fe::DataType_t::HALF;
   if (dtype == DType::bf16) return fe::DataType_t::BFLOAT16;
-  return dtype == DType::int32 ? fe::DataType_t::INT32 : fe::DataType_t::FLOAT;
+  if (dtype == DType::fp32) return fe::DataType_t::FLOAT;
+  if (dtype == DType::int32) return fe::DataType_t::INT32;
+  refuse_dtype(dtype);
 }
 
 class FrontendGraph : public Graph {

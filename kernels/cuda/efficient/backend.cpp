@@ -17,8 +17,15 @@ std::unique_ptr<Plan> prepare(const Problem& problem) {
 Definition define() {
   tuning = read_tuning(host().option);
   require_chip(80);
-  return {"fused mma.sync kernels for sm_80 and later; fp32 by three-pass TF32", kAllFeatures,
-          [](const Problem& problem) { accept(problem, tuning); }, prepare};
+  return {.description = "fused mma.sync kernels for sm_80 and later; fp32 by three-pass TF32",
+          .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
+                      SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
+                      SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
+                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED,
+          .dtypes = kDTypes,
+          .mask_dtypes = kMaskDTypes,
+          .accept = [](const Problem& problem) { accept(problem, tuning); },
+          .prepare = prepare};
 }
 
 }  // namespace

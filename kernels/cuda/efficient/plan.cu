@@ -2,12 +2,15 @@
 #include <string>
 
 #include "kernels/cuda/common/launch.h"
+#include "kernels/cuda/common/scores.cuh"
 #include "kernels/cuda/efficient/backward.h"
 #include "kernels/cuda/efficient/forward.h"
 #include "kernels/cuda/efficient/plan.h"
 
 namespace sdpa::kernels::cuda::efficient {
 namespace {
+
+static_assert(kReadableMasks.includes(kMaskDTypes));
 
 constexpr int kMaxKeyDim = 1024;
 constexpr std::int64_t kMaxPackedRows = std::int64_t{1} << 30;

@@ -10,6 +10,10 @@
 
 namespace sdpa::kernels::cuda::efficient {
 
+// The types that these kernels take.
+inline constexpr DTypeSet kDTypes{DType::fp32, DType::fp16, DType::bf16};
+inline constexpr DTypeSet kMaskDTypes{DType::boolean, DType::fp32, DType::fp16, DType::bf16};
+
 // Throws a Refusal for what make_plan cannot do on the current device. Needs no tensor's data.
 void accept(const Problem& problem, const Tuning& tuning = {});
 

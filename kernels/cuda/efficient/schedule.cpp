@@ -18,6 +18,12 @@ constexpr int kMergeCost = 256;
 // One block reads this much of partial results in less time than a launch takes.
 constexpr int kLastBlockBytes = 128 * 1024;
 
+std::span<const Variant> variants_of(DType dtype) {
+  if (size_of(dtype) == 2) return kVariants<2>;
+  if (size_of(dtype) == 4) return kVariants<4>;
+  refuse_dtype(dtype);
+}
+
 // The batch entries that one launch serves.
 struct Load {
   std::vector<int> entries;  // empty: all, and all alike
@@ -49,10 +55,8 @@ class Planner {
 
   // One warp, or two side by side, of the variant for this head_dim_v.
   std::optional<Tiling> narrowest(bool divides_keys) const {
-    using Variants = std::span<const Variant>;
     for (const int value_warps : {1, 2}) {
-      for (const Variant& variant :
-           p_.dtype() == DType::fp32 ? Variants(kVariants<4>) : Variants(kVariants<2>)) {
+      for (const Variant& variant : variants_of(p_.dtype())) {
         if (variant.divides_keys == divides_keys &&
             variant.columns * value_warps >= p_.head_dim_v &&
             (value_warps == 1 || 2 * variant.columns == kMaxValueDim)) {

@@ -243,7 +243,7 @@ void run_small(const Geometry& geometry, const RowFinisher& finisher, const Drop
                        .finisher = finisher,
                        .dropout = dropout,
                        .mask = p.mask};
-  launch(p.dtype() == DType::fp16 ? small_kernel<Half>(p) : small_kernel<Bfloat>(p),
+  launch(with_half_type(p.dtype(), [&]<class T>(T) { return small_kernel<T>(p); }),
          {.blocks = ceil_div(call.warps, kWarps), .threads = kWarps * kWarpSize}, stream, call);
 }
 

@@ -21,7 +21,7 @@ struct Choices {
 };
 
 Choices choose(const Problem& p) {
-  refuse_if(p.dtype() == DType::fp32, "flash takes fp16 and bf16; efficient takes fp32");
+  refuse_if(!kDTypes.has(p.dtype()), "flash takes fp16 and bf16; efficient takes fp32");
   const DeviceProperties device = device_properties();
   Choices choices{choose_forward(p, device, options)};
   const bool has_backward = p.pass != SDPA_PASS_FORWARD;
@@ -60,9 +60,17 @@ Definition define() {
                                capability, capability < 80 ? "math" : "efficient"));
   host().note("forward_variants", forward_names().c_str());
   host().note("backward_variants", backward_names().c_str());
-  return {
-      "Hopper kernels (TMA, wgmma, warp specialisation), with mma.sync for decode and small shapes",
-      kAllFeatures, accept, prepare};
+  return {.description =
+              "Hopper kernels (TMA, wgmma, warp specialisation), with mma.sync for decode and "
+              "small shapes",
+          .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
+                      SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
+                      SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
+                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED,
+          .dtypes = kDTypes,
+          .mask_dtypes = kMaskDTypes,
+          .accept = accept,
+          .prepare = prepare};
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ std::array<BackwardKernels, sizeof...(I)> table(std::index_sequence<I...> /*vari
 
 BackwardKernels backward_kernels(DType dtype, int variant) {
   constexpr auto kVariants = std::make_index_sequence<std::size(kBackwardShapes)>();
-  return (dtype == DType::fp16 ? table<Half>(kVariants) : table<Bfloat>(kVariants)).at(variant);
+  return with_half_type(dtype, [&]<class T>(T) { return table<T>(kVariants).at(variant); });
 }
 
 }  // namespace sdpa::kernels::cuda::hopper

@@ -68,7 +68,9 @@ MaskPacker::MaskPacker(const Tensor& mask, int keys) : mask_(mask), keys_(keys) 
 
 void MaskPacker::pack(cudaStream_t stream) const {
   if (!mask_) return;
-  launch(mask_.dtype == DType::fp16 ? pack_patches<Half> : pack_patches<Bfloat>,
+  const DType biases =
+      mask_.dtype == DType::boolean ? DType::bf16 : mask_.dtype;  // bools have none
+  launch(with_half_type(biases, []<class T>(T) { return pack_patches<T>; }),
          {packed_.patches(), kGroupThreads}, stream, mask_, packed_, keys_);
 }
 

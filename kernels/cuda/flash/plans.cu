@@ -8,6 +8,15 @@
 namespace sdpa::kernels::cuda::hopper {
 namespace {
 
+// It hands some shapes to the mma.sync kernels, and reads masks as they do.
+static_assert(efficient::kDTypes.includes(kDTypes) && efficient::kMaskDTypes.includes(kMaskDTypes));
+
+ForwardKernel forward_kernel(DType dtype, int variant) {
+  if (dtype == DType::fp16) return forward_kernel_fp16(variant);
+  if (dtype == DType::bf16) return forward_kernel_bf16(variant);
+  refuse_dtype(dtype);
+}
+
 class ForwardPass {
  public:
   ForwardPass(const Problem& problem, const ForwardChoice& choice);
@@ -36,8 +45,7 @@ class BackwardPass {
 
 ForwardPass::ForwardPass(const Problem& p, const ForwardChoice& choice)
     : shape_(kForwardShapes[choice.variant]),
-      kernel_(
-          (p.dtype() == DType::fp16 ? forward_kernel_fp16 : forward_kernel_bf16)(choice.variant)),
+      kernel_(forward_kernel(p.dtype(), choice.variant)),
       ragged_(choice.ragged),
       drawn_(DeviceBuffer::zeroed(choice.schedule == Schedule::drawn ? sizeof(unsigned) : 0)),
       mask_(p.mask, p.seq_kv) {

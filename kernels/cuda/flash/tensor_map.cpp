@@ -20,6 +20,12 @@ PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
   return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
 }
 
+CUtensorMapDataType type_of(DType dtype) {
+  if (dtype == DType::fp16) return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+  if (dtype == DType::bf16) return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+  refuse_dtype(dtype);
+}
+
 // An axis of size 1 may have any stride, so it gets one that the encoder takes.
 std::int64_t stride_bytes(const Tensor& tensor, int axis) {
   return kElementBytes * (tensor.shape[axis] == 1 ? tensor.shape[3] : tensor.stride[axis]);
@@ -43,10 +49,8 @@ void encode_tensor_map(CUtensorMap& map, const Tensor& tensor, int rows) {
   for (int i = 0; i < 3; ++i) strides[i] = stride_bytes(tensor, 2 - i);
   const cuuint32_t box[] = {kBoxColumns, static_cast<cuuint32_t>(rows), 1, 1};
   const cuuint32_t steps[] = {1, 1, 1, 1};
-  const auto type = tensor.dtype == DType::fp16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
-                                                : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
   const CUresult status =
-      encode(&map, type, 4, tensor.data, extents, strides, box, steps,
+      encode(&map, type_of(tensor.dtype), 4, tensor.data, extents, strides, box, steps,
              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {

@@ -23,7 +23,9 @@ cublasHandle_t create_handle() {
 
 cudaDataType type_of(DType dtype) {
   if (dtype == DType::fp16) return CUDA_R_16F;
-  return dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
+  if (dtype == DType::bf16) return CUDA_R_16BF;
+  if (dtype == DType::fp32) return CUDA_R_32F;
+  refuse_dtype(dtype);
 }
 
 }  // namespace

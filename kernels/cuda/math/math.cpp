@@ -22,7 +22,12 @@ Definition define() {
   require_chip(75);
   host().note("cublas", blas_version().c_str());
   return {.description = "cuBLAS products and a materialised softmax",
-          .features = kAllFeatures,
+          .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
+                      SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
+                      SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
+                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED,
+          .dtypes = kDTypes,
+          .mask_dtypes = kMaskDTypes,
           .prepare = [](const Problem& problem) {
             if (problem.lengths) host().note("padded", "true");
             return make_plan(problem, slab_elements);

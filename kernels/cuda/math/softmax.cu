@@ -12,6 +12,8 @@
 namespace sdpa::kernels::cuda::math {
 namespace {
 
+static_assert(Elements::kDTypes.includes(kDTypes) && kReadableMasks.includes(kMaskDTypes));
+
 constexpr int kMostWarps = 16;
 constexpr int kKeysPerWarp = 512;
 

@@ -136,6 +136,7 @@ HWY_INLINE Floats load_floats(const T* from, Part part) {
   } else if constexpr (std::is_same_v<T, Bf16>) {
     return BitCast(kFloats, hn::ShiftLeft<16>(PromoteTo(kBits, load_part(kHalves, from, part))));
   } else {
+    static_assert(std::is_same_v<T, std::uint8_t>);
     const hn::Rebind<std::uint8_t, hn::ScalableTag<float>> bytes;
     const Bits attends = PromoteTo(kBits, load_part(bytes, from, part));
     return IfThenElseZero(RebindMask(kFloats, attends == Zero(kBits)), splat(kHidden));
@@ -147,6 +148,7 @@ HWY_INLINE void store_floats(Floats floats, T* to, Part part) {
   if constexpr (std::is_same_v<T, float>) {
     store_part(floats, kFloats, to, part);
   } else {
+    static_assert(std::is_same_v<T, Fp16> || std::is_same_v<T, Bf16>);
     store_part(std::is_same_v<T, Fp16> ? narrow_fp16(floats) : narrow_bf16(floats), kHalves, to,
                part);
   }
@@ -155,6 +157,9 @@ HWY_INLINE void store_floats(Floats floats, T* to, Part part) {
 // Calls body(T{}) with the element type of a floating-point tensor.
 template <class Body>
 HWY_INLINE void with_float_type(DType dtype, const Body& body) {
+  constexpr DTypeSet kHandled{DType::fp32, DType::fp16, DType::bf16};
+  static_assert(kHandled.includes(kDTypes) &&
+                kHandled.includes(kMaskDTypes.without(DType::boolean)));
   if (dtype == DType::fp32) {
     body(float{});
   } else if (dtype == DType::fp16) {

@@ -39,6 +39,7 @@ SDPA_DEVICE void mma(float* d, const std::uint32_t* a, const std::uint32_t* b) {
   } else if constexpr (std::is_same_v<T, Bfloat>) {
     SDPA_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
   } else {
+    static_assert(std::is_same_v<T, float>);
     SDPA_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
   }
 }

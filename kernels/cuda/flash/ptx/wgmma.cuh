@@ -55,6 +55,7 @@ SDPA_DEVICE void pin(std::uint32_t& x) { asm volatile("" : "+r"(x)); }
   if constexpr (std::is_same_v<T, Half>) {                                              \
     SDPA_TYPED("f16", __VA_ARGS__);                                                     \
   } else {                                                                              \
+    static_assert(std::is_same_v<T, Bfloat>);                                           \
     SDPA_TYPED("bf16", __VA_ARGS__);                                                    \
   }
 
