@@ -13,7 +13,7 @@ foreach(pair "sdpa-bench;bin" "sdpa-worker;lib/sdpa-bench")
   endif()
 endforeach()
 
-install(DIRECTORY python/ DESTINATION lib/sdpa-bench/python FILES_MATCHING PATTERN *.py
+install(DIRECTORY python/ DESTINATION lib/sdpa-bench/python FILES_MATCHING PATTERN *.py PATTERN *.json
   PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY configs DESTINATION share/sdpa-bench)
 install(DIRECTORY docs/ DESTINATION share/doc/sdpa-bench)

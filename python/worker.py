@@ -5,15 +5,16 @@ import io
 import os
 import sys
 
-from sdpa_bench import abi, catalog
-from sdpa_bench.bridge import Bridge
+from sdpa_bench.backends import loader
+from sdpa_bench.bridge import abi
+from sdpa_bench.bridge.plugin import Bridge
 
 
 def main(library_path: str, use: str) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # so that a crash loses no line
     # The framework comes first, so that it binds to its own C++ and CUDA libraries.
-    bridge = Bridge(catalog.load(use))
+    bridge = Bridge(loader.load(use))
     library = ctypes.CDLL(library_path, mode=os.RTLD_LOCAL)
     library.sdpa_worker_main.argtypes = [abi.Entry]
     return library.sdpa_worker_main(abi.Entry(bridge.entry))

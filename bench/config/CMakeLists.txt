@@ -6,3 +6,4 @@ sdpa_library(sdpa_config
   PRIVATE $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp> PkgConfig::re2)
 sdpa_embed(sdpa_config model_presets models.yaml)
 sdpa_embed(sdpa_config hard_cases hard_cases.yaml)
+sdpa_embed(sdpa_config backend_catalog "${PROJECT_SOURCE_DIR}/python/sdpa_bench/backends/catalog.json")

@@ -5,31 +5,53 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
+#include <set>
 
 #include "bench/base/files.h"
 #include "bench/base/values.h"
 
 namespace sdpa {
+namespace embedded {
+std::string_view backend_catalog();
+}
+
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kNativeCount = 5;
-constexpr std::array<std::string_view, 18> kKnown{
-    "math",       "flash",           "efficient",   "cudnn",       "onednn",     "torch.auto",
-    "torch.math", "torch.efficient", "torch.flash", "torch.cudnn", "torch.flex", "onnxruntime",
-    "jax",        "flash_attn2",     "flash_attn3", "flash_attn4", "flashinfer", "ttnn"};
+// A row of python/sdpa_bench/backends/catalog.json.
+struct BuiltIn {
+  std::string name;
+  BackendKind kind;
+  bool on_cpu, on_cuda;
+};
 
-constexpr std::array<std::string_view, 6> kOnGpusOnly{
-    "torch.efficient", "torch.cudnn", "flash_attn2", "flash_attn3", "flash_attn4", "flashinfer"};
+const std::vector<BuiltIn>& built_ins() {
+  static const std::vector<BuiltIn> all = [] {
+    const auto catalog = nlohmann::json::parse(embedded::backend_catalog());
+    std::vector<BuiltIn> rows;
+    for (const nlohmann::json& row : catalog.at("backends")) {
+      const auto devices = row.at("devices").get<std::set<std::string>>();
+      rows.push_back({row.at("name").get<std::string>(),
+                      row.contains("module") ? BackendKind::python : BackendKind::native,
+                      devices.contains("cpu"), devices.contains("cuda")});
+    }
+    return rows;
+  }();
+  return all;
+}
+
+const BuiltIn* find_built_in(std::string_view name) {
+  const auto found = std::ranges::find(built_ins(), name, &BuiltIn::name);
+  return found == built_ins().end() ? nullptr : &*found;
+}
 
 // YAML's two truth values have one spelling each. "on" and "no" may be words of the backend's own.
 std::string option_value(const std::string& written) {
   const std::string word = folded(written);
   return word == "true" || word == "false" ? word : expand_home(written);
 }
-
-bool is_known(std::string_view name) { return std::ranges::count(kKnown, name) > 0; }
 
 bool is_path(const std::string& use) {
   return use.find('/') != std::string::npos || use.ends_with(".so") || use.ends_with(".py") ||
@@ -43,9 +65,10 @@ void require_permission(const Node& node, Code code) {
 
 void set_use(BackendInfo& backend, const Node& use, const fs::path& folder, Code code) {
   backend.use = usual_backend_name(use.scalar());
-  if (is_known(backend.use)) return;
+  if (find_built_in(backend.use)) return;
   if (!is_path(use.text)) {
-    use.fail(fmt::format("unknown backend '{}'{}", use.text, suggestion(use.text, kKnown)));
+    use.fail(
+        fmt::format("unknown backend '{}'{}", use.text, suggestion(use.text, known_backends())));
   }
   require_permission(use, code);
   if (use.text.ends_with(".py"))
@@ -90,7 +113,7 @@ BackendInfo read_backend(const Node& node, const fs::path& folder, Code code) {
     set_use(backend, use, folder, code);
   }
   if (backend.name.empty()) {
-    backend.name = is_known(backend.use) ? backend.use : file_of(backend).stem().string();
+    backend.name = find_built_in(backend.use) ? backend.use : file_of(backend).stem().string();
   }
   return backend;
 }
@@ -98,9 +121,7 @@ BackendInfo read_backend(const Node& node, const fs::path& folder, Code code) {
 }  // namespace
 
 BackendKind kind_of(const BackendInfo& backend) {
-  const std::size_t index = std::ranges::find(kKnown, backend.use) - kKnown.begin();
-  if (index < kKnown.size())
-    return index < kNativeCount ? BackendKind::native : BackendKind::python;
+  if (const BuiltIn* row = find_built_in(backend.use)) return row->kind;
   const bool script = fs::path(backend.use).filename().string().find(".py:") != std::string::npos;
   return script ? BackendKind::script : BackendKind::library;
 }
@@ -111,8 +132,9 @@ bool runs_in_python(const BackendInfo& backend) {
 }
 
 bool needs_cuda(const BackendInfo& backend) {
-  return std::ranges::count(kOnGpusOnly, backend.use) > 0 && !backend.options.contains("device") &&
-         !backend.options.contains("rocm_fa_library");
+  const BuiltIn* row = find_built_in(backend.use);
+  return row && row->kind == BackendKind::python && !row->on_cpu &&
+         !backend.options.contains("device") && !backend.options.contains("rocm_fa_library");
 }
 
 fs::path file_of(const BackendInfo& backend) {
@@ -120,12 +142,18 @@ fs::path file_of(const BackendInfo& backend) {
   return script ? backend.use.substr(0, backend.use.rfind(':')) : backend.use;
 }
 
-std::span<const std::string_view> known_backends() { return kKnown; }
+std::vector<std::string_view> known_backends() {
+  std::vector<std::string_view> names;
+  names.reserve(built_ins().size());
+  for (const BuiltIn& row : built_ins()) names.push_back(row.name);
+  return names;
+}
 
 std::vector<BackendInfo> own_backends(bool cuda) {
-  std::vector<BackendInfo> backends{{"math", "math"}, {"flash", "flash"}};
-  if (cuda) backends.push_back({"efficient", "efficient"});
-  backends.push_back(cuda ? BackendInfo{"cudnn", "cudnn"} : BackendInfo{"onednn", "onednn"});
+  std::vector<BackendInfo> backends;
+  for (const auto& [name, kind, on_cpu, on_cuda] : built_ins()) {
+    if (kind == BackendKind::native && (cuda ? on_cuda : on_cpu)) backends.push_back({name, name});
+  }
   return backends;
 }
 
@@ -142,7 +170,7 @@ std::string usual_backend_name(const std::string& name) {
   if (word.ends_with(kSuffix)) word.resize(word.size() - kSuffix.size());
   if (pytorch && !word.starts_with("torch.")) word.insert(0, "torch.");
   if (word == "torch") word = "torch.auto";
-  return is_known(word) ? word : name;
+  return find_built_in(word) ? word : name;
 }
 
 std::vector<BackendInfo> read_backends(const Node& list, const fs::path& folder, Code code,

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,7 +20,8 @@ bool needs_cuda(const BackendInfo& backend);
 // The library or script of a user's own backend.
 std::filesystem::path file_of(const BackendInfo& backend);
 
-std::span<const std::string_view> known_backends();
+// The built-in ones, and the native ones among them for a device, in the order of the catalog.
+std::vector<std::string_view> known_backends();
 std::vector<BackendInfo> own_backends(bool cuda);
 bool is_own_backend(std::string_view use, bool cuda);
 

@@ -40,11 +40,11 @@ class Host:
 
 def problem_of(q, k, v, out=None, **axes):
     """A forward case on PyTorch tensors, which must outlive it."""
-    abi, view = module("abi"), module("dlpack").View
+    abi, view = module("bridge.abi"), module("bridge.dlpack").View
     given = {abi.Role.Q: q, abi.Role.K: k, abi.Role.V: v, abi.Role.OUT: out}
     capsules = {role: x.__dlpack__() for role, x in given.items() if x is not None}
     defaults = {"window": 0, "page_size": 0, "dropout": 0.0, "softcap": 0.0, "lengths": []}
     defaults |= {"causal": abi.Causal.NONE, "pass_": abi.Pass.FORWARD, "scale": q.size(3) ** -0.5}
     extents = *q.shape[:2], k.size(1), q.size(2), k.size(2), q.size(3), v.size(3)
     tensors = {role: view.of_capsule(capsule) for role, capsule in capsules.items()}
-    return module("problem").Problem(*extents, **defaults | axes, tensors=tensors)
+    return module("bridge.problem").Problem(*extents, **defaults | axes, tensors=tensors)

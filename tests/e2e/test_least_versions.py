@@ -21,8 +21,8 @@ with capture("calls.yaml"):
 """
 # PyTorch 2.5 compiles flex_attention only for GPUs, and runs it uncompiled anywhere.
 EAGER_FLEX = """
-from sdpa_bench import versions
-from sdpa_bench.pytorch import compilers, flex
+from sdpa_bench.backends import versions
+from sdpa_bench.backends.pytorch import compilers, flex
 compilers.compiled = lambda call, fullgraph: call
 versions.Library.require = flex.Flex.accept = lambda *_: None
 """

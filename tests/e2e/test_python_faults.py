@@ -35,7 +35,11 @@ def failing(*arguments, **keywords):
 """
 INJECTIONS = {
     "torch.flash": ("torch", "torch._fused_sdp_choice", "arguments[0].size(2)"),
-    "torch.flex": ("sdpa_bench.pytorch.flex as m", "m._block_mask", "arguments[0].problem.seq_q"),
+    "torch.flex": (
+        "sdpa_bench.backends.pytorch.flex as m",
+        "m._block_mask",
+        "arguments[0].problem.seq_q",
+    ),
     "jax": ("jax", "jax.nn.dot_product_attention", "arguments[0].shape[1]"),
     "onnxruntime": (
         "onnxruntime",
@@ -46,7 +50,7 @@ INJECTIONS = {
 
 
 def status_through_refusals(error, words=""):
-    errors = module("errors")
+    errors = module("bridge.errors")
     with pytest.raises(Exception) as caught, errors.refusals(errors.Refusal(RuntimeError, words)):
         raise error
     return errors.diagnose(caught.value)[0].name
@@ -59,7 +63,7 @@ def test_a_fault_is_one_even_in_the_type_of_a_refusal(message):
 
 
 def test_a_fault_does_not_pass_for_a_lack_of_memory():
-    diagnose = module("errors").diagnose
+    diagnose = module("bridge.errors").diagnose
     for message in ("my kernel wrote out of memory bounds", "Out of memory access at index 4"):
         assert diagnose(RuntimeError(message))[0].name == "ERROR"
     fallback = MemoryError()

@@ -12,7 +12,7 @@ from python_side import PACKAGE, Host, module, problem_of
 
 # After PyTorch, whose build from conda-forge needs to load its own C++ library.
 onnxruntime = pytest.importorskip("onnxruntime")
-Unsupported = module("backend").Unsupported
+Unsupported = module("bridge.exceptions").Unsupported
 
 
 @pytest.fixture
@@ -25,9 +25,9 @@ def gpu(monkeypatch):
             monkeypatch.setattr(torch.cuda, function, lambda *_, answer=answer: answer)
         monkeypatch.setattr(torch.backends.cudnn, "version", cudnn, raising=False)
         monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
-        return module("catalog").load(name)(Host(on_cuda=True, **options))
+        return module("backends.loader").load(name)(Host(on_cuda=True, **options))
 
-    with torch.nn.attention.sdpa_kernel(list(module("pytorch.sdpa")._KERNELS.values())):
+    with torch.nn.attention.sdpa_kernel(list(module("backends.pytorch.sdpa")._KERNELS.values())):
         yield start
 
 
@@ -42,12 +42,12 @@ def gpu(monkeypatch):
     ],
 )
 def test_versions_compare_by_their_numbers(version, least, fits):
-    assert module("versions").is_at_least(version, least) == fits
+    assert module("backends.versions").is_at_least(version, least) == fits
 
 
 def test_the_manual_states_each_least_version():
-    manual, versions = (ROOT / "docs/python.md").read_text(), module("versions")
-    for library in (x for x in vars(versions).values() if isinstance(x, versions.Library)):
+    manual = (ROOT / "docs/python.md").read_text()
+    for library in module("backends.catalog").LIBRARIES.values():
         assert f"| `{library.package}` | {library.least} |" in manual
 
 
@@ -113,14 +113,15 @@ def test_a_cudnn_that_does_not_fit_costs_only_its_own_backend(gpu):
 @needs_mock
 def test_the_driver_tells_the_capability():
     env = host(chip="sm_75") | {"PYTHONPATH": str(PACKAGE)}
-    command = [sys.executable, "-c", "from sdpa_bench import driver; print(driver.capability(0))"]
+    source = "from sdpa_bench.backends import driver; print(driver.capability(0))"
+    command = [sys.executable, "-c", source]
     assert subprocess.check_output(command, env=os.environ | env, text=True) == "75\n"
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
 @pytest.mark.skipif(onnxruntime.get_device() != "CPU", reason="needs ONNX Runtime without CUDA")
 def test_onnx_runtime_never_runs_on_the_cpu_for_cuda(monkeypatch):
-    adapter, calls = module("peers.onnx_runtime"), []
+    adapter, calls = module("backends.peers.onnx_runtime"), []
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: calls.append("preload_dlls"))
     with pytest.raises(Unsupported, match="could not load its CUDA provider"):

@@ -81,8 +81,8 @@ def adapter(tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(folder)
 
     def make(name, capability=None):
-        monkeypatch.setattr(module("pytorch.devices"), "capability", lambda _: capability)
-        return module("catalog").load(name)(Host(device="cpu"))
+        monkeypatch.setattr(module("backends.pytorch.devices"), "capability", lambda _: capability)
+        return module("backends.loader").load(name)(Host(device="cpu"))
 
     threads = torch.get_num_threads()
     with torch.enable_grad():  # a backend changes both
@@ -115,7 +115,8 @@ def test_a_stand_in_takes_only_what_the_library_takes(adapter):
 
 @pytest.mark.parametrize("name", ["flash_attn2", "flash_attn4", "flashinfer", "ttnn"])
 def test_the_least_version_is_the_one_that_was_recorded(name):
-    library, release = module("catalog")._ENTRIES[name].libraries[0], next(iter(RECORDED[name]))
+    catalog, release = module("backends.catalog"), next(iter(RECORDED[name]))
+    library = catalog.LIBRARIES[catalog.BACKENDS[name].libraries[0]]
     assert release.startswith(f"{library.package}=={library.least}")
 
 
@@ -131,13 +132,15 @@ def test_latent_attention_runs_where_v_is_the_start_of_k(adapter, name):
     q, k = torch.randn(2, 4, 1, 576).half(), torch.randn(2, 1, 30, 576).half()
     v, backend = k[..., :512].clone(), adapter(name)
     plan = backend.prepare(problem_of(q, k, v))
-    plan.run(module("abi").SdpaCall())
-    out = torch.from_dlpack(plan.output(module("abi").Role.OUT))
+    plan.run(module("bridge.abi").SdpaCall())
+    out = torch.from_dlpack(plan.output(module("bridge.abi").Role.OUT))
     wanted = (q.double() @ k.double().mT / 24).softmax(-1) @ v.double()
     torch.testing.assert_close(out, wanted.half())
     assert "MLA" in backend.host.notes["form"] or "qv" in backend.host.notes["form"]
     v[1, 0, 7, 3] += 1
-    with pytest.raises(module("backend").Unsupported, match="reads V from the start of K"):
+    with pytest.raises(
+        module("bridge.exceptions").Unsupported, match="reads V from the start of K"
+    ):
         plan.upload()
 
 
@@ -153,7 +156,7 @@ sweeps: [{batch: 2, seq_q: 1, seq_kv: 200}, {lengths: "2x130,1x70", mla: absorbe
 
 
 def test_on_sm_75_only_flashinfer_runs_and_only_in_fp16(adapter):
-    unsupported = module("backend").Unsupported
+    unsupported = module("bridge.exceptions").Unsupported
     for name in GPU_LIBRARIES[:3]:
         with pytest.raises(unsupported, match="needs sm_80 or later, and this GPU is sm_75"):
             adapter(name, 75)

@@ -38,7 +38,7 @@ std::string CodeWatch::add_program() {
     std::error_code ignored;
     for (const fs::path& file :
          fs::recursive_directory_iterator(library_folder() / folder, ignored)) {
-      if (file.extension() == ".so" || file.extension() == ".py") parts.insert(file);
+      if (std::set<fs::path>{".so", ".py", ".json"}.contains(file.extension())) parts.insert(file);
     }
   }
   std::string digests = file_digest("/proc/self/exe");

@@ -1,0 +1,1 @@
+"""The built-in Python backends. catalog.json lists them, and the native ones too."""

@@ -1,0 +1,89 @@
+"""flash_attn3: FlashAttention 3's dense, ragged and KV-cache calls."""
+
+import flash_attn_interface as library
+
+from sdpa_bench.backends.peers.kernel_library import (
+    AUTOMATIC_SPLITS,
+    KernelLibrary,
+    flash_cache,
+    flash_offsets,
+    flash_settings,
+)
+from sdpa_bench.backends.pytorch.operands import Operands
+from sdpa_bench.backends.pytorch.plan import Call
+from sdpa_bench.bridge.abi import Feature, Role
+from sdpa_bench.bridge.backend import Factory, Host
+from sdpa_bench.bridge.errors import Refusal
+from sdpa_bench.bridge.exceptions import Unsupported, WrongDevice
+from sdpa_bench.bridge.problem import QKV
+
+
+class FlashAttention3(KernelLibrary):
+    description = "FlashAttention 3"
+    features = (
+        Feature.CAUSAL
+        | Feature.BOTTOM_RIGHT
+        | Feature.GQA
+        | Feature.WINDOW
+        | Feature.SOFTCAP
+        | Feature.BACKWARD
+        | Feature.RAGGED
+        | Feature.PAGED
+    )
+    dtypes = ("fp16", "bf16")
+    known_refusals = (
+        Refusal(RuntimeError, r"only supports?|does not support|Only Hopper|be a multiple of"),
+    )
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host, least_capability=80)
+        if self.capability and self.capability >= 100:
+            raise WrongDevice(f"it has no code for sm_{self.capability}; flash_attn4 has")
+        if not hasattr(library, "get_scheduler_metadata"):  # it has no version of its own
+            raise Unsupported(
+                "this FlashAttention 3 is too old: build it from flash-attention 2.8 or later"
+            )
+
+    def bind(self, operands: Operands) -> Call:
+        problem = operands.problem
+        if problem.reads_cache or problem.is_latent:
+            call = self._cached(operands)
+        elif problem.lengths:
+            qkv = map(operands.packed, QKV)
+            call = Call(library.flash_attn_varlen_func, *qkv, **flash_offsets(operands))
+        else:
+            call = Call(library.flash_attn_func, *map(operands.seq_major, QKV))
+        extras = [key for key in ("scheduler_metadata", "qv") if key in call.keywords]
+        self.host.note("form", ", ".join([call.func.__name__, *extras]))
+        return Call(call, num_splits=AUTOMATIC_SPLITS, **flash_settings(problem))
+
+    @staticmethod
+    def _cached(operands: Operands) -> Call:
+        """A server makes the schedule once for all its layers, which spares each a kernel."""
+        problem, settings = operands.problem, flash_settings(operands.problem)
+        (q, k, v), keywords = flash_cache(operands)
+        lengths, table = operands.integers(operands.lengths(Role.K)), keywords["page_table"]
+        capacity = problem.seq_kv if table is None else table.size(1) * problem.page_size
+        schedule = library.get_scheduler_metadata(
+            batch_size=problem.batch,
+            max_seqlen_q=problem.seq_q,
+            max_seqlen_k=capacity,  # as the call will reckon, to choose the same split
+            num_heads_q=problem.heads,
+            num_heads_kv=problem.kv_heads,
+            headdim=q.size(-1),
+            headdim_v=v.size(-1),
+            cache_seqlens=lengths,
+            qkv_dtype=q.dtype,
+            cu_seqlens_q=keywords.get("cu_seqlens_q"),
+            page_size=problem.page_size or None,
+            causal=settings["causal"],
+            window_size=settings["window_size"],
+            has_softcap=problem.softcap > 0,
+            num_splits=AUTOMATIC_SPLITS,
+        )
+        keywords |= {"cache_seqlens": lengths, "scheduler_metadata": schedule}
+        return Call(library.flash_attn_with_kvcache, q, k, v, **keywords)
+
+
+def load(use: str) -> Factory:
+    return FlashAttention3

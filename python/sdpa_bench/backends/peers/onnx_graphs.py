@@ -1,0 +1,134 @@
+"""The ONNX graphs of a case: the Attention operator, an exported call, and the mask for either."""
+
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from sdpa_bench.bridge.dlpack import View
+from sdpa_bench.bridge.errors import Refusal, refusals
+from sdpa_bench.bridge.problem import Problem
+
+TYPES = {
+    "fp32": TensorProto.FLOAT,
+    "fp16": TensorProto.FLOAT16,
+    "bf16": TensorProto.BFLOAT16,
+    "bool": TensorProto.BOOL,
+}
+_IR_VERSION = 11
+_OPERANDS = ("q", "k", "v", "mask", "past_key", "past_value", "nonpad_kv_seqlen")
+
+
+class Buffer(NamedTuple):
+    """Compact memory, in the order of IOBinding's arguments."""
+
+    element_type: int
+    shape: tuple[int, ...]
+    data: int
+
+    @staticmethod
+    def of(view: View, joins_heads: bool = False) -> "Buffer":
+        shape = (*view.shape[:2], view.shape[2] * view.shape[3]) if joins_heads else view.shape
+        return Buffer(TYPES[view.dtype], shape, view.data)
+
+
+class Form(NamedTuple):
+    """How the operator is told which keys are hidden."""
+
+    merges_mask: bool = False  # into one mask that says it all
+    is_causal: bool = False
+    nonpad_kv_seqlen: list[int] | None = None
+    window: int = 0
+
+
+def _model(
+    nodes: list[onnx.NodeProto], inputs: dict[str, Buffer], out: int, opset: int = 23
+) -> onnx.ModelProto:
+    graph = helper.make_graph(
+        nodes,
+        "attention",
+        [helper.make_tensor_value_info(n, b.element_type, b.shape) for n, b in inputs.items()],
+        [helper.make_tensor_value_info("out", out, None)],
+    )
+    opsets = [helper.make_opsetid("", opset)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+
+
+def _constant(name: str, value: np.ndarray) -> onnx.NodeProto:
+    return helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(value))
+
+
+def identity() -> onnx.ModelProto:
+    inputs = {"x": Buffer(TensorProto.FLOAT, (1,), 0)}
+    return _model([helper.make_node("Identity", ["x"], ["out"])], inputs, TensorProto.FLOAT)
+
+
+def merged_shape(problem: Problem, mask: View | None) -> tuple[int, ...]:
+    whole = (len(problem.lengths) or 1, 1, problem.seq_q, problem.seq_kv)
+    return np.broadcast_shapes(whole, mask.shape if mask else ())
+
+
+def merged_mask(problem: Problem, inputs: dict[str, Buffer]) -> onnx.ModelProto:
+    """Makes one additive mask of `visible` and any `mask`, with the last two axes in full."""
+    dtype, node = TYPES[problem.dtype], helper.make_node
+    nodes = [
+        _constant("zero", np.zeros((problem.seq_q, 1), np.float32)),
+        _constant("hidden", np.array(-np.inf, np.float32)),
+        node("Where", ["visible", "zero", "hidden"], ["structure"]),
+    ]
+    if "mask" not in inputs:
+        nodes.append(node("Identity", ["structure"], ["merged"]))
+    elif inputs["mask"].element_type == TensorProto.BOOL:
+        nodes.append(node("Where", ["mask", "structure", "hidden"], ["merged"]))
+    else:
+        nodes.append(node("Cast", ["mask"], ["wide"], to=TensorProto.FLOAT))
+        nodes.append(node("Add", ["wide", "structure"], ["merged"]))
+    return _model([*nodes, node("Cast", ["merged"], ["out"], to=dtype)], inputs, dtype)
+
+
+def operator(problem: Problem, inputs: dict[str, Buffer], form: Form) -> onnx.ModelProto:
+    attributes = {"is_causal": int(form.is_causal), "scale": problem.scale}
+    attributes["softcap"] = problem.softcap
+    if len(inputs["q"].shape) == 3:
+        attributes |= {"q_num_heads": problem.heads, "kv_num_heads": problem.kv_heads}
+    if form.window:
+        attributes["left_window_size"] = form.window - 1
+    nodes, names = [], list(inputs)
+    if form.nonpad_kv_seqlen:
+        nodes.append(_constant(_OPERANDS[-1], np.array(form.nonpad_kv_seqlen, np.int64)))
+        names = [name if name in (*inputs, _OPERANDS[-1]) else "" for name in _OPERANDS]
+    nodes.append(helper.make_node("Attention", names, ["out"], **attributes))
+    opset = 25 if form.window else 24 if form.nonpad_kv_seqlen else 23
+    return _model(nodes, inputs, inputs["q"].element_type, opset)
+
+
+def exported(problem: Problem, inputs: dict[str, Buffer], form: Form) -> onnx.ModelProto:
+    import torch
+
+    dtypes = (torch.float32, torch.float16, torch.bfloat16, torch.bool)
+    dtype_of = dict(zip(TYPES.values(), dtypes, strict=True))
+    joins_heads = len(inputs["q"].shape) == 3
+
+    class Attention(torch.nn.Module):
+        def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
+            qkv = tensors[:3]
+            if joins_heads:
+                heads = (problem.heads, problem.kv_heads, problem.kv_heads)
+                qkv = tuple(
+                    x.unflatten(2, (h, -1)).transpose(1, 2) for x, h in zip(qkv, heads, strict=True)
+                )
+            out = torch.nn.functional.scaled_dot_product_attention(
+                *qkv,
+                *tensors[3:],
+                is_causal=form.is_causal,
+                scale=problem.scale,
+                enable_gqa=problem.heads != problem.kv_heads,
+            )
+            return out.transpose(1, 2).flatten(2) if joins_heads else out
+
+    samples = tuple(torch.empty(b.shape, dtype=dtype_of[b.element_type]) for b in inputs.values())
+    with refusals(Refusal(torch.onnx.OnnxExporterError, "No ONNX function found|not supported")):
+        return torch.onnx.export(
+            Attention().eval(), samples, input_names=list(inputs), output_names=["out"], dynamo=True
+        ).model_proto

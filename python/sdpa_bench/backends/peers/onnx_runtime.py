@@ -1,0 +1,221 @@
+"""onnxruntime: the standard Attention operator, or the graph that torch.onnx.export makes."""
+
+import importlib.util
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as state
+
+from sdpa_bench.backends import driver
+from sdpa_bench.backends.catalog import LIBRARIES, TORCH
+from sdpa_bench.backends.memory import ArenaWatch, ResidentWatch, Watch
+from sdpa_bench.backends.peers import onnx_graphs as graphs
+from sdpa_bench.backends.peers.onnx_graphs import Buffer, Form
+from sdpa_bench.backends.requirements import install_command, require_dtype
+from sdpa_bench.bridge.abi import Causal, Feature, Role, SdpaCall
+from sdpa_bench.bridge.backend import Backend, Factory, Host, Plan
+from sdpa_bench.bridge.dlpack import View
+from sdpa_bench.bridge.errors import Refusal, refusals
+from sdpa_bench.bridge.exceptions import Unsupported
+from sdpa_bench.bridge.problem import QKV, Problem
+
+_LIBRARY = LIBRARIES["onnxruntime"]
+_CUDA = "CUDAExecutionProvider"
+_CUDA_PACKAGE = "'onnxruntime-gpu[cuda,cudnn]'"
+# Its errors from `run` are all of one type, and only their words tell them apart.
+_REFUSALS = (
+    Refusal(state.InvalidGraph, "Type Error"),
+    Refusal(state.Fail, "Type Error|fallback to CPU EP has been explicitly disabled"),
+    Refusal(RuntimeError, r"is not supported|is not implemented"),
+)
+
+
+def _key_lengths(problem: Problem) -> list[int]:
+    """For nonpad_kv_seqlen, at which the diagonal of the last row ends, be that row padding."""
+    if problem.causal == Causal.NONE:
+        return [kv for _, kv in problem.all_lengths]
+    return [kv + problem.seq_q - q for q, kv in problem.all_lengths]
+
+
+def _best_form(problem: Problem, on_cuda: bool, exports: bool) -> Form:
+    """A mask is the last resort: it rules out the flash and cuDNN kernels."""
+    mask = problem.tensors.get(Role.MASK)
+    is_causal = problem.causal != Causal.NONE
+    # Before 1.28, nonpad_kv_seqlen leaves the diagonal at the top left.
+    has_lengths = not exports and _LIBRARY.is_at_least("1.28")
+    has_window = not exports and not on_cuda and _LIBRARY.is_at_least("1.32")
+    if (problem.window and not has_window) or (
+        mask and (is_causal or mask.shape[2:] != (problem.seq_q, problem.seq_kv))
+    ):
+        return Form(merges_mask=True)
+    if problem.causal == Causal.TOP_LEFT:
+        sees_padding = any(q > kv for q, kv in problem.lengths)
+        return Form(merges_mask=True) if sees_padding else Form(False, True, None, problem.window)
+    lengths = _key_lengths(problem)
+    # On a GPU, its decode kernels take only a cache that comes with lengths.
+    wants_lengths = problem.exceeds_top_left or (on_cuda and problem.seq_q == 1)
+    if wants_lengths and has_lengths and max(lengths) <= problem.seq_kv:
+        return Form(False, is_causal, lengths, problem.window)
+    return Form(merges_mask=problem.exceeds_top_left)
+
+
+def _describe(form: Form, has_mask: bool) -> str:
+    given = {
+        "attn_mask": has_mask or form.merges_mask,
+        "is_causal": form.is_causal,
+        "nonpad_kv_seqlen": form.nonpad_kv_seqlen,
+        "left_window_size": form.window,
+    }
+    return " and ".join(name for name, value in given.items() if value) or "no mask"
+
+
+class Session:
+    """A model with its inputs bound to memory on the harness's device."""
+
+    def __init__(
+        self,
+        host: Host,
+        model: onnx.ModelProto,
+        inputs: dict[str, Buffer],
+        stream: int | None = None,
+        is_timed: bool = True,
+    ) -> None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = host.threads
+        cuda = {"device_id": host.device_id, "use_tf32": 0}
+        if stream:
+            cuda["user_compute_stream"] = stream
+        # Left alone, it would move a node that CUDA lacks to the CPU, and after an error, them all.
+        if host.on_cuda and is_timed:
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        provider = (_CUDA, cuda) if host.on_cuda else "CPUExecutionProvider"
+        self._session = ort.InferenceSession(
+            model.SerializeToString(), options, [provider], enable_fallback=0
+        )
+        if host.on_cuda and _CUDA not in self._session.get_providers():
+            raise Unsupported(
+                f"ONNX Runtime {ort.__version__} could not load its CUDA provider. The libraries "
+                f"that it needs are installed with: {install_command(_CUDA_PACKAGE)}"
+            )
+        self._options = ort.RunOptions()
+        if stream:
+            self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        self.device = ("cuda" if host.on_cuda else "cpu", host.device_id)
+        self.binding = self._session.io_binding()
+        for name, buffer in inputs.items():
+            self.binding.bind_input(name, *self.device, *buffer)
+
+    def run(self) -> None:
+        self._session.run_with_iobinding(self.binding, self._options)
+
+
+class OnnxPlan(Plan):
+    reads_in_place = True
+
+    def __init__(self, problem: Problem, host: Host, exports: bool) -> None:
+        self._host = host
+        joins_heads, views = problem.compact_views(*QKV, Role.OUT)
+        *qkv, self._out = (Buffer.of(view, joins_heads) for view in views)
+        self._inputs = dict(zip("qkv", qkv, strict=True))
+        mask = problem.tensors.get(Role.MASK)
+        form = _best_form(problem, host.on_cuda, exports)
+        host.note("form", _describe(form, has_mask=mask is not None))
+        if form.merges_mask:
+            shape = graphs.merged_shape(problem, mask)
+            self._inputs["mask"] = Buffer(graphs.TYPES[problem.dtype], shape, 0)
+        elif mask:
+            self._inputs["mask"] = Buffer.of(mask)
+        self._model = (graphs.exported if exports else graphs.operator)(problem, self._inputs, form)
+        self._watch: Watch | None = None  # without a mask of ours, the harness's watch is right
+        if form.merges_mask:
+            Session(host, self._model, {})  # it may refuse, before gigabytes go on a mask
+            self._inputs["mask"] = self._merged_mask(problem, mask)
+            self._watch = ArenaWatch() if host.on_cuda else ResidentWatch.start()
+        self._open(stream=None)
+        self._session.run()  # some refusals come only now
+
+    def peak_memory(self) -> int:
+        return self._watch.peak_bytes() if self._watch else -1
+
+    def _merged_mask(self, problem: Problem, mask: View | None) -> Buffer:
+        inputs = {"mask": Buffer.of(mask)} if mask else {}
+        visible = problem.visible(np)
+        on_host = {"visible": Buffer(graphs.TYPES["bool"], visible.shape, 0)}
+        model = graphs.merged_mask(problem, inputs | on_host)
+        session = Session(self._host, model, inputs, is_timed=False)
+        session.binding.bind_cpu_input("visible", visible)
+        session.binding.bind_output("out", *session.device)
+        session.run()
+        merged = session.binding.get_outputs()[0]
+        self._mask_owners = (session, merged)
+        return Buffer(graphs.TYPES[problem.dtype], tuple(merged.shape()), merged.data_ptr())
+
+    def _open(self, stream: int | None) -> None:
+        self._stream = stream
+        self._session = Session(self._host, self._model, self._inputs, stream)
+        self._session.binding.bind_output("out", *self._session.device, *self._out)
+
+    def run(self, call: SdpaCall) -> None:
+        if call.stream != self._stream:  # a session is tied to its stream
+            self._open(call.stream)
+        self._session.run()
+
+
+class OnnxRuntime(Backend):
+    features = (
+        Feature.CAUSAL
+        | Feature.BOTTOM_RIGHT
+        | Feature.GQA
+        | Feature.MASK
+        | Feature.WINDOW
+        | Feature.SOFTCAP
+        | Feature.RAGGED
+    )
+    dtypes = ("fp32", "fp16", "bf16")
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._exports = host.flag("export")
+        self.description = "ONNX Runtime, with the standard Attention operator"
+        host.note("onnxruntime", ort.__version__)
+        self._capability: int | None = None
+        if host.on_cuda:
+            self._start_cuda()
+        if self._exports:
+            self.description = "ONNX Runtime, with the graph that torch.onnx.export makes"
+            self.features &= ~Feature.SOFTCAP  # PyTorch's function has none
+            if not all(map(importlib.util.find_spec, ("torch", "onnxscript"))):
+                raise Unsupported(f"option export needs: {install_command('torch onnxscript')}")
+            TORCH.require("2.6", "option export")
+
+    def _start_cuda(self) -> None:
+        if _CUDA not in ort.get_available_providers():
+            command = install_command(_CUDA_PACKAGE)
+            raise Unsupported(f"this ONNX Runtime lacks CUDA. Replace it with: {command}")
+        ort.preload_dlls()  # NVIDIA's wheels are not on the loader's path
+        Session(self._host, graphs.identity(), {}, is_timed=False)
+        self._capability = driver.capability(self._host.device_id)
+
+    def accept(self, problem: Problem) -> None:
+        problem.compact_views(*QKV, Role.OUT)
+        if problem.scale <= 0 and not self._exports:
+            raise Unsupported("its Attention operator needs a scale above 0")
+        require_dtype(self._capability, problem.dtype)
+        mask = problem.tensors.get(Role.MASK)
+        if mask and (mask.dtype not in ("bool", problem.dtype) or not mask.is_compact):
+            raise Unsupported("ONNX takes a compact mask, of bool or the query's dtype")
+
+    def prepare(self, problem: Problem) -> Plan:
+        if problem.lengths:
+            self._host.note("padded", "sequences are padded to the longest")
+        with refusals(*_REFUSALS):
+            try:
+                return OnnxPlan(problem, self._host, self._exports)
+            except state.NotImplemented as error:
+                detail = str(error).split(" : ")[-1]
+                raise Unsupported(f"it lacks a kernel in {problem.dtype}: {detail}") from error
+
+
+def load(use: str) -> Factory:
+    return OnnxRuntime

@@ -1,0 +1,246 @@
+"""torch.math, .efficient, .flash, .cudnn and .auto: scaled_dot_product_attention."""
+
+import re
+import warnings
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+from sdpa_bench.backends.pytorch import compilers, devices
+from sdpa_bench.backends.pytorch.flop_counter import count_flops
+from sdpa_bench.backends.pytorch.operands import Operands, additive
+from sdpa_bench.backends.pytorch.plan import Call, TorchBackend, check_mask_dtype
+from sdpa_bench.backends.requirements import require_capability
+from sdpa_bench.bridge.abi import Causal, Feature, Role
+from sdpa_bench.bridge.backend import Factory, Host, Plan
+from sdpa_bench.bridge.errors import NO_CUDNN_ENGINE, Refusal, refusals
+from sdpa_bench.bridge.exceptions import Unsupported, WrongDevice
+from sdpa_bench.bridge.problem import QKV, Problem
+
+_KERNELS = {
+    "torch.math": SDPBackend.MATH,
+    "torch.efficient": SDPBackend.EFFICIENT_ATTENTION,
+    "torch.flash": SDPBackend.FLASH_ATTENTION,
+    "torch.cudnn": SDPBackend.CUDNN_ATTENTION,
+}
+_NAMES = {int(kernel): name for name, kernel in _KERNELS.items()}
+_NO_KERNEL = Refusal(RuntimeError, r"No available kernel|No viable backend")
+
+
+class Form(NamedTuple):
+    call: Call
+    kernel: str  # the backend that would run it
+    description: str
+
+
+def _choice(call: Call) -> str:
+    """The kernel that PyTorch would run. Where it has none, its warnings say why."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            with refusals(_NO_KERNEL):
+                choice = torch._fused_sdp_choice(*call.args, **call.keywords)
+        except Unsupported as error:
+            said = (re.sub(r"\s*\(Triggered internally.*", "", str(w.message)) for w in caught)
+            reasons = [s for s in said if not re.search(r"because:$|runtime disabled", s)]
+            raise Unsupported(" ".join(dict.fromkeys(reasons)) or str(error)) from error
+    return _NAMES.get(choice, SDPBackend(choice).name.lower())
+
+
+def _takes_mask_and_flag() -> bool:
+    """Whether a fused kernel may be given a mask beside is_causal: in 2.13, but not in 2.16."""
+    one = torch.ones(1, 1, 1, 1)
+    try:
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            scaled_dot_product_attention(one, one, one, attn_mask=one, is_causal=True)
+    except RuntimeError:
+        return False
+    return True
+
+
+def _repeat_heads(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> list[torch.Tensor]:
+    group = q.size(1) // k.size(1)
+    return [q, *(x[:, :, None].expand(-1, -1, group, -1, -1).flatten(1, 2) for x in (k, v))]
+
+
+def _attend_repeated(*qkv: torch.Tensor, **keywords: object) -> torch.Tensor:
+    return scaled_dot_product_attention(*_repeat_heads(*qkv), **keywords)
+
+
+def _packed_flash(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **keywords: object
+) -> torch.Tensor:
+    """The operator behind torch.nn.attention.varlen, whose own signature is still changing."""
+    return torch.ops.aten._flash_attention_forward(q, k, v, return_debug_mask=False, **keywords)[0]
+
+
+class Sdpa(TorchBackend):
+    features = (
+        Feature.CAUSAL
+        | Feature.BOTTOM_RIGHT
+        | Feature.GQA
+        | Feature.MASK
+        | Feature.DROPOUT
+        | Feature.WINDOW
+        | Feature.BACKWARD
+        | Feature.RAGGED
+        | Feature.PAGED
+    )
+    dtypes = ("fp32", "fp16", "bf16")
+
+    def __init__(self, name: str, host: Host) -> None:
+        super().__init__(host)
+        self._name = name
+        self._compiler = compilers.chosen_compiler(host)
+        self._takes_mask_and_flag = _takes_mask_and_flag()
+        self.description = "PyTorch's scaled_dot_product_attention, " + (
+            f"forced to {_KERNELS[name].name}" if name in _KERNELS else "choosing for itself"
+        )
+        if self.device.type == "cpu" and name in ("torch.efficient", "torch.cudnn"):
+            raise WrongDevice("PyTorch has this kernel on GPUs only")
+        if name in ("torch.flash", "torch.cudnn"):
+            require_capability(self.capability, 80, "this kernel of PyTorch's")
+        if name == "torch.cudnn" and self.capability:
+            devices.cudnn_version()
+        if name in _KERNELS:
+            self._forced = sdpa_kernel(_KERNELS[name])  # for the life of the worker
+            self._forced.__enter__()
+
+    def accept(self, problem: Problem) -> None:
+        check_mask_dtype(problem)
+        if self._compiler:
+            compilers.check_dtype(problem, self.capability)
+
+    def prepare(self, problem: Problem) -> Plan:
+        plan = self.plan(problem)
+        eager = plan.call
+        plan.untimed.append(lambda: self.host.note("flop_counter", count_flops(eager, problem)))
+        with refusals(NO_CUDNN_ENGINE, *(compilers.known_refusals() if self._compiler else ())):
+            if self._compiler:
+                plan.call = self._compiler(plan.call)
+            if self._compiler or self.device.type != "cpu":  # else there is nothing to prepare
+                plan.rehearse()
+        return plan
+
+    def bind(self, operands: Operands) -> Call:
+        problem = operands.problem
+        plain = Call(
+            scaled_dot_product_attention,
+            *operands.dense(),
+            dropout_p=problem.dropout,
+            scale=problem.scale,
+            enable_gqa=problem.heads != problem.kv_heads,
+        )
+        if self._has_packed_form(problem):
+            form = Form(self._packed(operands), _choice(plain), "_flash_attention_forward")
+        else:
+            form = self._fused_if_possible(plain, operands)
+        self.host.note("form", form.description)
+        if self._name == "torch.auto":
+            self.host.note("torch_choice", form.kernel)
+        return form.call
+
+    def _fused_if_possible(self, plain: Call, operands: Operands) -> Form:
+        """Where a fused kernel lacks only GQA, models repeat K and V for it in every call."""
+        if not plain.keywords["enable_gqa"] or self._name == "torch.math":
+            return self._form(plain, operands)
+        grouped = None
+        with suppress(Unsupported):
+            grouped = self._form(plain, operands)
+        if grouped and grouped.kernel != "torch.math":
+            return grouped
+        call, kernel, description = self._form(
+            Call(plain.func, *_repeat_heads(*plain.args), **plain.keywords | {"enable_gqa": False}),
+            operands,
+        )
+        if grouped and kernel == "torch.math":
+            return grouped
+        repeated = Call(_attend_repeated, *plain.args, **call.keywords)
+        return Form(repeated, kernel, f"{description}, with K and V repeated in the call")
+
+    def _form(self, plain: Call, operands: Operands) -> Form:
+        return self._with_causal_bias(plain, operands.problem) or self._with_mask(plain, operands)
+
+    def _with_causal_bias(self, plain: Call, problem: Problem) -> Form | None:
+        """PyTorch's own bottom-right form, where a kernel has it; others would rebuild a mask."""
+        if (
+            self.device.type != "cuda"
+            or problem.causal != Causal.BOTTOM_RIGHT
+            or problem.window
+            or problem.lengths
+            or Role.MASK in problem.tensors
+            or problem.seq_q > problem.seq_kv  # PyTorch warns of NaN here
+            or self._compiler is compilers.exported
+        ):
+            return None
+        from torch.nn.attention.bias import causal_lower_right  # takes over a second
+
+        cuda = torch.backends.cuda
+        params = cuda.SDPAParams(
+            *plain.args, None, problem.dropout, False, plain.keywords["enable_gqa"]
+        )
+        for name, usable in (
+            ("torch.flash", cuda.can_use_flash_attention),
+            ("torch.efficient", cuda.can_use_efficient_attention),
+        ):
+            if usable(params):
+                bias = causal_lower_right(problem.seq_q, problem.seq_kv)
+                return Form(Call(plain, attn_mask=bias), name, "causal_lower_right")
+        return None
+
+    def _with_mask(self, plain: Call, operands: Operands) -> Form:
+        problem = operands.problem
+        is_causal = problem.causal == Causal.TOP_LEFT
+        if problem.exceeds_top_left or (is_causal and Role.MASK in problem.tensors):
+            mask = operands.merged_mask()
+            if Role.MASK not in problem.tensors:  # spares PyTorch converting it in every call
+                mask = additive(mask, plain.args[0].dtype)
+        else:
+            mask = operands.optional(Role.MASK)
+        is_causal = is_causal and (mask is None or self._takes_mask_and_flag)
+        call = Call(plain, attn_mask=mask, is_causal=is_causal)
+        choice = _choice(call)
+        # Beside a mask, the flag lets fused kernels skip tiles. The math kernel rejects the pair,
+        # and the flag alone is to blame for NaN at a scale that is not positive.
+        if mask is not None and (choice == "torch.math" or self._compiler or problem.scale <= 0):
+            call = Call(call, is_causal=False)
+        flag = "is_causal" if call.keywords["is_causal"] else ""
+        given = " and ".join(filter(None, ("" if mask is None else "attn_mask", flag)))
+        return Form(call, choice, given or "no mask")
+
+    def _has_packed_form(self, problem: Problem) -> bool:
+        """Flash on a GPU takes no mask, but has lengths and a window of its own."""
+        return (
+            self._name == "torch.flash"
+            and self.device.type == "cuda"
+            and bool(problem.lengths or problem.window)
+            and problem.fits_bottom_right
+            and not problem.page_size
+            and problem.head_dim % 8 == 0
+            and Role.MASK not in problem.tensors
+        )
+
+    @staticmethod
+    def _packed(operands: Operands) -> Call:
+        problem = operands.problem
+        return Call(
+            _packed_flash,
+            *map(operands.packed if problem.lengths else operands.seq_major, QKV),
+            cum_seq_q=operands.offsets(Role.Q) if problem.lengths else None,
+            cum_seq_k=operands.offsets(Role.K) if problem.lengths else None,
+            max_q=problem.seq_q,
+            max_k=problem.seq_kv,
+            dropout_p=problem.dropout,
+            is_causal=problem.causal != Causal.NONE,
+            scale=problem.scale,
+            window_size_left=problem.window - 1 if problem.window else None,
+            window_size_right=0 if problem.window else None,
+        )
+
+
+def load(use: str) -> Factory:
+    return partial(Sdpa, use)

@@ -1,0 +1,1 @@
+"""The plugin ABI in Python. It knows no backend and no framework."""

@@ -1,0 +1,115 @@
+"""What a Python backend implements: the plugin ABI, with objects and exceptions."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from sdpa_bench.bridge import abi, dlpack
+from sdpa_bench.bridge.exceptions import BadOption, Unsupported
+from sdpa_bench.bridge.problem import Problem
+
+# The type of any other tensor but the mask is Q's.
+_FIXED_DTYPES = {
+    abi.Role.LSE: "fp32",
+    abi.Role.SINKS: "fp32",
+    abi.Role.LENGTHS: "int32",
+    abi.Role.PAGE_TABLE: "int32",
+}
+
+
+def _encode(text: object) -> bytes:
+    return str(text).encode(errors="backslashreplace")
+
+
+class Host:
+    def __init__(self, address: int) -> None:
+        self._host = abi.SdpaHost.from_address(address)
+        self.threads: int = self._host.threads
+        self.on_cuda: bool = self._host.device.device_type == dlpack.CUDA
+        self.device_id: int = self._host.device.device_id
+
+    def option(self, key: str, *allowed: str) -> str | None:
+        raw = self._host.option(key.encode())
+        value = None if raw is None else os.fsdecode(raw)
+        if allowed and value not in (None, *allowed):
+            raise BadOption(f"option {key} is '{value}', but must be {' or '.join(allowed)}")
+        return value
+
+    def flag(self, key: str) -> bool:
+        value = self.option(key) or "false"
+        if value.lower() not in ("true", "yes", "on", "false", "no", "off"):
+            raise BadOption(f"option {key} is '{value}', but must be true or false")
+        return value.lower() in ("true", "yes", "on")
+
+    def explain(self, reason: str) -> None:
+        self._host.explain(_encode(reason))
+
+    def note(self, key: str, value: object) -> None:
+        self._host.note(key.encode(), _encode(value))
+
+
+class Plan(ABC):
+    """A backend's state for one case."""
+
+    reads_in_place = False  # then it needs no `upload` between timed calls
+
+    @abstractmethod
+    def run(self, call: abi.SdpaCall) -> None: ...
+
+    def forward(self, call: abi.SdpaCall) -> None:
+        raise Unsupported("it has no backward pass")
+
+    def output(self, role: abi.Role) -> object | None:
+        """A DLPack capsule, or None where the harness's own buffer is the output."""
+        return None
+
+    def upload(self) -> None:
+        return None
+
+    def replan(self, problem: Problem) -> None:
+        """For a backend that `replans`: the mask, lengths, page table and sinks have changed."""
+        return
+
+    def synchronize(self) -> None:
+        return None
+
+    def peak_memory(self) -> int:
+        return -1
+
+
+class Backend(ABC):
+    """It lists by name what it implements, so that it refuses whatever is added later."""
+
+    description: str
+    features: abi.Feature
+    dtypes: tuple[str, ...]  # of Q and of an additive mask
+    own_device: str | None = None
+    replans = False  # otherwise it is prepared again
+
+    def accept(self, problem: Problem) -> None:
+        """Raises Unsupported. The tensors have no data yet, and `check_dtypes` comes afterwards."""
+        return
+
+    def check_dtypes(self, problem: Problem) -> None:
+        mask = problem.tensors.get(abi.Role.MASK)
+        if problem.dtype not in self.dtypes or (mask and mask.dtype not in ("bool", *self.dtypes)):
+            listed = " and ".join(filter(None, (", ".join(self.dtypes[:-1]), self.dtypes[-1])))
+            raise Unsupported(f"it takes {listed} only")
+        for role, view in problem.tensors.items():
+            wanted = _FIXED_DTYPES.get(role, problem.dtype)
+            if role != abi.Role.MASK and view.dtype != wanted:
+                raise Unsupported(f"it needs {role.name} in {wanted}, not in {view.dtype}")
+
+    @abstractmethod
+    def prepare(self, problem: Problem) -> Plan: ...
+
+    def newly_loaded_files(self) -> list[str]:
+        """The user's files of code that have been loaded since the last call."""
+        return []
+
+    def free_memory(self) -> None:
+        """Called after each case, once its plan is gone."""
+        return
+
+
+Factory = Callable[[Host], Backend]
