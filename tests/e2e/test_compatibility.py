@@ -3,9 +3,10 @@
 import json
 
 import pytest
-from conftest import ROOT, TEST_PLUGINS, execute
+from conftest import BUILD, ROOT, TEST_PLUGINS, execute
 
 RESULTS = ROOT / "tests/fixtures/format-1/results.json"
+PLAIN_AND_TRAIN = ["--shape", "1,2,9,8", "--dtype", "fp32", "--pass", "forward,train", "--quick"]
 
 
 def assert_holds(new, old, path="run"):
@@ -48,3 +49,32 @@ def test_an_old_plugin_loads_and_refuses_axes_that_it_lacks(bench, name):
     outcome = bench("--quick", *flags, config=config)
     assert [result["status"] for result in outcome.results] == ["ok"] + ["unsupported"] * 4
     assert outcome.run["backends"][0]["notes"] == {"greeting": "hello"}
+
+
+@pytest.mark.parametrize(
+    "plugin",
+    [TEST_PLUGINS / "format_1_binary.so", BUILD / "lib/sdpa-bench/backends/cpu/flash.so"],
+    ids=["released", "ours"],
+)
+def test_a_plugin_is_right_when_every_struct_has_grown(bench, plugin):
+    flags = ["--backend", f"old={TEST_PLUGINS}/newer_host.so", "--option", f"old.plugin={plugin}"]
+    outcome = bench("--shape", "2,2,9,8", "--dtype", "fp32", "--quick", *flags)
+    assert [result["status"] for result in outcome.results] == ["ok"], outcome.results
+
+
+@pytest.mark.parametrize(
+    "option", [[], ["--option", "new.ends_at=release"]], ids=["longer", "shortest"]
+)
+def test_the_harness_reads_of_a_backend_only_what_both_know(bench, option):
+    outcome = bench(*PLAIN_AND_TRAIN, "--backend", f"new={TEST_PLUGINS}/newer_plugin.so", *option)
+    assert [(result["status"], result["reason"]) for result in outcome.results] == [
+        ("ok", ""),
+        ("unsupported", "does not support the backward pass"),
+    ]
+
+
+def test_a_backend_that_ends_before_run_is_bad_input(bench):
+    flags = ["--backend", f"new={TEST_PLUGINS}/newer_plugin.so", "--option", "new.ends_at=run"]
+    outcome = bench(*PLAIN_AND_TRAIN, *flags)
+    assert outcome.status == 2
+    assert "its SdpaBackend needs size, prepare and run" in outcome.stderr

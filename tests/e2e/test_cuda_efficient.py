@@ -151,11 +151,19 @@ def test_random_cases(verify, chip):
     verify([sweep], mock={"chip": chip, **TWO_MULTIPROCESSORS})
 
 
-@pytest.mark.gpu
-def test_the_hard_cases_on_a_gpu(bench):
-    outcome = bench("check", "--backend", "efficient", device="cuda")
+@on_both
+def test_every_hard_case_is_right_unless_it_needs_more_shared_memory(bench, place):
+    # The interpreter has time for a few only, among them one that sm_86 has no room for.
+    few = ["--filter", "/1x1x[38]x|fp32/1x16x1x576/"] if place == "mock" else []
+    env = environment(place, chip="sm_86")
+    outcome = bench("check", "--backend", "efficient", *few, device="cuda", env=env)
+    has_room = float(outcome.run["environment"]["capability"]) == 9
+    assert len(outcome.results) > (8 if few else 800)
+    for result in outcome.results:
+        is_widest = (result["case"]["dtype"], result["case"]["head_dim"]) == ("fp32", 576)
+        excused = is_widest and not has_room and "shared memory" in result["reason"]
+        assert result["status"] == ("unsupported" if excused else "ok"), result
     assert outcome.status == 0
-    assert outcome.faults() == []
 
 
 @NO_TOOLKIT
