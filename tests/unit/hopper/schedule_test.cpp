@@ -11,7 +11,7 @@ namespace {
 TEST(HopperOrder, HasEachTileOnceAndASectionsLongestFirst) {
   for (int heads = 1; heads <= 9; ++heads) {
     for (int section = 1; section <= heads; ++section) {
-      const Request order{heads, 5, section};
+      const Order order{heads, 5, section};
       std::set<std::pair<int, int>> seen;
       int sections = 0;
       int previous_rank = order.blocks;
@@ -28,7 +28,7 @@ TEST(HopperOrder, HasEachTileOnceAndASectionsLongestFirst) {
 }
 
 TEST(HopperOrder, ReachesTheLastOfTwoToTheThirtyTiles) {
-  const Request order{1 << 20, 1 << 10, 1000};
+  const Order order{1 << 20, 1 << 10, 1000};
   const auto [head, rank] = order.place(order.tiles() - 1);
   EXPECT_EQ(head, order.heads - 1);
   EXPECT_EQ(rank, order.blocks - 1);
