@@ -7,6 +7,7 @@
 
 #include "bench/cli/flags.h"
 #include "bench/config/planner.h"
+#include "bench/device/host.h"
 #include "bench/device/open.h"
 #include "bench/report/table.h"
 #include "bench/run/coordinator/worker_pool.h"

@@ -41,4 +41,6 @@ std::int64_t available_memory(const std::string& root);
 // Of this process, by the paths that the loader was led to.
 std::vector<std::filesystem::path> loaded_libraries();
 
+inline std::size_t available_host_memory() { return available_memory("/"); }
+
 }  // namespace sdpa

@@ -85,6 +85,4 @@ Measure resolve(Measure measure, DLDevice id) {
   return measure;
 }
 
-std::size_t available_host_memory() { return available_memory("/"); }
-
 }  // namespace sdpa

@@ -15,7 +15,4 @@ std::unique_ptr<Device> open_device(DLDevice id, const DeviceOptions& options);
 // Replaces what is automatic by the device's default. Throws InputError for what it cannot do.
 Measure resolve(Measure measure, DLDevice id);
 
-// Bytes of host memory that can still be had, within any cgroup's limit.
-std::size_t available_host_memory();
-
 }  // namespace sdpa

@@ -20,7 +20,6 @@
 #include "bench/device/cpu/threads.h"
 #include "bench/device/host.h"
 #include "bench/device/nvtx.h"
-#include "bench/device/open.h"
 #include "bench/results/statistics.h"
 
 namespace sdpa::cpu {

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "bench/base/files.h"
-#include "bench/device/open.h"
+#include "bench/device/host.h"
 #include "bench/run/coordinator/environment.h"
 #include "bench/run/coordinator/interrupt.h"
 #include "bench/run/coordinator/own_code.h"

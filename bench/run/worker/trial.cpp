@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "bench/base/errors.h"
-#include "bench/device/open.h"
+#include "bench/device/host.h"
 #include "bench/problem/axes.h"
 #include "bench/results/statistics.h"
 #include "bench/run/worker/backend.h"

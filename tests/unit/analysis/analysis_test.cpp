@@ -78,7 +78,7 @@ TEST(Ranking, DriftCancelsOnlyBetweenInterleavedRounds) {
   auto run = gpu_run({timed("a", timing({100, 110, 120, 130, 140, 150})),
                       timed("b", timing({110, 121, 132, 143, 154, 165}))});
   EXPECT_EQ(places(run), kWins);
-  run.results[1].notes["alone"] = "";
+  mark_not_interleaved(run.results[1]);
   EXPECT_EQ(places(run), kTies);
 }
 
