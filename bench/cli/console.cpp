@@ -8,9 +8,9 @@
 #include <cstdio>
 #include <cstring>
 
+#include "bench/analysis/shortfalls.h"
 #include "bench/base/text.h"
 #include "bench/device/device.h"
-#include "bench/analysis/shortfalls.h"
 
 namespace sdpa {
 namespace {

@@ -9,9 +9,9 @@
 #include "bench/cli/console.h"
 #include "bench/cli/flags.h"
 #include "bench/report/comparison/formats.h"
-#include "bench/results/merge.h"
 #include "bench/report/reports.h"
 #include "bench/results/format.h"
+#include "bench/results/merge.h"
 #include "bench/run/output_folder.h"
 
 namespace sdpa {

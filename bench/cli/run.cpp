@@ -4,9 +4,9 @@
 
 #include "bench/cli/flags.h"
 #include "bench/config/planner.h"
-#include "bench/report/reports.h"
 #include "bench/gate/comparison.h"
 #include "bench/gate/rechecks.h"
+#include "bench/report/reports.h"
 #include "bench/results/format.h"
 #include "bench/run/coordinator/interrupt.h"
 #include "bench/run/job.h"

@@ -1,7 +1,7 @@
 // The refusal, while a backend starts, of a device that it was not made for.
 #pragma once
 
-#include "kernels/common/plugin.h"
+#include "kernels/common/refusal.h"
 
 namespace sdpa::kernels {
 

@@ -55,7 +55,7 @@ def faults(files):
         for used in files.keys() & (imports if path.endswith(".py") else includes)(path, text):
             if not used.startswith((folder, *MAY_USE[folder])):
                 found.append(f"{path} uses {used}")
-            user, used = (name.rsplit(".", 1)[0] for name in (path, used))
+            user, used = (re.sub(r"\.(c|cpp|cu)$", ".h", name) for name in (path, used))
             graph.setdefault(user, set()).update({used} - {user})
     try:
         graphlib.TopologicalSorter(graph).prepare()

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "bench/problem/layout.h"
-#include "bench/verify/rows.h"
 #include "bench/tensor/safetensors.h"
+#include "bench/verify/rows.h"
 
 namespace sdpa {
 namespace {
