@@ -1,4 +1,4 @@
-"""Chooses the CUDA toolkit and cuDNN to build with. Usage: toolkit.py DEPS [VERSION|none|off] [NVCC]
+"""Chooses a CUDA toolkit and cuDNN to build with. Usage: toolkit.py DEPS [VERSION|none|off] [NVCC]
 
 It prints lines of KEY=VALUE, which tools/setup, tools/build and cmake/Cuda.cmake read:
 
