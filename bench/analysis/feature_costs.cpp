@@ -1,4 +1,6 @@
 // What each feature costs, from pairs of cases that differ in it alone.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -78,8 +80,8 @@ std::map<std::string, std::vector<Pair>> pairs_of(const Analysis& analysis, cons
     const auto base = bases.find(key_without(*ranked, axis.name));
     if (base == bases.end()) continue;
     const std::string& value = ranked->axes[column];
-    const std::string name =
-        axis.name == "dtype" ? value + " over " + base_text : std::string(axis.name) + "=" + value;
+    const std::string name = axis.name == "dtype" ? fmt::format("{} over {}", value, base_text)
+                                                  : fmt::format("{}={}", axis.name, value);
     pairs[name].push_back({ranked, base->second});
   }
   return pairs;
