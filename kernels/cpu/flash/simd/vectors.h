@@ -224,9 +224,9 @@ HWY_INLINE Floats fold(Floats low, Floats high) {
 template <int kCount = kLanes>
 HWY_INLINE Floats sum_each(const float* vectors) {
   if constexpr (kCount == 4) {
-    const auto at = [=](int i) SDPA_INLINE_LAMBDA { return load(vectors + i * kLanes); };
-    if constexpr (kLanes == 16) return fold<2>(fold<1>(at(0), at(1)), fold<1>(at(2), at(3)));
-    return fold<1>(fold<2>(at(0), at(2)), fold<2>(at(1), at(3)));
+    const auto nth = [=](int i) SDPA_INLINE_LAMBDA { return load(vectors + i * kLanes); };
+    if constexpr (kLanes == 16) return fold<2>(fold<1>(nth(0), nth(1)), fold<1>(nth(2), nth(3)));
+    return fold<1>(fold<2>(nth(0), nth(2)), fold<2>(nth(1), nth(3)));
   } else {
     return fold<kCount / 2>(sum_each<kCount / 2>(vectors),
                             sum_each<kCount / 2>(vectors + kCount / 2 * kLanes));
