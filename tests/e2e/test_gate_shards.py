@@ -46,6 +46,9 @@ def test_each_device_takes_a_shard(repository, single, tmp_path):
     arguments = ("--devices", "cpu,cpu,cpu", "--out", tmp_path)
     assert repository.run("gpus", *arguments, "no-such.yaml").status == 2
     assert repository.run("gpus", *arguments, "sweep.yaml").status == 0
+    more = repository.run("gpus", *arguments, "--devices=cpu,cpu,cpu,cpu", "--resume", "sweep.yaml")
+    assert (more.status, "in 3 shards" in more.stderr) == (2, True)
+    assert not (tmp_path / "shards/3").exists()
     assert contents(tmp_path) == single
     assert all(contents(tmp_path / "shards" / str(index)) for index in range(3))
     assert "add --resume" in repository.run("gpus", *arguments, "sweep.yaml").stderr

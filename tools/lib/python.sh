@@ -17,5 +17,6 @@ find_python() {
 # packages out of the tool's imports, and __pycache__ out of the checkout, with no variable set.
 exec_tool() {
   find_python "$1" || { say "tools/$2: needs Python 3.$1 or later, as python3 or in SDPA_PYTHON" && exit 255; }
+  [[ -e /proc/$$/fd/2 ]] || exec 2>/dev/null # or the first file that is opened would become stderr
   exec "$python" -ISB "$root/python/sdpa_bench/tools/__main__.py" "$root" "$build" "${@:2}"
 }

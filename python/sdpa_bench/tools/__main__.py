@@ -39,14 +39,17 @@ def main(root: str, build: str, tool: str, *arguments: str) -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.path.append(f"{root}/python")
     from sdpa_bench.tools.checkout import Checkout
-    from sdpa_bench.tools.process import Refusal, say
+    from sdpa_bench.tools.process import Refusal, describe, say
 
     module = importlib.import_module(f"sdpa_bench.tools.{MODULES[tool]}")
     try:
         return module.main(Checkout(Path(root), Path(build)), list(arguments))
-    except (Refusal, OSError) as error:
+    except Refusal as error:
         say(f"tools/{tool}: {error}")
-        return error.status if isinstance(error, Refusal) else Refusal.USUAL_STATUS
+        return error.status
+    except OSError as error:
+        say(f"tools/{tool}: {describe(error)}")
+        return Refusal.USUAL_STATUS
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,13 +29,21 @@ class Refusal(Exception):
 
 
 def show(data: bytes, stream: IO[Any]) -> None:
-    """At once, so that it keeps its place among what the commands print."""
-    with open(stream.fileno(), "wb", closefd=False) as file:
+    """At once, so that it keeps its place among what the commands print.
+
+    A full or broken stderr changes no outcome.
+    """
+    ignored = [OSError] if stream is sys.stderr else []
+    with suppress(*ignored), open(stream.fileno(), "wb", closefd=False) as file:
         file.write(data)
 
 
 def say(text: str) -> None:
     show(os.fsencode(f"{text}\n"), sys.stderr)
+
+
+def describe(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error)
 
 
 def start(command: Sequence[str | Path], **options: Any) -> subprocess.Popen[bytes]:

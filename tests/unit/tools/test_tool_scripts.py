@@ -69,6 +69,26 @@ def test_a_crash_is_no_result_of_a_gate(project, fault):
     assert project.start("", "ab", "main").wait() == 255
 
 
+def test_a_flag_is_not_taken_for_the_folder(project):
+    assert project.start("", "nightly", "--state", "--accept").wait() == 2
+    assert not (project.root / "--accept").exists()
+
+
+def test_a_build_that_cannot_start_is_a_failed_night(project):
+    (project.root / "tools/build").chmod(0o644)
+    assert project.start("", *NIGHT).wait() == 1
+    assert "the build is broken" in (project.root / "state/summary.md").read_text()
+    assert "Permission denied" in (project.root / "state/latest/build.log").read_text()
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-"])
+def test_a_night_does_without_stderr(project, redirection):
+    project.write("tools/build", "echo building")
+    project.write("tools/quietly", f'exec tools/nightly "$@" {redirection}')
+    assert project.start("", "quietly", *NIGHT[1:]).wait() == 0
+    assert (project.root / "state/lock").read_text() == ""
+
+
 def test_ab_skips_a_revision_that_has_no_build_script(project):
     def commit(path):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]

@@ -10,7 +10,7 @@ from enum import Enum
 from pathlib import Path
 
 from ..checkout import Checkout
-from ..process import Refusal, run, say, tee
+from ..process import Refusal, describe, run, say, tee
 from .files import copy_backends
 from .options import read_options
 from .state import State
@@ -77,6 +77,15 @@ def add_history(program: Path, state: State, night: Path) -> None:
             say("The history could not be brought up to date.")
 
 
+def builds(checkout: Checkout, log: Path) -> bool:
+    try:
+        return tee([checkout.build_script], log, sys.stderr, stderr=subprocess.STDOUT) == 0
+    except OSError as error:
+        say(describe(error))
+        log.write_text(describe(error))
+        return False
+
+
 def run_night(
     checkout: Checkout, state: State, config: str, threshold: str, flags: list[str]
 ) -> int:
@@ -85,7 +94,7 @@ def run_night(
     work = state.begin_night()
     outcome: Outcome | None = Outcome.BROKEN_BUILD
     status = FAILED
-    if tee([checkout.build_script], work / "build.log", sys.stderr, stderr=subprocess.STDOUT) == 0:
+    if builds(checkout, work / "build.log"):
         copy_backends(checkout.build, work)
         against = ["--against", str(state.accepted.resolve()), "--threshold", threshold]
         status = run(

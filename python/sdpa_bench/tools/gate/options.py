@@ -26,6 +26,8 @@ class Options:
     def required_folder(self, name: str) -> str:
         if not self.last(name):
             raise Refusal(f"{name} DIR is required")
+        if self.last(name).startswith("-"):  # as after an unset variable
+            raise Refusal(f"{name} needs a folder, not '{self.last(name)}'")
         return self.last(name)
 
     def is_on(self, name: str) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import glob
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..checkout import Checkout
-from ..process import run, say
+from ..process import Refusal, run, say
 from .files import foreign
 from .status import FAILED
 
@@ -23,6 +24,18 @@ def claim(out: str, *names: str) -> None:
             if os.path.exists(f"{out}/{name}"):
                 raise foreign(f"{out}/{name}")
     os.makedirs(f"{out}/shards", exist_ok=True)
+
+
+def require_count(out: str, count: int) -> None:
+    """A further shard of another count would start, and then spoil every merge."""
+    for journal in Path(out).glob("shards/*/journal.jsonl"):
+        try:
+            with journal.open("rb") as lines:
+                earlier = json.loads(lines.readline())["shard"]["count"]
+        except (ValueError, LookupError, TypeError):
+            continue  # the shard itself judges a journal that is empty or damaged
+        if earlier != count:
+            raise Refusal(f"{out} has a run in {earlier} shards; resume it on as many devices")
 
 
 def merge_arguments(out: str, flags: Sequence[str]) -> list[str] | None:
