@@ -1,6 +1,7 @@
 // A Case as JSON, field by field from the declarations of the axes.
 #include <nlohmann/json.hpp>
 
+#include "bench/base/errors.h"
 #include "bench/base/values.h"
 #include "bench/problem/axes.h"
 
@@ -71,6 +72,11 @@ Json case_to_json(const Case& c) {
 }
 
 Case case_from_json(const Json& json) {
+  for (const auto& [key, field] : json.items()) {
+    if (find_axis(key) || key == "inputs_digest" || field.is_null()) continue;
+    throw InputError("a case has the axis '" + key +
+                     "', which this version lacks; use a later one");
+  }
   Case c;
   for (const Axis& axis : axes()) {
     const auto field = json.find(std::string(axis.name));

@@ -49,9 +49,9 @@ std::optional<std::uint64_t> feature_bit_of(DType dtype) {
     case DType::fp32:
     case DType::boolean:
     case DType::int32:
-      return std::nullopt;
+      return std::nullopt;  // needs none
   }
-  return 0;
+  return kNoBitYet;
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ std::vector<Feature> features_needed(const Case& c) {
   for (const Axis& axis : axes()) {
     const bool is_known = std::ranges::count(kAxesWithoutFeature, axis.name) > 0 ||
                           std::ranges::count(features, axis.name, &AxisFeature::axis) > 0;
-    if (!is_known && !is_default(axis, c)) needs.push_back({0, axis.name});
+    if (!is_known && !is_default(axis, c)) needs.push_back({kNoBitYet, axis.name});
   }
   std::set<DType> used;
   for (const auto& [role, shape] : shapes_of(c)) used.insert(shape.dtype);

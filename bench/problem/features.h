@@ -9,9 +9,11 @@
 
 namespace sdpa {
 
+inline constexpr std::uint64_t kNoBitYet = 0;  // so that no backend can list it
+
 struct Feature {
-  std::uint64_t bit = 0;  // one of SDPA_FEATURE_*, or 0 where the plugin ABI has none for it yet
-  std::string_view name;  // as in "does not support a mask"
+  std::uint64_t bit = kNoBitYet;  // one of SDPA_FEATURE_*
+  std::string_view name;          // as in "does not support a mask"
 };
 
 // An axis or a dtype that features.cpp does not mention is a feature that no backend has.

@@ -1,9 +1,11 @@
 """Results and plugins of every released format still work. tests/fixtures/ holds one of each."""
 
 import json
+import re
 
 import pytest
 from conftest import BUILD, ROOT, TEST_PLUGINS, execute
+from python_side import module
 
 RESULTS = ROOT / "tests/fixtures/format-1/results.json"
 PLAIN_AND_TRAIN = ["--shape", "1,2,9,8", "--dtype", "fp32", "--pass", "forward,train", "--quick"]
@@ -78,3 +80,22 @@ def test_a_backend_that_ends_before_run_is_bad_input(bench):
     outcome = bench(*PLAIN_AND_TRAIN, *flags)
     assert outcome.status == 2
     assert "its SdpaBackend needs size, prepare and run" in outcome.stderr
+
+
+@pytest.mark.parametrize("enum", ["Feature", "Role", "Pass", "Causal"])
+def test_python_numbers_the_abi_as_the_header_does(enum):
+    header = (ROOT / "kernels/include/sdpa_bench/backend.h").read_text()
+    declared = re.findall(rf"SDPA_{enum.upper()}_(\w+) = (1 << )?(\d+)", header)
+    wanted = {
+        name: 1 << int(number) if is_bit else int(number) for name, is_bit, number in declared
+    }
+    assert dict(getattr(module("bridge.abi"), enum).__members__) == wanted
+
+
+def test_an_axis_of_a_later_version_is_refused_and_not_dropped(tmp_path):
+    run = json.loads(RESULTS.read_text())
+    run["results"][0]["case"]["invented_later"] = True
+    (tmp_path / "new.json").write_text(json.dumps(run))
+    outcome = execute("report", tmp_path / "new.json", folder=tmp_path / "out")
+    assert outcome.status == 2
+    assert "the axis 'invented_later'" in outcome.stderr

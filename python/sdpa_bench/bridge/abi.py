@@ -1,4 +1,4 @@
-"""sdpa_bench/backend.h in ctypes. The header documents every field."""
+"""sdpa_bench/backend.h in ctypes. The header documents every field, and has the same enums."""
 
 from ctypes import (
     CFUNCTYPE,
