@@ -11,8 +11,8 @@
 namespace sdpa {
 namespace {
 
-// The largest error that losing a key at one end of each row makes, as a share of its limit.
-double error_of_losing(const Case& c, bool last) {
+// Whether a kernel that loses the first or the last key of each row is found wrong.
+bool finds_lost_key(const Case& c, bool last) {
   Tensors inputs = make_inputs(c, 0);
   plant(c, inputs, 1, Accuracy::exact);
   const std::vector<Group> groups = whole_groups(c, 0, 1);
@@ -25,7 +25,7 @@ double error_of_losing(const Case& c, bool last) {
     const auto [b, h, row] = faulty.index[i];
     store(got.shape().dtype, faulty.row(i).data(), c.head_dim_v, got.row(b, h, row));
   }
-  return judge(Role::out, got, compute_reference(c, inputs, groups)[Role::out]).summary.of_limit;
+  return !judge(Role::out, got, compute_reference(c, inputs, groups)[Role::out]).failed.empty();
 }
 
 // Every switch that there is, and every value that `check` tries of a number or a dtype.
@@ -48,7 +48,7 @@ TEST(Planting, ShowsAKeyThatALongRowLosesWhateverTheAxes) {
     axis->parse(c, value);
     complete(c);
     if (c.scale == 0.0) continue;  // all weights are equal, whatever the keys
-    for (const bool last : {false, true}) EXPECT_GT(error_of_losing(c, last), 1) << id_of(c);
+    for (const bool last : {false, true}) EXPECT_TRUE(finds_lost_key(c, last)) << id_of(c);
   }
 }
 
