@@ -8,6 +8,7 @@ from collections import defaultdict
 import made_up
 import pytest
 from conftest import BUILD, ROOT, TEST_PLUGINS
+from mock_host import needs_mock
 
 CASES = ("--shape", "1,2,32,16", "--dtype", "fp32,bf16", "--backend", "math,flash")
 NVTX_LOG = TEST_PLUGINS / "nvtx_log.so"
@@ -29,6 +30,7 @@ def ranges_in(log):
     return ranges
 
 
+@needs_mock  # a build without the CUDA device has no NVTX
 @pytest.mark.skipif(not NVTX_LOG.exists(), reason="built without the CUDA device")
 @pytest.mark.parametrize(
     ("flag", "phases"), [("--counters", ["measure", "count"]), ("--profile", ["profile"])]
