@@ -31,7 +31,6 @@ def ranges_in(log):
 
 
 @needs_mock  # a build without the CUDA device has no NVTX
-@pytest.mark.skipif(not NVTX_LOG.exists(), reason="built without the CUDA device")
 @pytest.mark.parametrize(
     ("flag", "phases"), [("--counters", ["measure", "count"]), ("--profile", ["profile"])]
 )
