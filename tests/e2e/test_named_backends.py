@@ -12,6 +12,8 @@ from test_interruption import finished, start, wait_until
 
 PLUGIN = TEST_PLUGINS / "misbehaving.so"
 CASE = ("--shape", "1,2,13,8", "--dtype", "fp32", "--quick", "--set", "warmup=1ms")
+# A slowdown is always measured again, in fresh workers. Equal kernels are only by chance.
+RECHECKED = ("--backend", f"slow={PLUGIN}", "--option", "slow.fault=dawdle")
 NO_TORCH = "import sys; sys.modules['torch'] = None"
 
 
@@ -78,10 +80,9 @@ def test_a_refusal_after_acceptance_is_a_fault(bench, tmp_path, when, worker):
 
 
 def test_resume_keeps_a_crash_in_a_recheck(tmp_path):
-    """At a threshold of 0 nothing is decided, so the case is measured again in the third worker."""
+    """After two sessions, the recheck has the third worker."""
     flags = [*bad(fault="segfault", starts=tmp_path / "starts", start=3), "--baseline", "bad"]
-    flags = [*CASE, *flags, "--set", "sessions=2", "--device", "cpu", "--resume"]
-    flags += ["--backend", f"same={PLUGIN}"]
+    flags = [*CASE, *flags, "--set", "sessions=2", "--device", "cpu", "--resume", *RECHECKED]
     for threshold in ("0", "0", "900"):
         outcome = execute(*flags, "--threshold", threshold, folder=tmp_path / "out")
         (struck,) = outcome.of("bad")
@@ -106,7 +107,7 @@ def test_a_stop_does_not_undo_a_fault_in_the_case_in_hand(
     flags += ["--backend", f"next={PLUGIN}", "--set", "sessions=2", "--device", "cpu"]
     for option in ("fault=hang", "when=accept", f"starts={tmp_path}/next", f"start={worker}"):
         flags += ["--option", f"next.{option}"]
-    flags += ["--baseline", "bad", "--resume"]
+    flags += [*RECHECKED, "--baseline", "bad", "--resume"]
     out = tmp_path / "out"
     run = start(out, *flags, "--threshold", "0")
     wait_until(lambda: len(finished(out)) == worker)
@@ -116,7 +117,7 @@ def test_a_stop_does_not_undo_a_fault_in_the_case_in_hand(
         assert f'"status": "{status}"' in (out / "results.json").read_text()
     outcome = execute(*flags, "--threshold", "900", folder=out)
     assert outcome.status == 1 and outcome.run["complete"]
-    assert [result["status"] for result in outcome.results] == [status, "ok", "ok"]
+    assert [result["status"] for result in outcome.results] == [status, "ok", "ok", "ok"]
 
 
 def test_only_its_own_not_implemented_error_is_a_functions_refusal(bench, tmp_path):

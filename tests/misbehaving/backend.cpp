@@ -62,6 +62,7 @@ SdpaStatus strike(std::string_view step) {
   }
   while (has("hang")) pause();
   for (std::vector<std::string> hoard; has("hog");) hoard.emplace_back(8 << 20, 'x');
+  if (has("dawdle")) usleep(1000);
   if (has("chatter")) std::puts("{\"status\": \"wrong\"}");
   if (has("daemon")) hang_with_a_daemon();
   if (!has("error") && !has("no_memory") && !has("refuse")) return SDPA_OK;
