@@ -76,7 +76,9 @@ def test_triton_compiles_for_tensor_cores(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("backend", [f"mine={BUILD}/lib/sdpa-bench/examples/cuda.so", TRITON])
+@pytest.mark.parametrize(
+    "backend", [f"mine={BUILD}/lib/sdpa-bench/examples/cuda.so", TRITON], ids=["cuda", "triton"]
+)
 def test_on_a_gpu(bench, backend):
     if backend == TRITON and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")

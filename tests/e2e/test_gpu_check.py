@@ -9,19 +9,19 @@ import subprocess
 import sys
 import tarfile
 import time
+import venv
 from functools import partial
 from pathlib import Path
 
 import pytest
-from conftest import PROGRAM, ROOT
+from conftest import BUILD, PROGRAM, ROOT
 from scratch import copy_tools
 from sdpa_bench.tools.gpu_check.outcomes import Outcome, Verdict, of_listing, of_run, of_tests
 from sdpa_bench.tools.gpu_check.steps import Step, run_steps
 
 BACKENDS = ["math", "efficient", "flash", "cudnn", "torch.auto"]
 STEPS = ["host", "timer", "wrappers", *(f"small-{name}" for name in BACKENDS), "llm", "grid"]
-# Split, since tools/gpu-test takes every file that has these words for one of its own.
-MARKED = "import pytest, time\npytestmark = pytest.mark" + ".gpu\n"
+MARKED = "import pytest, time\npytestmark = pytest.mark.gpu\n"
 PASSING = MARKED + "def test_one(): pass\n"
 
 
@@ -155,6 +155,32 @@ def test_a_test_that_hangs_fails_and_the_next_runs(host):
     status = host.check("tools/gpu-test", "tests/e2e/test_gpu_timer.py", *flags)
     fault = "tests/e2e/test_gpu_timer.py::test_wgmma: Failed: hung for 1 s"
     assert of_tests(record, status) == Outcome(Verdict.FAILED, "1 failed, 1 passed", [fault])
+
+
+def test_a_host_with_pytest_alone_collects_every_gpu_test(host):
+    """It has neither the packages of the other tests nor CMake's files."""
+    for folder in ("configs", "docs", "examples", "tests/e2e"):
+        shutil.copytree(ROOT / folder, host.root / folder, dirs_exist_ok=True)
+    (host.root / "build/lib").symlink_to(BUILD / "lib")
+    venv.create(host.root / "bare", symlinks=True)
+    packed = host.root / "build/pytest"
+    packed.mkdir()
+    for name in ("pytest", "_pytest", "py.py", "iniconfig", "packaging", "pluggy", "pygments"):
+        (packed / name).symlink_to(Path(pytest.__file__).parents[1] / name)
+
+    def collected(root, *command):
+        done = subprocess.run(
+            [*command, "--collect-only", "-q"],
+            cwd=root,
+            env={**os.environ, "SDPA_PYTHON": str(host.root / "bare")},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return {line for line in done.stdout.splitlines() if "::" in line}
+
+    marked = collected(ROOT, sys.executable, "-m", "pytest", "-m", "gpu")
+    assert marked and collected(host.root, "tools/gpu-test") == marked
 
 
 # It ignores Ctrl-C. One worker is stopped and orphaned in a group of its own; one left the session.
