@@ -83,6 +83,14 @@ def test_slurm_resumes_a_killed_job_and_merges(repository, single, slurm, tmp_pa
     assert "REQUEUE" in (out / "shards/0.log").read_text()
 
 
+def test_slurm_refuses_to_add_shards_of_another_count(repository, slurm, tmp_path):
+    arguments = ("--out", tmp_path, "sweep.yaml")
+    assert repository.run("gpus", "--devices", "cpu,cpu", *arguments).status == 0
+    more = repository.run("slurm", "--shards", "3", *arguments, env=slurm.env)
+    assert (more.status, "in 2 shards" in more.stderr) == (2, True)
+    assert not (tmp_path / "shard.sh").exists()
+
+
 def test_the_merge_names_a_shard_that_never_ran(repository, slurm, tmp_path):
     arguments = ("--shards", "3", "--out", tmp_path, "--wait", "sweep.yaml", *ON_CPU)
     outcome = repository.run("slurm", *arguments, "--sbatch", "--array=0,2", env=slurm.env)

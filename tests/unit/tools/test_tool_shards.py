@@ -31,9 +31,9 @@ def test_a_merge_of_nothing_fails(tmp_path, capfd):
 def test_files_are_replaced_only_beside_shards(tmp_path, name):
     (tmp_path / name).touch()
     with pytest.raises(Refusal, match=f"{name} was not written by this script"):
-        shards.claim(str(tmp_path), "merge.log")
+        shards.claim(str(tmp_path), 2, "merge.log")
     (tmp_path / "shards").mkdir()
-    shards.claim(str(tmp_path), "merge.log")
+    shards.claim(str(tmp_path), 2, "merge.log")
 
 
 def test_every_gpu_up_to_the_first_gap_is_chosen(tmp_path):

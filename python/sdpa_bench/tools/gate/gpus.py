@@ -93,8 +93,7 @@ def main(checkout: Checkout, arguments: list[str]) -> int:
             f"{out} has the shards of an earlier run; add --resume, or choose another --out"
         )
 
-    shards.require_count(out, len(devices))
-    shards.claim(out)
+    shards.claim(out, len(devices))
     if not run_shards(checkout.program, devices, out, options.flags):
         forget_refused(Path(out, "shards"), len(devices))
         return BAD_USAGE

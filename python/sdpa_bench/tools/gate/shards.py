@@ -17,8 +17,9 @@ from .status import FAILED
 REPORT_FLAGS = ("--allow-inconclusive", "--with-names")
 
 
-def claim(out: str, *names: str) -> None:
+def claim(out: str, count: int, *names: str) -> None:
     """Makes `out`/shards, unless the merge or these files would replace what is the user's."""
+    _require_count(out, count)
     if not os.path.isdir(f"{out}/shards"):
         for name in ("results.json", "journal.jsonl", *names):
             if os.path.exists(f"{out}/{name}"):
@@ -26,7 +27,7 @@ def claim(out: str, *names: str) -> None:
     os.makedirs(f"{out}/shards", exist_ok=True)
 
 
-def require_count(out: str, count: int) -> None:
+def _require_count(out: str, count: int) -> None:
     """A further shard of another count would start, and then spoil every merge."""
     for journal in Path(out).glob("shards/*/journal.jsonl"):
         try:
@@ -35,7 +36,10 @@ def require_count(out: str, count: int) -> None:
         except (ValueError, LookupError, TypeError):
             continue  # the shard itself judges a journal that is empty or damaged
         if earlier != count:
-            raise Refusal(f"{out} has a run in {earlier} shards; resume it on as many devices")
+            raise Refusal(
+                f"{out} has a run in {earlier} shards; resume it with as many, "
+                "or choose another --out"
+            )
 
 
 def merge_arguments(out: str, flags: Sequence[str]) -> list[str] | None:

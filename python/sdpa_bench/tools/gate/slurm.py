@@ -99,7 +99,7 @@ def main(checkout: Checkout, arguments: list[str]) -> int:
         raise Refusal("sbatch is not on the PATH")
     checkout.build_or_exit()
 
-    shards.claim(folder, "shard.sh", "merge.sh", "merge.log")
+    shards.claim(folder, count, "shard.sh", "merge.sh", "merge.log")
     out = Path(folder).resolve()
     write_scripts(checkout, out, count, options.flags)
     return submit(out, count, options)
