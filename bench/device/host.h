@@ -36,11 +36,11 @@ std::int64_t cache_bytes(const std::vector<int>& cpus, const std::string& root =
 // Since the machine started: the time that `cpus` spent on any process, or lost to another guest.
 double busy_seconds(const std::vector<int>& cpus, const std::string& root = "/");
 
+// Bytes of host memory that can still be had, within any cgroup's limit.
 std::int64_t available_memory(const std::string& root);
+inline std::size_t available_host_memory() { return available_memory("/"); }
 
 // Of this process, by the paths that the loader was led to.
 std::vector<std::filesystem::path> loaded_libraries();
-
-inline std::size_t available_host_memory() { return available_memory("/"); }
 
 }  // namespace sdpa

@@ -77,7 +77,7 @@ def test_the_suite_moves_to_the_dtype_and_dim_that_a_backend_takes(bench):
     assert coverage["pairs_met"] == coverage["pairs"] > 1000
     assert "covered: dtype fp16; head_dim/head_dim_v 48;" in outcome.stdout
     assert coverage["covered"]["dtype"] == ["fp16"]
-    assert coverage["not_covered"]["dtype"][:2] == ["bf16", "fp32"]
+    assert coverage["not_covered"]["dtype"] == ["bf16", "fp32"]
     assert coverage["not_covered"]["pass"] == ["backward", "train"]
     # One of the hand-written cases, which is at dim 64.
     assert "fp16/2x40x35x48/kv_heads=2/seq_kv=515" in {
