@@ -79,7 +79,7 @@ def run(command: Sequence[str | Path], **streams: IO[Any] | int) -> int:
         with _in_foreground(command, **streams) as process:
             return wait(process)
     except OSError as error:
-        say(f"{command[0]}: {error.strerror}")
+        say(describe(error))
         return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
 
 
