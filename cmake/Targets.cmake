@@ -45,7 +45,7 @@ function(sdpa_module target path)
   endif()
   set_target_properties(${target} PROPERTIES
     PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY "${SDPA_LIB_DIR}/${folder}")
-  if(path MATCHES "^(backends/|devices/|libsdpa_worker$)")
+  if(path MATCHES "^(backends/|devices/|libsdpa_)")
     sdpa_install(${target} "lib/sdpa-bench/${folder}")
   endif()
 endfunction()

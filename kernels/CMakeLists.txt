@@ -7,6 +7,7 @@ configure_file(include/sdpa_bench/backend.h "${PROJECT_BINARY_DIR}/include/sdpa_
 configure_file("${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h" "${PROJECT_BINARY_DIR}/include/dlpack/dlpack.h" COPYONLY)
 
 add_subdirectory(common)
+add_subdirectory(call)
 sdpa_add_subdirectories(cpu/*)
 if(SDPA_HAVE_CUDA)
   include("${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake")

@@ -1,1 +1,1 @@
-sdpa_library(sdpa_analysis PUBLIC sdpa_results)
+sdpa_library(sdpa_analysis PUBLIC sdpa_results PRIVATE sdpa_config)

@@ -6,8 +6,10 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "bench/base/numbers.h"
 #include "bench/problem/axes.h"
 #include "bench/results/conditions.h"
+#include "bench/results/pairing.h"
 
 namespace sdpa {
 namespace {
@@ -38,6 +40,43 @@ Entry entry_of(const Result& result, Analysis& analysis, Index& backends, Index&
   return entry;
 }
 
+std::optional<std::size_t> today_of(const Analysis& analysis) {
+  const std::string& baseline = analysis.run.baseline;
+  const auto found = std::ranges::find_if(analysis.backends, [&](const BackendInfo& info) {
+    if (!baseline.empty()) return info.name == baseline;
+    return info.use == "torch.auto" && info.options.empty() && analysis.run.parts.empty() &&
+           !is_twin(analysis.run, info.name);
+  });
+  if (found == analysis.backends.end()) return {};
+  return found - analysis.backends.begin();
+}
+
+// A backend's first cases also pay for what it does only once, so its cheapest new shape counts.
+void charge_new_shapes(Analysis& analysis) {
+  const auto counted = [](const Entry& entry) -> const Membership* {
+    const auto& sweeps = entry.result->sweeps;
+    const auto found = std::ranges::find_if(
+        sweeps, [](const Membership& sweep) { return sweep.shapes && sweep.calls; });
+    return found == sweeps.end() || !entry.ranked() ? nullptr : &*found;
+  };
+  std::vector<double> least_us(analysis.backends.size(), HUGE_VAL);
+  for (const RankedCase& ranked : analysis.cases) {
+    for (const Entry& entry : ranked.entries) {
+      if (!counted(entry)) continue;
+      const double extra_us = entry.result->first_call_us.value_or(0) - entry.median_us();
+      least_us[entry.backend] = std::min(least_us[entry.backend], std::max(0.0, extra_us));
+    }
+  }
+  for (RankedCase& ranked : analysis.cases) {
+    for (Entry& entry : ranked.entries) {
+      const Membership* sweep = counted(entry);
+      if (!sweep) continue;
+      entry.new_shape_us = least_us[entry.backend] *
+                           std::min(1.0, 1.0 * sweep->shapes.value() / sweep->calls.value());
+    }
+  }
+}
+
 void gather_cases(Analysis& analysis) {
   Index backends;
   Index conditions;
@@ -50,9 +89,10 @@ void gather_cases(Analysis& analysis) {
     const std::size_t place = place_of(result.id, cases, analysis.cases);
     analysis.cases[place].entries.push_back(entry_of(result, analysis, backends, conditions));
   }
+  analysis.today = today_of(analysis);
   for (RankedCase& ranked : analysis.cases) {
     for (const Axis& axis : axes()) ranked.axes.push_back(axis.text(ranked.any().problem));
-    rank(ranked);
+    rank(ranked, analysis.today);
   }
 }
 
@@ -121,6 +161,12 @@ std::string conditions_of(const Run& run, const std::string& timer) {
   if (measure.launch != Launch::eager) {
     parts.push_back(fmt::format("{} launch", name_of(measure.launch)));
   }
+  if (measure.cache == Cache::model) {
+    parts[1] +=
+        fmt::format(" ({}{})", measure.traffic > 0 ? bytes_text(measure.traffic) + ", " : "",
+                    name_of(measure.kv_cache));
+  }
+  if (measure.caller == Caller::pytorch) parts.emplace_back("in PyTorch");
   if (!is_cuda(run)) parts.push_back(quantity(measure.threads, "thread"));
   return join(parts, ", ");
 }
@@ -166,6 +212,7 @@ Words Analysis::names_of(const std::vector<std::size_t>& some_backends) const {
 Analysis::Analysis(const Run& run, GateFinding gate_finding)
     : run(run), busy_host(busy_host_of(run)) {
   gather_cases(*this);
+  charge_new_shapes(*this);
   timed = std::ranges::any_of(run.results, has_time) ||
           std::ranges::count(run.results, Status::ok, &Result::status) == 0;
   gather_sweeps(*this);

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,6 +39,7 @@ struct Entry {
   Place place = Place::unranked;
   std::string false_time;         // why a stored time that is ok cannot be true, or empty
   std::optional<double> speedup;  // over the baseline
+  double new_shape_us = 0;        // each call's share of what a program's new shapes cost
   bool is_baseline = false;
   bool has_rival = false;
 
@@ -45,6 +47,7 @@ struct Entry {
   bool leads() const { return ranked() && place != Place::behind && place != Place::lossy; }
   bool is_exact() const { return result->accuracy == Accuracy::exact; }
   double median_us() const { return result->time->median_us; }
+  double call_us() const { return median_us() + new_shape_us; }
   // The wider half of the median's interval, as a share of the median.
   double spread() const;
   // Of the output or of the worst gradient. NaN is worse than any.
@@ -123,7 +126,9 @@ struct StepTime {
 
 // The attention of a whole model or captured program: cases weighed by their calls.
 struct Total {
+  std::string name;  // of the step
   std::string label;
+  std::map<std::size_t, std::int64_t> parts;  // the calls of each of Analysis::cases
   bool is_program = false;
   std::int64_t calls = 0;
   std::optional<double> tokens;  // new tokens in a step
@@ -177,6 +182,7 @@ struct Analysis {
   bool timed = true;      // false for `support` and `check`
   std::string busy_host;  // a sentence on why all times are unsteady, or empty
   std::vector<BackendInfo> backends;
+  std::optional<std::size_t> today;  // what its user runs now: the baseline, else torch.auto
   Words conditions;
   std::vector<RankedCase> cases;
   std::vector<Sweep> sweeps;
@@ -194,7 +200,7 @@ struct Analysis {
 };
 
 // The steps of the analysis, each in a file of its own.
-void rank(RankedCase& ranked);
+void rank(RankedCase& ranked, std::optional<std::size_t> today);
 std::vector<Standing> standings_of(const Analysis& analysis, const Sweep& sweep);
 void label_cases(const Analysis& analysis, Sweep& sweep);
 std::vector<Refusal> refusals_of(const Analysis& analysis, const Sweep& sweep);

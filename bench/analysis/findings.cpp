@@ -6,6 +6,7 @@
 #include <set>
 
 #include "bench/analysis/analysis.h"
+#include "bench/analysis/routes.h"
 #include "bench/analysis/shortfalls.h"
 #include "bench/base/numbers.h"
 #include "bench/results/conditions.h"
@@ -170,16 +171,11 @@ void add_overturns(const RankedCase& ranked, Findings& findings) {
 
 void add_advice(const Analysis& analysis, const RankedCase& ranked, const Entry& automatic,
                 Findings& findings) {
-  static const std::map<std::string, std::string> kChoices{
-      {"torch.math", "MATH"},
-      {"torch.efficient", "EFFICIENT_ATTENTION"},
-      {"torch.flash", "FLASH_ATTENTION"},
-      {"torch.cudnn", "CUDNN_ATTENTION"}};
   const BackendInfo& own = analysis.backends[automatic.backend];
   const auto best = std::ranges::find_if(ranked.entries, [&](const Entry& entry) {
     const BackendInfo& info = analysis.backends[entry.backend];
     return entry.ranked() && entry.origin == automatic.origin &&
-           entry.conditions == automatic.conditions && kChoices.contains(info.use) &&
+           entry.conditions == automatic.conditions && !forced_kernel_of(info).empty() &&
            info.options == own.options && info.python == own.python;
   });
   if (best == ranked.entries.end()) return;
@@ -192,8 +188,9 @@ void add_advice(const Analysis& analysis, const RankedCase& ranked, const Entry&
   findings
       .add(Kind::advice, own.name + " is slower than " + best->result->backend + " in ", "case",
            ". To choose it:", {automatic.result->id, text, &automatic})
-      .python = fmt::format(
-      "with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.{}):", kChoices.at(use));
+      .python =
+      fmt::format("with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.{}):",
+                  forced_kernel_of(analysis.backends[best->backend]));
 }
 
 void add_gaps(const Run& run, Findings& findings) {

@@ -54,7 +54,7 @@ Ratio ratio_of_rounds(const Entry& a, const Entry& b) {
 }
 
 // `rivals` are alike in their conditions. The exact ones are first, and of those the fastest.
-void rank_rivals(std::span<Entry> rivals) {
+void rank_rivals(std::span<Entry> rivals, std::optional<std::size_t> today) {
   Entry& best = rivals.front();
   best.place = Place::alone;
   for (Entry& entry : rivals) entry.has_rival = rivals.size() > 1;
@@ -71,6 +71,8 @@ void rank_rivals(std::span<Entry> rivals) {
   if (const std::string& name = baseline->origin->baseline; !name.empty()) {
     baseline =
         std::ranges::find_if(rivals, [&](const Entry& e) { return e.result->backend == name; });
+  } else if (today) {
+    baseline = std::ranges::find(rivals, *today, &Entry::backend);
   }
   if (baseline == rivals.end()) return;
   baseline->is_baseline = true;
@@ -203,8 +205,10 @@ Standing standing_in(const Analysis& analysis, const Sweep& sweep, const TimedCa
                                  ? fmt::format(" on the {} that both ran", quantity(cases, "case"))
                                  : "";
     if (is_clear) {
-      if (ratio.value >= closest) continue;
-      closest = ratio.value;
+      // The margin is over what is run today, and else over the closest.
+      const double distance = rival.backend == analysis.today ? 0 : ratio.value;
+      if (distance >= closest) continue;
+      closest = distance;
       standing.margin = fmt::format("{} as fast as {}{}", ratio_text(ratio.value), name, over);
     } else if (is_slower(inverse(ratio))) {
       exceptions.push_back(
@@ -274,7 +278,7 @@ Ratio ratio_of(const Entry& a, const Entry& b) {
   return ratio;
 }
 
-void rank(RankedCase& ranked) {
+void rank(RankedCase& ranked, std::optional<std::size_t> today) {
   std::ranges::sort(ranked.entries, {}, [](const Entry& e) {
     return std::tuple(!e.ranked(), e.conditions, e.ranked() && !e.is_exact(),
                       e.ranked() ? e.median_us() : 0, e.backend);
@@ -284,7 +288,7 @@ void rank(RankedCase& ranked) {
     const auto last = std::find_if(first, end, [&](const Entry& e) {
       return !e.ranked() || e.conditions != first->conditions;
     });
-    rank_rivals({first, last});
+    rank_rivals({first, last}, today);
     first = last;
   }
 }

@@ -47,10 +47,10 @@ std::optional<StepTime> time_of(const Analysis& analysis, const Calls& calls, st
   for (const auto& [index, count] : calls) {
     const Entry* entry = analysis.cases[index].find(backend);
     if (!entry || !entry->ranked()) return {};
-    const double us = count * entry->median_us();
+    const double us = count * entry->call_us();
     time.us += us;
     for (const int side : {0, 1})
-      time.ci_us.at(side) += count * entry->result->time->ci_us.at(side);
+      time.ci_us.at(side) += count * (entry->result->time->ci_us.at(side) + entry->new_shape_us);
     time.conditions = entry->conditions;
     time.is_exact = time.is_exact && entry->is_exact();
     if (us <= largest_us || calls.size() == 1) continue;
@@ -62,7 +62,7 @@ std::optional<StepTime> time_of(const Analysis& analysis, const Calls& calls, st
 }
 
 Total total_of(const Analysis& analysis, const Calls& calls) {
-  Total total;
+  Total total{.parts = calls};
   std::set<double> tokens;
   for (const auto& [index, count] : calls) {
     const Case& c = analysis.cases[index].any().problem;
@@ -91,7 +91,7 @@ Standing standing_of(const Analysis& analysis, const Total& total) {
         analysis.run, best.us / total.calls, std::max(analysis.run.measure.sessions, 1));
     if (!is_slower(ratio)) {
       standing.winners.push_back(time.backend);
-    } else if (standing.margin.empty()) {
+    } else if (standing.margin.empty() || time.backend == analysis.today) {
       standing.margin = fmt::format("{} as fast as {}", ratio_text(ratio.value),
                                     analysis.backends[time.backend].name);
     }
@@ -129,7 +129,7 @@ std::vector<Total> totals_of(const Analysis& analysis) {
     for (; step != steps.end() && step->name == namesakes.name; ++step) {
       const Calls calls = calls_of(*step, places);
       if (calls.empty()) continue;
-      totals.push_back(total_of(analysis, calls));
+      totals.emplace_back(total_of(analysis, calls)).name = step->name;
       namesakes.cases.push_back({representative(analysis, *step, places)});
     }
     if (namesakes.cases.empty()) continue;

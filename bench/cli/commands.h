@@ -24,6 +24,7 @@ Command add_check(CLI::App& app);
 Command add_flops(CLI::App& app);
 Command add_backends(CLI::App& app);
 Command add_report(CLI::App& app);
+Command add_verdict(CLI::App& app);
 Command add_compare(CLI::App& app);
 Command add_history(CLI::App& app);
 Command add_schema(CLI::App& app);

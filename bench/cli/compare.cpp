@@ -6,7 +6,7 @@
 
 #include "bench/base/errors.h"
 #include "bench/cli/commands.h"
-#include "bench/cli/verdict.h"
+#include "bench/cli/gate_flags.h"
 #include "bench/report/comparison/formats.h"
 #include "bench/results/format.h"
 

@@ -122,6 +122,14 @@ Run ReportFlags::shown(Run run) const {
   return run;
 }
 
+void add_tables_flag(CLI::App& parser, ReportFlags& flags) {
+  parser.add_flag("--tables", flags.tables, "Print every table and finding before the verdict");
+}
+
+void add_json_flag(CLI::App& parser, ReportFlags& flags) {
+  parser.add_flag("--json", flags.json, "Print the verdict as JSON");
+}
+
 void add_names_flag(CLI::App& parser, ReportFlags& flags) {
   parser.add_flag("--with-names", flags.with_names,
                   "Keep the host's name and home paths in the reports");

@@ -27,12 +27,16 @@ CLI::Option* add_threshold_flag(CLI::App& parser, std::optional<double>& thresho
 struct ReportFlags {
   bool allow_inconclusive = false;
   bool with_names = false;
+  bool tables = false;
+  bool json = false;
 
   ExitStatus status_of(Outcome outcome) const;
   // As it may be shared.
   Run shown(Run run) const;
 };
 
+void add_tables_flag(CLI::App& parser, ReportFlags& flags);
+void add_json_flag(CLI::App& parser, ReportFlags& flags);
 void add_names_flag(CLI::App& parser, ReportFlags& flags);
 void add_inconclusive_flag(CLI::App& parser, ReportFlags& flags);
 

@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "bench/cli/commands.h"
-#include "bench/cli/verdict.h"
+#include "bench/cli/gate_flags.h"
 #include "bench/results/conditions.h"
 #include "bench/results/format.h"
 

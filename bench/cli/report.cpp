@@ -69,7 +69,7 @@ ExitStatus make_report(const ReportOptions& options) {
     folder.write("results.json", run_to_text(run));
   run = options.reports.shown(std::move(run));
   write_reports(run, folder, options.reports.allow_inconclusive);
-  print(terminal_report(run));
+  print(terminal_report(run, out, options.reports.tables));
   fmt::print(stderr, "{}Report: {}\n", unfinished, (out / "report.html").string());
   Outcome outcome = Outcome::passed;
   const std::vector<Run> wholes = run.parts.empty() ? std::vector{run} : parts_of(run);
@@ -94,6 +94,7 @@ Command add_report(CLI::App& app) {
   parser->add_option("--out", options->out, "The folder to write; for one run, its own by default");
   parser->add_option("--baseline", options->baseline, "The backend that speed-ups are over");
   parser->add_flag("--force", options->force, "Replace another run's results in the folder");
+  add_tables_flag(*parser, options->reports);
   add_names_flag(*parser, options->reports);
   add_inconclusive_flag(*parser, options->reports);
   return {parser, [options] { return make_report(*options); }};

@@ -20,8 +20,14 @@ struct RunFlags {
   ReportFlags reports;
 };
 
-// `table` makes what goes to stdout.
-ExitStatus execute_run(RunFlags flags, std::string (*table)(const Run&)) {
+std::string screen_of(const Run& run, const RunFlags& flags, const std::string& folder) {
+  const Mode& mode = flags.arguments.mode;
+  if (flags.arguments.hard_cases) return terminal_check(run);
+  if (!mode.timed || mode.profile) return terminal_support(run);
+  return terminal_report(run, folder, flags.reports.tables);
+}
+
+ExitStatus execute_run(RunFlags flags) {
   Plan plan = make_plan(flags.arguments, choose_device);
   for (const std::string& warning : plan.warnings) say("warning: " + warning);
 
@@ -51,22 +57,22 @@ ExitStatus execute_run(RunFlags flags, std::string (*table)(const Run&)) {
     throw std::runtime_error(job.failure().empty() ? std::string(error.what()) + kResumeAdvice
                                                    : job.failure());
   }
-  print(table(run));
+  const std::string screen = screen_of(run, flags, job.folder());
+  print(flags.reports.json ? verdict_json(run, job.folder(), screen) : screen);
   say("Report: " + (job.folder() / "report.html").string());
   if (!job.failure().empty()) throw std::runtime_error(job.failure());
   say_shortfalls(run);
   return flags.reports.status_of(outcome_of(run));
 }
 
-Command add_command(CLI::App* parser, const std::shared_ptr<RunFlags>& flags,
-                    std::string (*table)(const Run&)) {
+Command add_command(CLI::App* parser, const std::shared_ptr<RunFlags>& flags) {
   add_backend_flags(*parser, flags->arguments.backends);
   add_case_flags(*parser, flags->arguments);
   add_setting_flag(*parser, flags->arguments, "--threads", "measure.threads",
                    "Threads of every CPU backend");
   add_setting_flag(*parser, flags->arguments, "--label", "label", "Tells this run from others");
   add_setting_flag(*parser, flags->arguments, "--baseline", "baseline",
-                   "The backend that speed-ups are over");
+                   "The backend that you run today (default: torch.auto)");
   parser->add_option("--out", flags->job.folder.out,
                      "The folder to write (default: reports/<name>/<time>)");
   auto* resume =
@@ -85,9 +91,8 @@ Command add_command(CLI::App* parser, const std::shared_ptr<RunFlags>& flags,
       "--allow-code", [flags] { flags->arguments.code = Code::allowed; },
       "Let a config name libraries and scripts");
   add_names_flag(*parser, flags->reports);
-  return {parser, [flags, table] {
-            return execute_run(*flags, flags->arguments.mode.profile ? terminal_support : table);
-          }};
+  add_json_flag(*parser, flags->reports);
+  return {parser, [flags] { return execute_run(*flags); }};
 }
 
 }  // namespace
@@ -95,7 +100,8 @@ Command add_command(CLI::App* parser, const std::shared_ptr<RunFlags>& flags,
 Command add_run(CLI::App& app) {
   const auto flags = std::make_shared<RunFlags>();
   CLI::App* parser = app.add_subcommand("run", "Verify, time and report");
-  Command command = add_command(parser, flags, terminal_report);
+  Command command = add_command(parser, flags);
+  add_tables_flag(*parser, flags->reports);
   auto* counters =
       parser->add_flag("--counters", flags->arguments.counters, "Read the hardware's counters");
   auto* threshold = add_threshold_flag(*parser, flags->arguments.threshold,
@@ -117,15 +123,13 @@ Command add_run(CLI::App& app) {
 
 Command add_support(CLI::App& app) {
   return add_command(app.add_subcommand("support", "Verify only: the support matrix"),
-                     std::make_shared<RunFlags>(RunFlags{{.mode = {.timed = false}}}),
-                     terminal_support);
+                     std::make_shared<RunFlags>(RunFlags{{.mode = {.timed = false}}}));
 }
 
 Command add_check(CLI::App& app) {
   return add_command(
       app.add_subcommand("check", "Verify backends on the built-in hard cases"),
-      std::make_shared<RunFlags>(RunFlags{{.hard_cases = true, .mode = {.timed = false}}}),
-      terminal_check);
+      std::make_shared<RunFlags>(RunFlags{{.hard_cases = true, .mode = {.timed = false}}}));
 }
 
 }  // namespace sdpa

@@ -25,6 +25,7 @@ struct BuiltIn {
   std::string name;
   BackendKind kind;
   bool on_cpu, on_cuda;
+  std::string call;
 };
 
 const std::vector<BuiltIn>& built_ins() {
@@ -35,7 +36,7 @@ const std::vector<BuiltIn>& built_ins() {
       const auto devices = row.at("devices").get<std::set<std::string>>();
       rows.push_back({row.at("name").get<std::string>(),
                       row.contains("module") ? BackendKind::python : BackendKind::native,
-                      devices.contains("cpu"), devices.contains("cuda")});
+                      devices.contains("cpu"), devices.contains("cuda"), row.value("call", "")});
     }
     return rows;
   }();
@@ -131,6 +132,11 @@ bool runs_in_python(const BackendInfo& backend) {
   return kind == BackendKind::python || kind == BackendKind::script;
 }
 
+std::string library_call_of(const BackendInfo& backend) {
+  const BuiltIn* row = find_built_in(backend.use);
+  return row ? row->call : "";
+}
+
 bool needs_cuda(const BackendInfo& backend) {
   const BuiltIn* row = find_built_in(backend.use);
   return row && row->kind == BackendKind::python && !row->on_cpu &&
@@ -151,7 +157,7 @@ std::vector<std::string_view> known_backends() {
 
 std::vector<BackendInfo> own_backends(bool cuda) {
   std::vector<BackendInfo> backends;
-  for (const auto& [name, kind, on_cpu, on_cuda] : built_ins()) {
+  for (const auto& [name, kind, on_cpu, on_cuda, call] : built_ins()) {
     if (kind == BackendKind::native && (cuda ? on_cuda : on_cpu)) backends.push_back({name, name});
   }
   return backends;

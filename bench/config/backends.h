@@ -15,6 +15,8 @@ enum class BackendKind : std::uint8_t { native, python, library, script };
 
 BackendKind kind_of(const BackendInfo& backend);
 bool runs_in_python(const BackendInfo& backend);
+// For a peer that cannot stand in for PyTorch's function: what a program calls instead. Else empty.
+std::string library_call_of(const BackendInfo& backend);
 // Whether it is a Python backend for GPUs, with no option that gives it a device of its own.
 bool needs_cuda(const BackendInfo& backend);
 // The library or script of a user's own backend.

@@ -91,7 +91,8 @@ std::string config_name(const Config& config) {
 
 // Times taken under different conditions cannot share a run.
 void require_like_conditions(const std::vector<Config>& configs, const Node& overridden) {
-  for (const char* key : {"timer", "cache", "load", "launch", "threads", "seed"}) {
+  for (const char* key :
+       {"timer", "cache", "load", "launch", "caller", "traffic", "kv_cache", "threads", "seed"}) {
     const auto value_in = [&](const Config& config) -> std::string {
       const Node* section = config.root.find("measure");
       return section && section->find(key) ? folded(section->find(key)->text) : "the default";
@@ -120,6 +121,7 @@ void add_backends(const Config& config, Code code, Plan& plan) {
 }
 
 void read_sections(const Node& root, Plan& plan) {
+  if (const Node* device = root.find("device")) plan.device = device->scalar();
   if (const Node* label = root.find("label")) plan.header.label = label->scalar();
   if (const Node* baseline = root.find("baseline")) plan.header.baseline = baseline->scalar();
   if (const Node* measure = root.find("measure")) read_measure(*measure, plan.header.measure);
@@ -189,11 +191,12 @@ class CaseList {
     Seen& seen = found->second;
     auto& sweeps = cases_[seen.index].sweeps;
     if (std::ranges::count(sweeps, sweep, &Membership::sweep) == 0) {
-      sweeps.push_back({sweep, origin.calls});
+      sweeps.push_back({sweep, origin.calls, origin.shapes});
     } else if (origin.calls && (origin.entry != seen.origin.entry ||
                                 origin.combination == seen.origin.combination)) {
       // Two entries, or two kinds of layer, that came to the same case.
       sweeps.back().calls = sweeps.back().calls.value_or(0) + *origin.calls;
+      if (origin.shapes) sweeps.back().shapes = sweeps.back().shapes.value_or(0) + *origin.shapes;
     }
     seen.origin = origin;
   }
@@ -334,6 +337,10 @@ Plan read_configs(const Arguments& arguments) {
   if (arguments.hard_cases) return read_config_text(embedded::hard_cases(), "check", arguments);
   std::vector<Config> configs;
   for (const std::string& written : arguments.configs) {
+    if (written == "-") {
+      configs.push_back({parse_yaml(read_file("/dev/stdin", kMaxConfigBytes), "stdin"), "config"});
+      continue;
+    }
     const fs::path file = find_config(written);
     configs.push_back({parse_yaml(read_file(file, kMaxConfigBytes), file), file});
   }

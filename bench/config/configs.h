@@ -17,7 +17,7 @@ Plan read_configs(const Arguments& arguments);
 Plan read_config_text(std::string_view yaml, const std::string& name,
                       const Arguments& arguments = {});
 
-inline constexpr std::array<std::string_view, 8> kConfigKeys{
-    "name", "label", "baseline", "backends", "expect", "measure", "defaults", "sweeps"};
+inline constexpr std::array<std::string_view, 9> kConfigKeys{
+    "name", "label", "device", "baseline", "backends", "expect", "measure", "defaults", "sweeps"};
 
 }  // namespace sdpa

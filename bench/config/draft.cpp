@@ -39,7 +39,7 @@ void draw_lengths(const LengthDistribution& distribution, Case& c) {
   draws.shuffle(c.lengths);
 }
 
-void take_stored(const Case& stored, Case& c) {
+void take_operands(const Case& stored, Case& c) {
   const auto take = [&](const char* name, std::int64_t Case::* size) {
     if (c.*size != 0 && c.*size != stored.*size) {
       throw InputError(
@@ -58,6 +58,10 @@ void take_stored(const Case& stored, Case& c) {
     throw InputError(fmt::format("dtype is {}, but {} has {}", name_of(c.dtype), stored.inputs,
                                  name_of(stored.dtype)));
   }
+}
+
+void take_stored(const Case& stored, Case& c) {
+  if (holds_operands(stored)) take_operands(stored, c);
   c.inputs = stored.inputs;
   c.inputs_digest = stored.inputs_digest;
   if (stored.mask == MaskKind::none) {
@@ -98,30 +102,33 @@ Case read_stored_case(const std::filesystem::path& path) {
     if (least < 1 || most > kMaxSize) fail(fmt::format("{} is {}", name, text_of(found.size)));
     return found;
   };
-  const Shape q = shape(Role::q);
-  const Shape k = shape(Role::k);
-  const Shape v = shape(Role::v);
-  if (!is_floating(q.dtype) || k.dtype != q.dtype || v.dtype != q.dtype) {
-    const auto& names = find_axis("dtype")->words;
-    fail(fmt::format("q, k and v are {}, {} and {}; they must share one of {}", name_of(q.dtype),
-                     name_of(k.dtype), name_of(v.dtype), listing({names.begin(), names.end()})));
+  const auto has = [&](Role role) { return !stored_name(file, role).empty(); };
+  Case c{.inputs = std::filesystem::absolute(path).lexically_normal()};
+  if (!has(Role::mask) || file.tensors().size() > 1) {
+    const Shape q = shape(Role::q);
+    const Shape k = shape(Role::k);
+    const Shape v = shape(Role::v);
+    if (!is_floating(q.dtype) || k.dtype != q.dtype || v.dtype != q.dtype) {
+      const auto& names = find_axis("dtype")->words;
+      fail(fmt::format("q, k and v are {}, {} and {}; they must share one of {}", name_of(q.dtype),
+                       name_of(k.dtype), name_of(v.dtype), listing({names.begin(), names.end()})));
+    }
+    if (k.size[0] != q.size[0] || k.size[3] != q.size[3] ||
+        !std::equal(k.size.begin(), k.size.begin() + 3, v.size.begin())) {
+      fail(fmt::format("q {}, k {} and v {} do not fit [batch, heads, seq, dim]", text_of(q.size),
+                       text_of(k.size), text_of(v.size)));
+    }
+    c.dtype = q.dtype;
+    c.batch = q.size[0];
+    c.heads = q.size[1];
+    c.kv_heads = k.size[1];
+    c.seq_q = q.size[2];
+    c.seq_kv = k.size[2];
+    c.head_dim = q.size[3];
+    c.head_dim_v = v.size[3];
   }
-  if (k.size[0] != q.size[0] || k.size[3] != q.size[3] ||
-      !std::equal(k.size.begin(), k.size.begin() + 3, v.size.begin())) {
-    fail(fmt::format("q {}, k {} and v {} do not fit [batch, heads, seq, dim]", text_of(q.size),
-                     text_of(k.size), text_of(v.size)));
-  }
-  Case c{.dtype = q.dtype,
-         .batch = q.size[0],
-         .heads = q.size[1],
-         .kv_heads = k.size[1],
-         .seq_q = q.size[2],
-         .seq_kv = k.size[2],
-         .head_dim = q.size[3],
-         .head_dim_v = v.size[3],
-         .inputs = std::filesystem::absolute(path).lexically_normal(),
-         .inputs_digest = file_digest(path).substr(0, 8)};
-  if (stored_name(file, Role::mask).empty()) {
+  c.inputs_digest = file_digest(path).substr(0, 8);
+  if (!has(Role::mask)) {
     for (const auto& [name, tensor] : file.tensors()) {
       if (!folded(name).ends_with("mask") && !folded(name).ends_with("bias")) continue;
       fail(fmt::format("'{}' would not be applied; name it mask, or leave it out", name));

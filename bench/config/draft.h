@@ -33,12 +33,13 @@ struct Draft {
   std::optional<LengthDistribution> distribution;
   std::int64_t tensor_parallel = 1;
   LatentForm latent_form = LatentForm::automatic;
-  std::optional<std::int64_t> calls;
+  std::optional<std::int64_t> calls, shapes;
   bool operator==(const Draft&) const = default;
 };
 
-// The sizes, types and digest of a safetensors file with q, k, v and perhaps a mask.
+// The sizes, types and digest of a safetensors file with q, k and v, a mask, or both.
 Case read_stored_case(const std::filesystem::path& file);
+inline bool holds_operands(const Case& stored) { return stored.heads > 0; }
 
 // Draws the lengths, takes what the file fixes and one rank's heads, and completes the case.
 // Throws InputError.

@@ -15,12 +15,13 @@
 namespace sdpa {
 namespace {
 
-constexpr std::array<SweepKey, 5> kSweepKeys{{
+constexpr std::array<SweepKey, 6> kSweepKeys{{
     {"shape", "batch, heads, seq and head_dim together"},
     {"seq", "seq_q and seq_kv together"},
     {"tensor_parallel", "Ranks that share the heads; the case is one rank's"},
     {"mla", "The form of a model's latent attention: auto, expanded or absorbed"},
     {"calls", "How often the case runs in one step"},
+    {"shapes", "How many different shapes those calls have"},
 }};
 
 bool has_any_letter(const std::string& text, const char* letters) {
@@ -228,6 +229,7 @@ Choice KeyReader::read_choice(const std::string& key, const Node& value) {
   if (find_axis(key)) return axis_choice(key, value);
   const std::int64_t number = value.integer(1, kMaxSize);
   if (key == "seq") return [number](Draft& draft) { draft.c.seq_q = draft.c.seq_kv = number; };
+  if (key == "shapes") return [number](Draft& draft) { draft.shapes = number; };
   if (key == "calls") return [number](Draft& draft) { draft.calls = number; };
   return [number](Draft& draft) { draft.tensor_parallel = number; };
 }
@@ -236,7 +238,7 @@ Dimension KeyReader::read(const Node& entry) {
   const Axis* axis = find_axis(entry.key);
   refuse_comma_in_number(entry, axis && axis->type == Axis::Type::number);
   Dimension dimension{entry.key};
-  if (entry.key == "calls") entry.scalar();
+  if (entry.key == "calls" || entry.key == "shapes") entry.scalar();
   for (const Node& value :
        is_one_value(entry.key, entry) ? std::span(&entry, 1) : entry.one_or_more()) {
     const Choice& choice = dimension.choices.emplace_back(read_choice(entry.key, value));

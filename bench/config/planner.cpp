@@ -91,8 +91,8 @@ std::string digest_of(const Plan& plan) {
   std::string text = to_text(facts);
   for (const PlannedCase& planned : plan.cases) {
     text += '\n' + planned.id;
-    for (const auto& [sweep, calls] : planned.sweeps)
-      text += fmt::format("\t{}\t{}", sweep, calls.value_or(0));
+    for (const auto& [sweep, calls, shapes] : planned.sweeps)
+      text += fmt::format("\t{}\t{}\t{}", sweep, calls.value_or(0), shapes.value_or(0));
   }
   return digest(text).substr(0, 16);
 }
@@ -107,7 +107,7 @@ Plan make_plan(const Arguments& arguments,
   if (!header.threshold && !arguments.against.empty()) header.threshold = kUsualThreshold;
   header.shard = read_shard(arguments.shard);
   plan.mode = arguments.mode;
-  plan.device = choose_device(arguments.backends.device);
+  plan.device = choose_device(arguments.backends.device.empty() ? plan.device : arguments.backends.device);
   plan.python = python_of(arguments.backends);
   choose_backends(arguments, plan);
   if (header.threshold) require_pairs(header);

@@ -18,7 +18,8 @@ constexpr const char* kFrame = R"({
   "properties": {
     "name": {"description": "Names the run and its folder"},
     "label": {"description": "Tells this run from others in a report"},
-    "baseline": {"description": "The backend that speed-ups are over"},
+    "device": {"description": "cpu, cuda or cuda:N; --device wins over it"},
+    "baseline": {"description": "The backend that you run today; default: torch.auto"},
     "backends": {"description": "Default: the device's own, and torch.auto",
                  "items": {"$ref": "#/definitions/backend"}},
     "expect": {"description": "Known faults: shown, but they leave the exit status 0",

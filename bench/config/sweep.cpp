@@ -34,9 +34,10 @@ bool has(const Draft& draft, const Choice& value) { return applied(draft, {&valu
 // A file of inputs replaces these defaults, so that what the sweep writes can be held to the file.
 Draft with_stored(Draft base, const Draft& written) {
   if (!written.stored) return base;
+  base.c.mask = written.stored->mask;
+  if (!holds_operands(*written.stored)) return base;
   base.c.dtype = written.stored->dtype;
   base.c.batch = written.stored->batch;
-  base.c.mask = written.stored->mask;
   return base;
 }
 
@@ -53,7 +54,8 @@ Draft base_of(const Layer& layer, const Draft& written) {
   Draft base{.c = layer.geometry, .calls = layer.calls};
   base.c.model = written.model->name;
   if (written.c.pass == Pass::forward) base.c.dropout = 0;
-  if (written.distribution || !written.c.lengths.empty() || written.stored) {
+  if (written.distribution || !written.c.lengths.empty() ||
+      (written.stored && holds_operands(*written.stored))) {
     base.c.seq_q = base.c.seq_kv = 0;
   }
   const bool absorbed = written.latent_form == LatentForm::automatic
@@ -220,6 +222,7 @@ void SweepSpec::expand(const std::function<void(Case, const Origin&)>& emit) con
         for (std::int64_t index = 0; index < std::max<std::int64_t>(random_count_, 1); ++index) {
           for (const Draft& draft : drafts_of(choices, index)) {
             origin.calls = draft.calls;
+            origin.shapes = draft.shapes;
             if (auto c = unless_excluded(draft)) emit(std::move(*c), origin);
           }
           ++origin.combination;

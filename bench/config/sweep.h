@@ -41,7 +41,7 @@ class SweepSpec {
   struct Origin {
     std::size_t entry = 0;
     std::size_t combination = 0;
-    std::optional<std::int64_t> calls;
+    std::optional<std::int64_t> calls, shapes;
   };
   void expand(const std::function<void(Case, const Origin&)>& emit) const;
 

@@ -39,6 +39,12 @@ struct Round {
   std::vector<Span> trace;  // with DeviceOptions::trace: a few calls' kernels; `process` is empty
 };
 
+// Under Cache::model: an input that the model has just written, or else last touched a token ago.
+struct InputMemory {
+  std::span<std::byte> memory;
+  bool is_fresh = true;
+};
+
 struct DeviceOptions {
   Measure measure;       // resolved: nothing in it is automatic
   bool profile = false;  // leave CUPTI to a profiler
@@ -94,6 +100,8 @@ class Device {
   // Times calls for some milliseconds, or one call where that is longer. `call_s` is the wall time
   // of one warm call. Throws where the call gives the device nothing to do.
   virtual Round time_round(const Call& call, double call_s, const Between& between) = 0;
+  // Of the case whose calls follow, until `end_case`.
+  virtual void set_inputs(const std::vector<InputMemory>& /*inputs*/) {}
   // The call as it is timed. A graph is captured, and launched once, unless the case has one.
   virtual Call as_launched(const Call& call) { return call; }
   // Drops what was kept for this case's call, such as a captured graph.

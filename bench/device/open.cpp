@@ -75,6 +75,11 @@ Measure resolve(Measure measure, DLDevice id) {
   const bool on_cpu = id.device_type == kDLCPU;
   if (measure.timer == Timer::automatic) measure.timer = on_cpu ? Timer::steady : Timer::cupti;
   if (measure.cache == Cache::automatic) measure.cache = on_cpu ? Cache::warm : Cache::cold;
+  if (measure.cache == Cache::model && !on_cpu) measure.cache = Cache::cold;
+  if (measure.cache != Cache::model) {
+    measure.traffic = Measure().traffic;
+    measure.kv_cache = Measure().kv_cache;
+  }
   if (measure.threads == 0) measure.threads = usable_cores(usable_cpus());
   if (!measure.metrics.empty()) measure.counters = true;
   if (on_cpu) {

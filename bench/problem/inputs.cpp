@@ -127,14 +127,15 @@ Tensors make_inputs(const Case& c, std::uint64_t seed) {
     if (!is_output(role)) inputs.emplace(role, shape);
   }
   draw_inputs(c, inputs, seed);
-  if (!c.inputs.empty()) {
+  const bool is_stored = has_stored_operands(c);
+  if (is_stored) {
     for (const Role role : {Role::q, Role::k, Role::v}) {
       const Tensor stored = read_stored(c, role);
       copy_elements(stored.bytes().data(), stored.shape(), inputs.at(role));
     }
   }
   if (c.values != Values::normal) make_values_hard(c, inputs);
-  if (has_latent_values(c) && c.inputs.empty()) share_latent_values(inputs, c.head_dim_v);
+  if (has_latent_values(c) && !is_stored) share_latent_values(inputs, c.head_dim_v);
   return inputs;
 }
 

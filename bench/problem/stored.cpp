@@ -13,6 +13,11 @@ std::string stored_name(const Safetensors& file, Role role) {
   return "";
 }
 
+bool has_stored_operands(const Case& c) {
+  if (c.inputs.empty()) return false;
+  return c.mask != MaskKind::file || !stored_name(Safetensors(c.inputs), Role::q).empty();
+}
+
 Tensor read_stored(const Case& c, Role role) {
   const Safetensors file(c.inputs);
   Tensor tensor = file.read(stored_name(file, role));

@@ -34,6 +34,10 @@ Words measure_arguments(const Run& run) {
   if (!is_cuda(run) && measure.threads > 0) words = {"--threads", std::to_string(measure.threads)};
   set(measure.timer == Timer::events, "timer", name_of(measure.timer));
   set(measure.cache == (is_cuda(run) ? Cache::warm : Cache::cold), "cache", name_of(measure.cache));
+  set(measure.cache == Cache::model, "cache", name_of(measure.cache));
+  set(measure.traffic != usual.traffic, "traffic", std::to_string(measure.traffic));
+  set(measure.kv_cache != usual.kv_cache, "kv_cache", name_of(measure.kv_cache));
+  set(measure.caller != usual.caller, "caller", name_of(measure.caller));
   set(measure.load != usual.load, "load", name_of(measure.load));
   set(measure.launch != usual.launch, "launch", name_of(measure.launch));
   set(measure.seed != usual.seed, "seed", std::to_string(measure.seed));

@@ -40,7 +40,12 @@ Facts conditions_of(const Run& run) {
               {"cache", name_of(measure.cache)},
               {"load", name_of(measure.load)},
               {"launch", name_of(measure.launch)}};
+  if (measure.caller != Caller::harness) facts["caller"] = name_of(measure.caller);
   if (is_cuda(run)) return facts;
+  if (measure.cache == Cache::model) {
+    facts["traffic"] = std::to_string(measure.traffic);
+    facts["kv_cache"] = name_of(measure.kv_cache);
+  }
   facts["processor"] = fact_of(run.environment, "processor");
   facts["threads"] = std::to_string(measure.threads);
   return facts;

@@ -31,7 +31,7 @@ std::optional<Roof> roof_of(const Result& result, const Run& run) {
   // Between warm calls the caches may keep their fill, and a cold call ends before they have
   // written its output back. Only the rest must pass through memory.
   const double bytes = result.bytes;
-  const double cacheable = run.measure.cache == Cache::warm ? bytes : written_bytes(result.problem);
+  const double cacheable = run.measure.cache == Cache::cold ? written_bytes(result.problem) : bytes;
   const double kept = std::min<double>({bytes, cacheable, 1.0 * peaks.cache_bytes});
   const double cache_s = peaks.cached_bytes_per_s > 0 ? kept / peaks.cached_bytes_per_s : 0;
   const std::array<Roof, 4> roofs{{{Bound::compute, 1e6 * result.useful_flops / peak->second},

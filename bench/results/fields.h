@@ -33,6 +33,11 @@ struct Writer {
   void operator()(const char* key, Enum value, const auto& names) const {
     json[key] = row_for(value, names).name;
   }
+  // For a word that the first version's files lack.
+  template <class Enum>
+  void later(const char* key, Enum value, const auto& names) const {
+    (*this)(key, value, names);
+  }
   Writer operator[](const char* key) const { return {json[key]}; }
 };
 
@@ -54,6 +59,10 @@ struct Reader {
   template <class Enum>
   void operator()(const char* key, Enum& value, const auto& names) const {
     value = parse_name(json.at(key).get<std::string>(), names);
+  }
+  template <class Enum>
+  void later(const char* key, Enum& value, const auto& names) const {
+    if (json.contains(key)) (*this)(key, value, names);
   }
   Reader operator[](const char* key) const { return {json.at(key)}; }
 };

@@ -67,6 +67,7 @@ void fields(auto io, Is<Caution> auto& caution) {
 void fields(auto io, Is<Membership> auto& membership) {
   io("name", membership.sweep);
   io("calls", membership.calls);
+  io("shapes", membership.shapes);
 }
 
 void fields(auto io, Is<Result> auto& result) {
@@ -80,6 +81,7 @@ void fields(auto io, Is<Result> auto& result) {
   io("time_us", result.time);
   io("rechecks", result.rechecks);
   io("prepare_us", result.prepare_us);
+  io("first_call_us", result.first_call_us);
   io("error", result.error);
   io("gradient_errors", result.gradient_errors);
   io("gradients_repeat", result.gradients_repeat);
@@ -96,6 +98,9 @@ void fields(auto io, Is<Measure> auto& measure) {
   io("cache", measure.cache, kCacheNames);
   io("load", measure.load, kLoadNames);
   io("launch", measure.launch, kLaunchNames);
+  io.later("caller", measure.caller, kCallerNames);
+  io("traffic", measure.traffic);
+  io.later("kv_cache", measure.kv_cache, kKvCacheNames);
   io("threads", measure.threads);
   io("precision", measure.precision);
   io("budget_s", measure.budget_s);

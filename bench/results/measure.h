@@ -12,7 +12,9 @@ namespace sdpa {
 
 // `automatic` stands only until the device is known.
 enum class Timer : std::uint8_t { automatic, cupti, events, steady };
-enum class Cache : std::uint8_t { automatic, cold, warm };
+enum class Cache : std::uint8_t { automatic, cold, warm, model };
+enum class KvCache : std::uint8_t { copied, in_place };
+enum class Caller : std::uint8_t { harness, pytorch };
 enum class Load : std::uint8_t { burst, sustained };
 enum class Launch : std::uint8_t { eager, graph };
 
@@ -21,8 +23,14 @@ inline constexpr auto kTimerNames = std::to_array<Named<Timer>>({{Timer::automat
                                                                  {Timer::cupti, "cupti"},
                                                                  {Timer::events, "events"},
                                                                  {Timer::steady, "steady"}});
-inline constexpr auto kCacheNames = std::to_array<Named<Cache>>(
-    {{Cache::automatic, "auto"}, {Cache::cold, "cold"}, {Cache::warm, "warm"}});
+inline constexpr auto kCacheNames = std::to_array<Named<Cache>>({{Cache::automatic, "auto"},
+                                                                 {Cache::cold, "cold"},
+                                                                 {Cache::warm, "warm"},
+                                                                 {Cache::model, "model"}});
+inline constexpr auto kKvCacheNames =
+    std::to_array<Named<KvCache>>({{KvCache::copied, "copied"}, {KvCache::in_place, "in_place"}});
+inline constexpr auto kCallerNames =
+    std::to_array<Named<Caller>>({{Caller::harness, "harness"}, {Caller::pytorch, "pytorch"}});
 inline constexpr auto kLoadNames =
     std::to_array<Named<Load>>({{Load::burst, "burst"}, {Load::sustained, "sustained"}});
 inline constexpr auto kLaunchNames =
@@ -33,6 +41,11 @@ struct Measure {
   Cache cache = Cache::automatic;
   Load load = Load::burst;
   Launch launch = Launch::eager;
+  Caller caller = Caller::harness;  // of native backends and plugins
+  // Under Cache::model: the bytes that the model reads between two calls, with 0 for more than the
+  // caches hold, and whether it writes all of K and V anew before a step of decoding.
+  std::int64_t traffic = 0;
+  KvCache kv_cache = KvCache::copied;
   int threads = 0;          // 0 until resolved: one per usable core
   double precision = 0.02;  // the median's interval, either side, as a share of the median
   double budget_s = 30;     // for the rounds of one result
@@ -56,6 +69,8 @@ struct Mode {
 
 inline const char* name_of(Timer timer) { return row_for(timer, kTimerNames).name.data(); }
 inline const char* name_of(Cache cache) { return row_for(cache, kCacheNames).name.data(); }
+inline const char* name_of(KvCache kind) { return row_for(kind, kKvCacheNames).name.data(); }
+inline const char* name_of(Caller caller) { return row_for(caller, kCallerNames).name.data(); }
 inline const char* name_of(Load load) { return row_for(load, kLoadNames).name.data(); }
 inline const char* name_of(Launch launch) { return row_for(launch, kLaunchNames).name.data(); }
 

@@ -112,6 +112,7 @@ struct Membership {
   std::string sweep;
   // How often the case runs in one step: a model's layers of this kind, or captured calls.
   std::optional<std::int64_t> calls;
+  std::optional<std::int64_t> shapes;  // how many different ones those calls have, each new once
   bool operator==(const Membership&) const = default;
 };
 
@@ -142,6 +143,7 @@ struct Result {
   bool interleaved = true;       // false where it needed the memory of the other backends
   std::vector<Timing> rechecks;  // measured again in fresh workers, for the paired gate
   std::optional<double> prepare_us;
+  std::optional<double> first_call_us;  // on a new shape, with all that it has to prepare
   std::optional<ErrorSummary> error;
   std::map<std::string, ErrorSummary> gradient_errors;  // "dq", "dk", "dv"
   std::optional<bool> gradients_repeat;                 // bit for bit

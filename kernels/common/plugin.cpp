@@ -65,20 +65,22 @@ Problem problem_of(const SdpaProblem& p) {
           .grad_out = tensor_of(p, SDPA_ROLE_GRAD_OUT),
           .grad_q = tensor_of(p, SDPA_ROLE_GRAD_Q),
           .grad_k = tensor_of(p, SDPA_ROLE_GRAD_K),
-          .grad_v = tensor_of(p, SDPA_ROLE_GRAD_V)};
+          .grad_v = tensor_of(p, SDPA_ROLE_GRAD_V),
+          .state = tensor_of(p, SDPA_ROLE_STATE).data};
 }
 
-void require_dtype(const Tensor& tensor, const std::string& name, DTypeSet taken) {
+void require_dtype(const Tensor& tensor, std::string_view name, DTypeSet taken) {
   if (!tensor || taken.has(tensor.dtype)) return;
-  throw Refusal("it does not take " + name + " in " + name_of(tensor.dtype));
+  throw Refusal("it does not take " + std::string(name) + " in " + name_of(tensor.dtype));
 }
 
 void require_dtypes(const Problem& p) {
   require_dtype(p.q, "Q", definition.dtypes);
   require_dtype(p.mask, "a mask", definition.mask_dtypes);
-  const std::string beside_q = "Q in " + name_of(p.dtype()) + " with K, V, an output or a gradient";
   for (const Tensor* tensor : {&p.k, &p.v, &p.out, &p.grad_out, &p.grad_q, &p.grad_k, &p.grad_v}) {
-    require_dtype(*tensor, beside_q, {p.dtype()});
+    if (!*tensor || tensor->dtype == p.dtype()) continue;
+    require_dtype(*tensor, "Q in " + name_of(p.dtype()) + " with K, V, an output or a gradient",
+                  {});
   }
   require_dtype(p.lse, "the log-sum-exp", {DType::fp32});
   require_dtype(p.sinks, "sinks", {DType::fp32});
@@ -139,6 +141,11 @@ void release(void* plan) { delete static_cast<Prepared*>(plan); }
 void Plan::backward(const SdpaCall& /*call*/) { throw Refusal("no backward pass"); }
 
 const SdpaHost& host() { return *current_host; }
+
+const SdpaHost& lender() {
+  static constexpr SdpaHost kNothing{};
+  return current_host != nullptr && SDPA_HAS(current_host, stream) ? *current_host : kNothing;
+}
 
 const SdpaBackend* publish(const SdpaHost* host, Definition (*define)()) {
   current_host = host;

@@ -46,5 +46,7 @@ const SdpaBackend* publish(const SdpaHost* host, Definition (*define)());
 
 // The host that `publish` was given.
 const SdpaHost& host();
+// The same, for the fields from `parallel` on. They are null if it lacks them.
+const SdpaHost& lender();
 
 }  // namespace sdpa::kernels

@@ -1,22 +1,27 @@
 """Records the scaled_dot_product_attention calls of a PyTorch program as a config.
 
-from sdpa_bench.capture import capture
-
-with capture("model.yaml", tensors=True):
+with sdpa_bench.capture("model.yaml"):
     model(batch)
+
+This file needs only PyTorch, so that it can be copied into another project.
 """
 
 import importlib
 import json
 import math
 import os
+import shutil
+import statistics
+import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from ctypes import c_char
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
@@ -25,10 +30,18 @@ from torch.nn import functional
 from torch.nn.attention.bias import CausalBias, CausalVariant
 from torch.overrides import TorchFunctionMode
 
-Axes = dict[str, object]
+Axes = dict[str, Any]
 
-_SDPA = functional.scaled_dot_product_attention
+_SDPA = torch._C._nn.scaled_dot_product_attention
 _DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+_STORED = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.bool: "BOOL"}
+_LENGTHS = ("seq_q", "seq_kv", "lengths")
+_MOST_DECODE_ROWS = 16
+# Of the lengths that stand for one kind of call.
+_FEWEST_LENGTHS, _MOST_LENGTHS, _MOST_WORK_ERROR = 3, 8, 0.05
+# By name: the functions that read a layer's weights, and those that may copy a KV cache.
+_PRODUCTS = {"linear", "matmul", "__matmul__", "addmm", "bmm", "conv1d", "conv2d", "_grouped_mm"}
+_COPIES = {"cat", "concat", "reshape", "contiguous", "repeat_interleave", "clone", "to"}
 
 
 @dataclass
@@ -46,9 +59,20 @@ class _Call:
 
 
 @dataclass
-class _Case:
-    axes: Axes  # as the config states them
+class _Shape:
+    """The calls of one kind that have the same lengths."""
+
+    lengths: Axes
+    work: float  # in proportion to their time
+    file: Path | None  # with the first one's tensors, or its mask
     calls: Counter[str] = field(default_factory=Counter)  # by pass
+
+
+class _Case(NamedTuple):
+    shape: _Shape  # that stands for the others
+    calls: int
+    shapes: int
+    work_error: float
 
 
 def _four_axes(tensor: Tensor, batch_axes: tuple[int, ...]) -> Tensor:
@@ -107,27 +131,83 @@ def _geometry(q: Tensor, v: Tensor, dtype: torch.dtype) -> Axes:
     return axes | {"head_dim": q.size(3), "head_dim_v": v.size(3)}
 
 
-def _mask_form(mask: Tensor, call: _Call) -> Axes:
-    axes: Axes = {
-        "mask": "bool" if mask.dtype == torch.bool else "additive",
-        "mask_shape": "x".join(map(str, mask.shape)),
+def _visible(mask: Tensor) -> Tensor:
+    return mask if mask.dtype == torch.bool else mask > torch.finfo(mask.dtype).min
+
+
+def _structure(mask: Tensor) -> Tensor:
+    """What it hides and where it adds, but not the model's own values."""
+    if mask.dtype == torch.bool:
+        return mask
+    noise = torch.randn(mask.shape, generator=torch.Generator().manual_seed(0), device="cpu")
+    return mask.where(~_visible(mask) | (mask == 0), noise.to(mask))
+
+
+def _save(tensors: dict[str, Tensor], path: Path) -> None:
+    """In the safetensors format."""
+    copies = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    ends = accumulate(tensor.nbytes for tensor in copies.values())
+    header = {
+        name: {"dtype": _STORED[t.dtype], "shape": t.shape, "data_offsets": [end - t.nbytes, end]}
+        for (name, t), end in zip(copies.items(), ends, strict=True)
     }
-    if mask.dtype == torch.float32 != call.query.dtype:
-        axes["mask_dtype"] = "fp32"
-    return axes
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for tensor in copies.values():
+            file.write((c_char * tensor.nbytes).from_address(tensor.data_ptr()))
 
 
-def _density(mask: Tensor) -> float:
-    visible = mask if mask.dtype == torch.bool else mask > torch.finfo(mask.dtype).min
-    return float(f"{visible.count_nonzero().item() / visible.numel():.4g}")
+def _memory_of(tensor: Tensor) -> int:
+    is_plain = type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_nested
+    return tensor.untyped_storage().data_ptr() if is_plain and torch._C._has_storage(tensor) else 0
+
+
+class _Surroundings:
+    """What the program does between two calls, which decides what the caches hold."""
+
+    def __init__(self) -> None:
+        self._read, self._copied = 0, set[int]()
+        self._traffic: list[int] = []
+        self._kv_cache: Counter[str] = Counter()
+        self._devices: Counter[str] = Counter()
+
+    def note(self, name: str, arguments: tuple[Any, ...], result: object) -> None:
+        if name in _PRODUCTS:
+            operands = (each for each in arguments if isinstance(each, Tensor) and not each.is_nested)
+            self._read += sum(each.numel() * each.element_size() for each in operands)
+        elif name in _COPIES and isinstance(result, Tensor):
+            source = arguments[0] if arguments else None
+            if not isinstance(source, Tensor) or _memory_of(source) != _memory_of(result):
+                self._copied.add(_memory_of(result))
+
+    def note_call(self, key: Tensor, is_decoding: bool) -> None:
+        self._traffic.append(self._read)
+        self._devices[key.device.type] += 1
+        if is_decoding:
+            self._kv_cache["copied" if _memory_of(key) in self._copied else "in_place"] += 1
+        self._read, self._copied = 0, set()
+
+    def settings(self) -> Axes:
+        measure: Axes = {"caller": "pytorch", "cache": "model"}
+        device = self._devices.most_common(1)[0][0]
+        if device != "cpu":
+            return {"measure": measure}
+        measure["traffic"] = statistics.median_low(self._traffic)
+        if self._kv_cache:
+            measure["kv_cache"] = self._kv_cache.most_common(1)[0][0]
+        return {"device": device, "measure": measure | {"threads": torch.get_num_threads()}}
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, path: Path, save_file: Callable[..., None] | None) -> None:
+    def __init__(self, folder: Path, with_tensors: bool) -> None:
         super().__init__()
-        self._path = path
-        self._save_file = save_file
-        self.cases: dict[tuple[object, ...], _Case] = {}
+        self._folder = folder
+        self._with_tensors = with_tensors
+        self.surroundings = _Surroundings()
+        # By phase, all axes but the lengths, and the form of the mask.
+        self.kinds: dict[tuple[str, str, object], dict[object, _Shape]] = {}
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
@@ -138,7 +218,9 @@ class _Recorder(TorchFunctionMode):
             # A mode does not see the calls made inside a function that it has let through.
             with patch.object(functional, "scaled_dot_product_attention", self._attend):
                 return func(*args, **kwargs or {})
-        return func(*args, **kwargs or {})
+        result = func(*args, **kwargs or {})
+        self.surroundings.note(getattr(func, "__name__", ""), args, result)
+        return result
 
     def _attend(self, *args: Any, **kwargs: Any) -> Tensor:
         out = _SDPA(*args, **kwargs)
@@ -150,61 +232,115 @@ class _Recorder(TorchFunctionMode):
                 stacklevel=3,
             )
         elif out.numel() and call.key.numel():
-            self._count(self._case_of(call, out), out)
+            self._count(self._shape_of(call, out), out)
         return out
 
-    def _case_of(self, call: _Call, out: Tensor) -> _Case:
+    def _shape_of(self, call: _Call, out: Tensor) -> _Shape:
         tensors = {"q": call.query, "v": call.value} if out.is_nested else _tensors(call, out)
-        mask, settings = tensors.get("mask"), _settings(call)
-        axes = _geometry(tensors["q"], tensors["v"], out.dtype) | settings
-        if mask is not None:
-            axes |= _mask_form(mask, call)
-        key = tuple(axes.items())
-        if key not in self.cases:
-            if self._save_file and not out.is_nested:
-                axes = {"inputs": self._save(self._save_file, tensors, out.dtype), **settings}
-            elif mask is not None:
-                axes["mask_density"] = _density(mask)
-            self.cases[key] = _Case(axes)
-        return self.cases[key]
+        axes = _geometry(tensors["q"], tensors["v"], out.dtype) | _settings(call)
+        lengths = {name: axes.pop(name) for name in _LENGTHS if name in axes}
+        text = lengths.get("lengths") or "{seq_q}x{seq_kv}".format(**lengths)
+        pairs = [tuple(map(int, pair.split("x"))) for pair in text.split(",")]
+        is_decoding = all(rows <= _MOST_DECODE_ROWS and rows < keys for rows, keys in pairs)
+        self.surroundings.note_call(call.key, is_decoding)
 
-    def _save(
-        self, save_file: Callable[..., None], tensors: dict[str, Tensor], dtype: torch.dtype
-    ) -> str:
-        # Under autocast, Q, K and V have yet to take the output's dtype.
-        copies = {
-            name: tensor.to(
-                "cpu", tensor.dtype if name == "mask" else dtype, copy=True
-            ).contiguous()
-            for name, tensor in tensors.items()
-        }
-        path = self._path.with_suffix(f".{len(self.cases)}.safetensors")
-        save_file(copies, path)
-        return path.name
+        mask, form, density = tensors.get("mask"), None, 1.0
+        if mask is not None:
+            form = (mask.dtype, mask.shape[:2])
+            density = round(_visible(mask).count_nonzero().item() / mask.numel(), 1)
+        kind = ("decode" if is_decoding else "prefill", json.dumps(axes), form)
+        shapes = self.kinds.setdefault(kind, {})
+        if (text, density) not in shapes:
+            # One kernel skips what is hidden, and another does not.
+            work = sum(rows * keys for rows, keys in pairs) * (1 + density)
+            file = None if out.is_nested else self._keep(tensors, out.dtype)
+            shapes[text, density] = _Shape(lengths, work, file)
+        return shapes[text, density]
+
+    def _keep(self, tensors: dict[str, Tensor], dtype: torch.dtype) -> Path | None:
+        # Under autocast, the tensors have yet to take the output's dtype.
+        is_cast = tensors["q"].dtype != dtype or torch.is_autocast_enabled(tensors["q"].device.type)
+        kept = {name: tensors[name].to(dtype) for name in "qkv" if self._with_tensors}
+        if (mask := tensors.get("mask")) is not None:
+            mask = mask if self._with_tensors else _structure(mask)
+            kept["mask"] = mask.to(dtype) if is_cast and mask.is_floating_point() else mask
+        if not kept:
+            return None
+        file = self._folder / str(sum(map(len, self.kinds.values())))
+        _save(kept, file)
+        return file
 
     @staticmethod
-    def _count(case: _Case, out: Tensor) -> None:
+    def _count(shape: _Shape, out: Tensor) -> None:
         """A call is forward until a gradient reaches its output."""
-        case.calls["forward"] += 1
+        shape.calls["forward"] += 1
 
         def on_gradient(_: Tensor) -> None:
-            case.calls.update(forward=-1, train=1)
+            shape.calls.update(forward=-1, train=1)
             hook.remove()
 
         if out.requires_grad:
             hook = out.register_hook(on_gradient)
 
 
-def _config(name: str, cases: list[_Case]) -> str:
-    def line(key: str, value: object) -> str:
-        return f"{key}: {json.dumps(value, ensure_ascii=False)}\n"
+def _stand_in(shapes: list[_Shape], pass_: str) -> _Case:
+    calls = sum(shape.calls[pass_] for shape in shapes)
+    work = sum(shape.calls[pass_] * shape.work for shape in shapes)
+    nearest = min(shapes, key=lambda shape: abs(calls * shape.work - work))
+    return _Case(nearest, calls, len(shapes), abs(calls * nearest.work - work))
 
-    text = line("name", name) + "sweeps:\n"
-    for number, case in enumerate(cases):
-        for pass_, calls in (+case.calls).items():
-            sweep = {"name": f"{number}-{pass_}", "calls": calls, **case.axes, "pass": pass_}
-            text += "  - " + "    ".join(line(*entry) for entry in sweep.items())
-    return text
+
+def _few_cases(shapes: list[_Shape], pass_: str) -> list[_Case]:
+    """Cuts the shapes into runs of like work, until those that stand for them add up to as much."""
+    shapes = sorted(shapes, key=lambda shape: shape.work)
+    work = sum(shape.calls[pass_] * shape.work for shape in shapes)
+    runs = [shapes]
+    while True:
+        cases = [_stand_in(run, pass_) for run in runs]
+        is_close = sum(case.work_error for case in cases) <= _MOST_WORK_ERROR * work
+        is_enough = len(runs) >= (_FEWEST_LENGTHS if is_close else _MOST_LENGTHS)
+        if is_enough or len(runs) == len(shapes):
+            return cases
+        divisible = [place for place, run in enumerate(runs) if len(run) > 1]
+        widest = max(divisible, key=lambda i: cases[i].calls * (runs[i][-1].work - runs[i][0].work))
+        run = runs[widest]
+        middle = (run[0].work + run[-1].work) / 2
+        cut = max(1, sum(shape.work < middle for shape in run))
+        runs[widest : widest + 1] = [run[:cut], run[cut:]]
+
+
+def _write(path: Path, recorder: _Recorder) -> None:
+    def line(key: str, value: object) -> str:
+        if isinstance(value, dict):
+            return f"{key}: {flow(value)}"
+        return f"{key}: {json.dumps(value, ensure_ascii=False)}"
+
+    def flow(entries: Axes) -> str:
+        return "{" + ", ".join(line(*entry) for entry in entries.items()) + "}"
+
+    files: dict[Path, str] = {}
+
+    def entry_of(case: _Case) -> Axes:
+        entry = case.shape.lengths | {"calls": case.calls, "shapes": case.shapes}
+        if (file := case.shape.file) and file not in files:
+            files[file] = path.with_suffix(f".{len(files)}.safetensors").name
+            shutil.move(file, path.with_name(files[file]))
+        return entry | ({"inputs": files[file]} if file else {})
+
+    head = {"name": path.stem, **recorder.surroundings.settings()}
+    lines = [*(line(*entry) for entry in head.items()), "sweeps:"]
+    names: Counter[str] = Counter()
+    for (phase, axes, _), shapes in recorder.kinds.items():
+        for pass_, name in (("forward", phase), ("train", "train")):
+            called = [shape for shape in shapes.values() if shape.calls[pass_] > 0]
+            if not called:
+                continue
+            names[name] += 1
+            lines.append("  - " + line("name", f"{name}-{names[name]}" if names[name] > 1 else name))
+            lines += ["    " + line(*entry) for entry in (json.loads(axes) | {"pass": pass_}).items()]
+            lines.append("    cases:")
+            lines += ["      - " + flow(entry_of(case)) for case in _few_cases(called, pass_)]
+    path.write_text("\n".join(lines) + "\n", "utf-8")
 
 
 def _uncompiled() -> AbstractContextManager[object]:
@@ -215,24 +351,24 @@ def _uncompiled() -> AbstractContextManager[object]:
 
 @contextmanager
 def capture(path: str | os.PathLike[str], *, tensors: bool = False) -> Iterator[None]:
-    """Writes a config to `path`, with a sweep for each kind of call made on this thread.
+    """Writes a config to `path`, with a few lengths of each kind of call made on this thread.
 
-    With `tensors`, the first call of each kind is saved beside it, and is that sweep's inputs.
+    Their masks are saved beside it, and with `tensors` also their Q, K and V.
     Compiled code runs eagerly meanwhile. What was seen is written even if the block raises.
     """
     if torch.__version__ < (2, 5):
         raise RuntimeError(f"PyTorch {torch.__version__} is too old: capture needs 2.5 or later")
     config = Path(path).absolute()
     config.parent.mkdir(parents=True, exist_ok=True)
-    save_file = importlib.import_module("safetensors.torch").save_file if tensors else None
-    recorder = _Recorder(config, save_file)
-    try:
-        with _uncompiled(), recorder:
-            yield
-    finally:
-        if recorder.cases:
-            config.write_text(_config(config.stem, list(recorder.cases.values())), "utf-8")
-    if not recorder.cases:
+    with tempfile.TemporaryDirectory(prefix=".capture-", dir=config.parent) as folder:
+        recorder = _Recorder(Path(folder), tensors)
+        try:
+            with _uncompiled(), recorder:
+                yield
+        finally:
+            if recorder.kinds:
+                _write(config, recorder)
+    if not recorder.kinds:
         warnings.warn(
             f"no call of scaled_dot_product_attention was captured, so {config} was not written",
             stacklevel=3,

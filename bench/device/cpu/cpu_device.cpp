@@ -15,6 +15,7 @@
 #include "bench/base/errors.h"
 #include "bench/device/cpu/calibration.h"
 #include "bench/device/cpu/loops.h"
+#include "bench/device/cpu/model_cache.h"
 #include "bench/device/cpu/peaks.h"
 #include "bench/device/cpu/perf.h"
 #include "bench/device/cpu/threads.h"
@@ -49,6 +50,7 @@ class CpuDevice final : public Device {
   explicit CpuDevice(const DeviceOptions& options) : measure_(options.measure) {
     // Read from every processor, since the backend's threads may have run on any.
     if (measure_.cache == Cache::cold) ballast_.emplace(static_cast<int>(usable_cpus().size()), 3);
+    if (measure_.cache == Cache::model) model_.emplace(measure_);
   }
 
   DLDevice id() const override { return {kDLCPU, 0}; }
@@ -157,6 +159,7 @@ class CpuDevice final : public Device {
     do {
       between(leads_in || !calls_us.empty(), true);
       if (ballast_) ballast_->evict_caches();
+      if (model_) model_->pass_a_layer(inputs_);
       const double start_us = now_us();
       call();
       calls_us.push_back(now_us() - start_us);
@@ -172,7 +175,12 @@ class CpuDevice final : public Device {
             .cpu = leaves_cpus_free_ ? std::optional(sched_getcpu()) : std::nullopt};
   }
 
-  void end_case() override { malloc_trim(0); }
+  void set_inputs(const std::vector<InputMemory>& inputs) override { inputs_ = inputs; }
+
+  void end_case() override {
+    inputs_.clear();
+    malloc_trim(0);
+  }
 
   Counters count(const Call& call, DType dtype) override {
     const Call prepare = [&] { set_caches(call); };
@@ -206,6 +214,8 @@ class CpuDevice final : public Device {
   void set_caches(const Call& call) {
     if (ballast_) {
       ballast_->evict_caches();
+    } else if (model_) {
+      model_->pass_a_layer(inputs_);
     } else {
       call();
     }
@@ -214,7 +224,9 @@ class CpuDevice final : public Device {
   Measure measure_;
   bool leaves_cpus_free_ = measure_.threads < std::ssize(usable_cpus());
   std::map<void*, std::size_t> reserved_;
-  std::optional<Ballast> ballast_;    // where the cache is to be cold
+  std::optional<Ballast> ballast_;  // where the cache is to be cold
+  std::optional<ModelCache> model_;
+  std::vector<InputMemory> inputs_;
   std::optional<std::int64_t> held_;  // when the memory watch began
 };
 

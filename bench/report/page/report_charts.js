@@ -145,7 +145,7 @@ function rooflineSpec(chosen, width) {
   const peak = peaks.flops_per_s[dtype] / 1e12;
   const rows = chosen.map((result) => rowOf(result, { x: result.flops.useful / result.bytes, y: result.tflops }));
   const slopes = [["memory", peaks.bytes_per_s / 1e12]];
-  if (measure.cache === "warm" && peaks.cached_bytes_per_s > 0) slopes.push(["cache", peaks.cached_bytes_per_s / 1e12]);
+  if (measure.cache !== "cold" && peaks.cached_bytes_per_s > 0) slopes.push(["cache", peaks.cached_bytes_per_s / 1e12]);
   const ridges = slopes.flatMap(([, slope]) => [peak / slope / 3, (peak / slope) * 3]);
   const x = logAxis([...ridges, ...rows.map((row) => row.x)], "useful FLOPs per byte needed");
   const [left, right] = x.scale.domain;

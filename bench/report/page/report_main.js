@@ -32,6 +32,10 @@ function findingBox({ kind, title, python, items, groups = [] }) {
   );
 }
 
+function recommendationBox({ headline, python, gains, remarks }) {
+  return h("div.recommendation", h("p.headline", headline), python && codeBlock(python), plainTable(gains), remarks.map((remark) => explained(remark)));
+}
+
 function verdictSection() {
   const standings = [
     ...data.programs.map((standing) => [standing.title, "#totals", standing]),
@@ -48,6 +52,7 @@ function verdictSection() {
     { id: "verdict" },
     results.length > 0 && !results.some((r) => r.status === "ok") &&
       findingBox({ kind: "fault", title: "No backend gave a right result, so nothing is ranked", items: [] }),
+    data.recommendation && recommendationBox(data.recommendation),
     ranked.length > 0 && [cards, firstOf(standings, 12, standingCard, cards)],
     data.verified && h("div.finding.ok", h("span.kind", "verified"), sound),
     findings,

@@ -218,6 +218,12 @@ Json analysis_json(const Analysis& analysis, const Positions& positions) {
     json[list] = Json::array();
   for (const BackendInfo& info : analysis.backends)
     json["backends"].push_back(backend_json(run, info));
+  if (const auto recommendation = recommendation_of(analysis)) {
+    json["recommendation"] = {{"headline", recommendation->headline},
+                              {"python", recommendation->has_routes ? use_line() : ""},
+                              {"gains", table_json(gains_table(analysis, *recommendation))},
+                              {"remarks", recommendation->remarks}};
+  }
   for (const RankedCase& c : analysis.cases) json["cases"].push_back(case_json(c.any()));
   for (const Total& total : analysis.totals) {
     if (!total.standing) continue;

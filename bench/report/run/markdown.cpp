@@ -25,6 +25,14 @@ Words verdict_of(const Analysis& analysis) {
     lines.push_back(inline_text(line) + "\n\n");
   }
   lines.push_back(inline_text(tally_of(analysis)) + "\n\n");
+  if (const auto recommendation = recommendation_of(analysis)) {
+    lines.push_back("**" + inline_text(recommendation->headline) + "**\n\n");
+    if (recommendation->has_routes) lines.push_back(markdown_code(use_line(), "python") + "\n");
+    const Words table = markdown_table(gains_table(analysis, *recommendation));
+    lines.push_back(fit_into(table, kCommentBytes / 12) + "\n");
+    for (const std::string& remark : recommendation->remarks)
+      lines.push_back(inline_text(remark) + "\n\n");
+  }
   for (const Total& total : analysis.totals) {
     if (!total.standing) continue;
     lines.push_back(fmt::format("- **{}**: {}\n", inline_text(title_of(total)),

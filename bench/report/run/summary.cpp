@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "bench/problem/axes.h"
 #include "bench/report/repro.h"
+#include "bench/results/format.h"
 
 namespace sdpa {
 namespace {
@@ -73,6 +75,10 @@ std::string standing_text(const Standing& standing) {
 }
 
 std::string title_of(const Total& program) { return "all calls of " + program.label; }
+
+std::string use_line(const std::string& folder) {
+  return "with sdpa_bench.use(" + to_text(Json(folder)) + "): ...";
+}
 
 std::string item_text(const Finding::Item& item) {
   return item.text.empty() ? item.subject : item.subject + ": " + item.text;

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "bench/analysis/analysis.h"
+#include "bench/analysis/recommendation.h"
 #include "bench/report/table.h"
 
 namespace sdpa {
@@ -27,6 +28,8 @@ std::string status_text(const Result& result);
 
 std::string title_of(const Total& program);
 std::string standing_text(const Standing& standing);
+// The line of Python that gets a recommendation's gain. A file does not know its folder.
+std::string use_line(const std::string& folder = "THIS_FOLDER");
 std::string item_text(const Finding::Item& item);
 std::string refusal_text(const Analysis& analysis, const Sweep& sweep, const Refusal& refusal);
 Words repro_command(const Analysis& analysis, const Entry& entry);
@@ -47,6 +50,7 @@ Table support_table(const Analysis& analysis, const Sweep& sweep);
 // Has no rows where nothing was counted.
 Table counters_table(const Analysis& analysis, const Sweep& sweep);
 Table flops_table(const Analysis& analysis);  // of each sweep
+Table gains_table(const Analysis& analysis, const Recommendation& recommendation);
 Table totals_table(const Analysis& analysis);
 Table feature_costs_table(const Analysis& analysis);
 Table backends_table(const Analysis& analysis);  // how many results have each status

@@ -129,6 +129,35 @@ Table table_by_backend(const Analysis& analysis, const std::string& first, bool 
   return table;
 }
 
+Table gains_table(const Analysis& analysis, const Recommendation& recommendation) {
+  Table table{{{"sweep"},
+               {"use"},
+               {"today", true},
+               {"then", true},
+               {"speed-up", true},
+               {"least", true},
+               {"saves"}}};
+  for (const Gain& gain : recommendation.gains) {
+    Words& cells = table.rows.emplace_back(Row{Words(table.columns.size())}).cells;
+    cells[0] = gain.label;
+    cells[1] =
+        gain.backends.empty() ? "no exact time" : listing(analysis.names_of(gain.backends), 3);
+    if (gain.savings.empty()) continue;
+    const auto [least, most] = std::ranges::minmax(gain.savings, {}, &Saving::saved_us);
+    const bool is_one = gain.savings.size() == 1;
+    if (is_one) cells[2] = time_text(most.today_us);
+    if (most.saved_us() == 0) continue;
+    if (is_one) cells[3] = time_text(most.best_us);
+    cells[4] = ratio_text(gain.mean_ratio());
+    if (!is_one) cells[5] = ratio_text(std::ranges::min(gain.savings, {}, &Saving::ratio).ratio());
+    const std::string from = least.saved_us() > 0 ? time_text(least.saved_us()) + " to " : "up to ";
+    cells[6] = fmt::format("{}{} per {}", is_one ? "" : from, time_text(most.saved_us()),
+                           gain.is_per_step ? "step" : "call");
+  }
+  drop_empty_columns(table);
+  return table;
+}
+
 Table totals_table(const Analysis& analysis) {
   Table table{{{"step"},
                {"calls", true},

@@ -18,6 +18,9 @@ constexpr std::size_t kMostRemarks = 3;  // items of a finding that is no fault
 constexpr std::size_t kMostFaults = 10;
 constexpr std::size_t kMostCommands = 3;  // for the faults of one finding
 constexpr std::size_t kMostReasons = 5;
+constexpr std::ptrdiff_t kScreenLines = 30;
+constexpr std::ptrdiff_t kMostFaultLines = 8;
+constexpr std::size_t kMostSweeps = 10;
 
 std::string heading(const Analysis& analysis) {
   std::string text = terminal_sentence(title_of(analysis.run));
@@ -135,42 +138,105 @@ std::string support_text(const Analysis& analysis) {
   return text + findings_text(analysis) + "\n" + terminal_sentence(tally_of(analysis));
 }
 
-}  // namespace
-
-std::string terminal_report(const Run& run) {
-  const Analysis analysis(run, gate_finding);
-  if (!analysis.timed) return support_text(analysis);
+std::string tables_text(const Analysis& analysis) {
   const auto was_counted = [](const Result& result) { return result.counters.has_value(); };
-  const bool verdicts = analysis.cases.size() == 1 || std::ranges::any_of(run.results, was_counted);
-
-  std::string text = heading(analysis) + terminal_sentence(legend_of(analysis));
-  std::string verdict;
+  const bool verdicts =
+      analysis.cases.size() == 1 || std::ranges::any_of(analysis.run.results, was_counted);
+  std::string text = terminal_sentence(legend_of(analysis));
   for (const Sweep& sweep : analysis.sweeps) {
     text += sweep_heading(sweep) + terminal_table(ranking_table(analysis, sweep, verdicts));
     for (const Refusal& refusal : sweep.refusals) {
       text += terminal_paragraph("- " + refusal_text(analysis, sweep, refusal), 2, 2);
     }
     text += titled("  Counted in one call", counters_table(analysis, sweep));
-    Words lines;
-    for (const Standing& standing : sweep.standings) lines.push_back(standing_text(standing));
-    if (lines.empty()) lines = {"no backend has a time."};
-    for (const std::string& line : lines) {
-      verdict += terminal_paragraph(one_line(sweep.name + ": " + line), 2, 4);
-    }
-  }
-  for (const Total& total : analysis.totals) {
-    if (!total.standing) continue;
-    verdict +=
-        terminal_paragraph(one_line(title_of(total) + ": " + standing_text(*total.standing)), 2, 4);
   }
   text += titled("Attention time of a whole step", totals_table(analysis));
   if (!analysis.feature_costs.empty()) {
     text += "\nTime with a feature, over time without it\n" +
             matrix_text(feature_costs_table(analysis));
   }
-  // The verdict is last, where the eye is when the run ends.
-  if (run.threshold) verdict += "\n" + terminal_document(comparison_document(compare_paired(run)));
-  return text + findings_text(analysis) + "\n" + terminal_sentence(tally_of(analysis)) + verdict;
+  return text;
+}
+
+Words standing_lines(const Analysis& analysis) {
+  Words lines;
+  const auto add = [&](const std::string& subject, const std::string& text) {
+    lines.push_back(terminal_paragraph(one_line(subject + ": " + text), 2, 4));
+  };
+  for (const Sweep& sweep : analysis.sweeps) {
+    for (const Standing& standing : sweep.standings) add(sweep.name, standing_text(standing));
+    if (sweep.standings.empty()) add(sweep.name, "no backend has a time.");
+  }
+  for (const Total& total : analysis.totals) {
+    if (total.standing) add(title_of(total), standing_text(*total.standing));
+  }
+  return lines;
+}
+
+// The last stays, since it may sum up the others.
+template <class Item>
+std::string cut_to(std::size_t most, std::vector<Item>& items) {
+  if (items.size() <= most) return "";
+  const std::size_t cut = items.size() - most;
+  items.erase(items.begin() + most - 1, items.end() - 1);
+  return fmt::format("  and {} more\n", cut);
+}
+
+std::string recommendation_text(const Analysis& analysis, Recommendation recommendation,
+                                const std::string& folder, std::size_t most_rows) {
+  const std::string more = cut_to(most_rows, recommendation.gains);
+  std::string text = "\n" + terminal_sentence(recommendation.headline);
+  if (recommendation.has_routes) text += "    " + one_line(use_line(folder)) + "\n";
+  if (analysis.cases.size() > 1)
+    text += terminal_table(gains_table(analysis, recommendation)) + more;
+  for (const std::string& remark : recommendation.remarks) text += terminal_sentence(remark);
+  return text;
+}
+
+// Faults are never left out. Where they are long, the screen that follows names them again.
+std::string brief_findings(const Analysis& analysis) {
+  std::string faults;
+  Words titles;
+  for (const Finding& finding : analysis.findings) {
+    if (finding.kind == Finding::Kind::fault) faults += finding_text(analysis, finding);
+  }
+  const bool are_long = std::ranges::count(faults, '\n') > kMostFaultLines;
+  for (const Finding& finding : analysis.findings) {
+    if (finding.kind == Finding::Kind::note || finding.kind == Finding::Kind::advice) continue;
+    if (finding.kind != Finding::Kind::fault || are_long)
+      titles.push_back(finding_title(finding).substr(1));
+  }
+  const std::string more = cut_to(kMostRemarks, titles);
+  return faults + (titles.empty() ? "" : "\n") + join(titles, "") + more;
+}
+
+}  // namespace
+
+// The verdict is last, where the eye is when the run ends.
+std::string terminal_report(const Run& run, const std::string& folder, bool with_tables) {
+  const Analysis analysis(run, gate_finding);
+  if (!analysis.timed) return support_text(analysis);
+  const auto recommendation = recommendation_of(analysis);
+  const std::string tally = "\n" + terminal_sentence(tally_of(analysis));
+  const std::string gate =
+      run.threshold ? "\n" + terminal_document(comparison_document(compare_paired(run))) : "";
+  Words standings = standing_lines(analysis);
+
+  if (with_tables || run.measure.counters || std::ssize(run.results) < kScreenLines) {
+    const std::string whole =
+        heading(analysis) + tables_text(analysis) + findings_text(analysis) + tally +
+        join(standings, "") +
+        (recommendation ? recommendation_text(analysis, *recommendation, folder, SIZE_MAX) : "");
+    const bool fits = std::ranges::count(whole + gate, '\n') < kScreenLines;
+    if (with_tables || run.measure.counters || fits) return whole + gate;
+  }
+  const std::string start = heading(analysis) + brief_findings(analysis) + tally +
+                            "For every table and finding, see the report, or pass --tables.\n";
+  if (recommendation)
+    return start + recommendation_text(analysis, *recommendation, folder, kMostSweeps);
+  if (run.threshold) return start + gate;
+  const std::string more = cut_to(kMostSweeps, standings);
+  return start + "\n" + join(standings, "") + more;
 }
 
 std::string terminal_support(const Run& run) {

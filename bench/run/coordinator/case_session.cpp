@@ -91,6 +91,7 @@ class CaseSession {
     Result& result = participant.result;
     if (const auto& found = reply.result) {
       result.prepare_us = found->prepare_us;
+      result.first_call_us = found->first_call_us;
       result.error = found->error;
       result.gradient_errors = found->gradient_errors;
       result.gradients_repeat = found->gradients_repeat;

@@ -119,7 +119,8 @@ void WorkerPool::add_worker(BackendInfo info, Setup setup, const std::string& py
                             const LogOf& log_of) {
   const BackendKind kind = kind_of(info);
   const bool cuda = setup.device != "cpu";
-  const bool in_python = runs_in_python(info);
+  const bool in_python = runs_in_python(info) ||
+                         (setup.measure.caller == Caller::pytorch && library_call_of(info).empty());
   fs::path file = file_of(info);
   const std::string lack = why_not_for_device(info, cuda);
   info.required = info.required && lack.empty();

@@ -15,7 +15,10 @@ Runner::Runner(Context& context, const Case& c)
   require_ok(backend_.accept(problem_.get()), "accept");
 }
 
-Runner::~Runner() { release(); }
+Runner::~Runner() {
+  context_.device->set_inputs({});
+  release();
+}
 
 void Runner::release() {
   if (!plan_) return;
@@ -27,6 +30,16 @@ void Runner::release() {
 void Runner::allocate() {
   buffers_.emplace(*context_.device, case_);
   for (const auto& [role, shape] : shapes_of(case_)) problem_.bind(role, buffers_->data(role));
+  const bool keeps_cache =
+      case_.seq_q < case_.seq_kv && context_.setup.measure.kv_cache == KvCache::in_place;
+  std::vector<InputMemory> inputs;
+  for (const auto& [role, placement] : placements_of(case_)) {
+    const std::size_t bytes = placement.shape.bytes();
+    const bool is_operand = role == Role::q || role == Role::k || role == Role::v;
+    if (!is_operand || bytes != shapes_of(case_).at(role).bytes()) continue;
+    inputs.push_back({{buffers_->data(role), bytes}, role == Role::q || !keeps_cache});
+  }
+  context_.device->set_inputs(inputs);
 }
 
 Case Runner::as_given() const {

@@ -26,6 +26,8 @@ constexpr double kSettlingUs = 100;
 constexpr double kLongestWarmUpS = 2;
 // No rounding takes an output further than so many of its unit roundoffs.
 constexpr double kMostRoundoffs = 60;
+// By which an adapter leaves its own work out of the first call on a shape.
+constexpr const char* kFirstCallNote = "first_call_us";
 
 }  // namespace
 
@@ -90,11 +92,14 @@ void Trial::prepare() {
   const double start_us = now_us();
   runner_.prepare();
   result_.prepare_us = now_us() - start_us;
+  result_.notes.merge(take_notes());
+  const auto noted = result_.notes.extract(kFirstCallNote);
   options_.nan_slots = !reads_padding(result());
   if (options_.nan_slots) runner_.allow_nan_slots();
   if (!timed_) return;
   context_.announce("the first call", 1);
-  runner_.run_once(0);
+  result_.first_call_us = *result_.prepare_us + 1e6 * runner_.run_once(0);
+  if (noted) result_.first_call_us = std::strtod(noted.mapped().c_str(), nullptr);
   result_.extra_memory_bytes = runner_.peak_extra_memory();
 }
 
@@ -295,6 +300,7 @@ void Trial::finish() {
 
 const Result& Trial::result() {
   for (auto& [key, value] : take_notes()) result_.notes[key] = std::move(value);
+  result_.notes.erase(kFirstCallNote);
   return result_;
 }
 

@@ -4,9 +4,10 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
+#include <optional>
 
 #include "kernels/common/plugin.h"
-#include "kernels/cpu/common/thread_pool.h"
+#include "kernels/cpu/common/threads.h"
 #include "kernels/cpu/flash/paths.h"
 #include "kernels/cpu/flash/schedule.h"
 
@@ -19,9 +20,15 @@ namespace {
 
 using Floats = hwy::AlignedFreeUniquePtr<float[]>;
 
-Floats zeros(std::size_t count) {
-  Floats floats = hwy::AllocateAligned<float>(count + 1);
+Floats uninitialised(std::size_t count) {
+  if (count == 0) return {};
+  Floats floats = hwy::AllocateAligned<float>(count);
   if (!floats) throw std::bad_alloc();
+  return floats;
+}
+
+Floats zeros(std::size_t count) {
+  Floats floats = uninitialised(count);
   std::fill_n(floats.get(), count, 0.0F);
   return floats;
 }
@@ -39,75 +46,93 @@ void without_subnormals(const Body& body) {
 #endif
 }
 
-// One pass, with all the memory that it needs.
+// One pass, with all the memory that it needs. A model makes one for every call, so it touches
+// little until it runs.
 class Runner {
  public:
-  Runner(const Job& job, const Pass& pass, Schedule schedule, int threads)
+  Runner(const Job& job, const Pass& pass, Schedule schedule, Floats (*allocate)(std::size_t),
+         int threads)
       : job_(job),
         pass_(pass),
         schedule_(std::move(schedule)),
-        partials_(zeros(schedule_.partials_size)),
-        mask_copy_(zeros(schedule_.mask_copy_size)) {
+        partials_(allocate(schedule_.partials_size)),
+        mask_copy_(zeros(schedule_.mask_copy_size)),
+        is_cleared_(threads) {
     job_.tiling = schedule_.tiling;
     job_.partials = partials_.get();
-    if (schedule_.mask_copy_size > 0) job_.mask_copy = mask_copy_.get();
-    for (int i = 0; i < threads; ++i) scratch_.push_back(zeros(pass.scratch_size(job_)));
+    job_.mask_copy = mask_copy_.get();
+    scratch_size_ = round_up(pass.scratch_size(job_) + 1, kPadding);
+    scratch_ = uninitialised(scratch_size_ * threads);
   }
 
-  void run(ThreadPool& pool, std::uint64_t seed) {
+  void run(const Threads& threads, std::uint64_t seed) {
+    // Waking the threads again takes longer than merging this many floats.
+    constexpr std::int64_t kFewPartials = 64 << 10;
     job_.seed = seed;
-    run(pool, pass_.copy_mask, schedule_.mask_copies);
-    run(pool, pass_.run, schedule_.shares);
-    run(pool, pass_.merge, schedule_.merges);
+    run(threads, pass_.copy_mask, schedule_.mask_copies);
+    run(threads, pass_.run, schedule_.shares);
+    if (schedule_.partials_size > kFewPartials) return run(threads, pass_.merge, schedule_.merges);
+    for (const TaskRun& merge : schedule_.merges) run_on(0, pass_.merge, merge);
   }
 
  private:
-  void run(ThreadPool& pool, Kernel kernel, const std::vector<TaskRun>& runs) const {
-    pool.run(std::ssize(runs), [&](std::int64_t index, int thread) {
-      const auto tasks = std::span(schedule_.tasks).subspan(runs[index].first, runs[index].count);
-      without_subnormals([&] { kernel(job_, tasks, scratch_[thread].get()); });
+  void run(const Threads& threads, Kernel kernel, const std::vector<TaskRun>& runs) {
+    threads.run(std::ssize(runs),
+                [&](std::int64_t index, int thread) { run_on(thread, kernel, runs[index]); });
+  }
+
+  void run_on(int thread, Kernel kernel, TaskRun tasks) {
+    float* scratch = scratch_.get() + thread * scratch_size_;
+    if (is_cleared_[thread] == 0) {
+      std::fill_n(scratch, scratch_size_, 0.0F);
+      is_cleared_[thread] = 1;
+    }
+    without_subnormals([&] {
+      kernel(job_, std::span(schedule_.tasks).subspan(tasks.first, tasks.count), scratch);
     });
   }
 
   Job job_;
   Pass pass_;
   Schedule schedule_;
-  Floats partials_, mask_copy_;
-  std::vector<Floats> scratch_;
+  Floats partials_, mask_copy_, scratch_;
+  std::size_t scratch_size_ = 0;  // of each thread
+  std::vector<char> is_cleared_;
 };
 
 class FlashPlan final : public Plan {
  public:
   FlashPlan(const Problem& problem, const Path& path, const Machine& machine)
-      : pool_(machine.threads) {
-    Job job{.problem = problem};
+      : threads_(machine.threads) {
+    Job job{.problem = problem, .statistics = static_cast<RowStatistics*>(problem.state)};
     if (problem.pass != SDPA_PASS_FORWARD) {
-      statistics_.resize(std::int64_t{problem.batch} * problem.heads * problem.seq_q);
-      job.statistics = statistics_.data();
-      backward_ = std::make_unique<Runner>(
-          job, *path.backward, schedule_backward(problem, *path.backward, machine), pool_.size());
+      if (problem.state == nullptr) {
+        statistics_.resize(std::int64_t{problem.batch} * problem.heads * problem.seq_q);
+        job.statistics = statistics_.data();
+      }
+      backward_.emplace(job, *path.backward, schedule_backward(problem, *path.backward, machine),
+                        zeros, threads_.size());
     }
-    forward_ = std::make_unique<Runner>(
-        job, *path.forward, schedule_forward(problem, *path.forward, machine), pool_.size());
+    forward_.emplace(job, *path.forward, schedule_forward(problem, *path.forward, machine),
+                     uninitialised, threads_.size());
   }
 
-  void forward(const SdpaCall& call) override { forward_->run(pool_, call.seed); }
-  void backward(const SdpaCall& call) override { backward_->run(pool_, call.seed); }
+  void forward(const SdpaCall& call) override { forward_.value().run(threads_, call.seed); }
+  void backward(const SdpaCall& call) override { backward_.value().run(threads_, call.seed); }
 
  private:
-  ThreadPool pool_;
+  Threads threads_;
   std::vector<RowStatistics> statistics_;
-  std::unique_ptr<Runner> forward_, backward_;
+  std::optional<Runner> forward_, backward_;
 };
 
-const Path& chosen_path() {
-  const char* forced = std::getenv("SDPA_CPU_ISA");
-  return choose_path(forced == nullptr ? "" : forced);
-}
+// What no plan need find out again. A library holds one backend.
+const Path* fastest_path = nullptr;
+Machine machine;
+bool has_own_count = false;
 
 // The option `threads` gives this backend fewer than the others, so that one run shows its scaling.
-int thread_count() {
-  const char* option = host().option("threads");
+int thread_count(const char* option) {
   if (option == nullptr) return host().threads;
   const std::string_view text = option;
   int count = 0;
@@ -119,18 +144,24 @@ int thread_count() {
 }
 
 std::unique_ptr<Plan> prepare(const Problem& problem) {
-  const Path& path = chosen_path().serving(problem.dtype());
+  const Path& path = fastest_path->serving(problem.dtype());
   host().note("isa", path.name);
-  return std::make_unique<FlashPlan>(problem, path, this_machine(thread_count()));
+  if (!has_own_count) machine.threads = host().threads;
+  return std::make_unique<FlashPlan>(problem, path, machine);
 }
 
 Definition define() {
-  host().note("threads", std::to_string(thread_count()).c_str());
-  return {.description = std::string("tiled online softmax (") + chosen_path().name + ")",
+  const char* threads = host().option("threads");
+  has_own_count = threads != nullptr;
+  machine = this_machine(thread_count(threads));
+  host().note("threads", std::to_string(Threads(machine.threads).size()).c_str());
+  const char* forced = std::getenv("SDPA_CPU_ISA");
+  fastest_path = &choose_path(forced == nullptr ? "" : forced);
+  return {.description = std::string("tiled online softmax (") + fastest_path->name + ")",
           .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
                       SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
                       SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
-                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED,
+                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED | SDPA_FEATURE_STATE,
           .dtypes = kDTypes,
           .mask_dtypes = kMaskDTypes,
           .prepare = prepare};

@@ -58,7 +58,8 @@ Tiling choose_tiling(const Problem& problem, const Pass& pass, const Machine& ma
   const std::int64_t blocks = divide_up(needed, std::max<std::int64_t>(fitting, 1));
   return {.panel_rows = panel,
           .block_rows = static_cast<int>(divide_up(needed, blocks)) * panel,
-          .tile_keys = std::clamp(keys, kPadding, pass.most_tile_keys),
+          .tile_keys = std::clamp(std::min(keys, round_up(problem.seq_kv, kPadding)), kPadding,
+                                  pass.most_tile_keys),
           .few_rows = std::max(pass.lanes / 2, 4)};
 }
 

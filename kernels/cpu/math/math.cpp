@@ -8,7 +8,7 @@
 
 #include "kernels/common/plugin.h"
 #include "kernels/cpu/common/rows.h"
-#include "kernels/cpu/common/thread_pool.h"
+#include "kernels/cpu/common/threads.h"
 #include "kernels/cpu/math/slice.h"
 
 namespace sdpa::kernels::math {
@@ -93,7 +93,7 @@ class MathPlan : public Plan {
   }
 
   Problem p_;
-  cpu::ThreadPool pool_;
+  cpu::Threads pool_;
   std::int64_t units_;
   std::int64_t parts_;
   std::int64_t slices_ = 0;  // of one unit

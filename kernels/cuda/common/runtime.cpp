@@ -41,13 +41,24 @@ void require_chip(int least) {
 DeviceBuffer::DeviceBuffer(std::size_t bytes) {
   if (bytes == 0) return;
   void* data = nullptr;
-  check(cudaMalloc(&data, bytes), "cudaMalloc");
+  if (lender().allocate == nullptr) {
+    check(cudaMalloc(&data, bytes), "cudaMalloc");
+  } else if (data = lender().allocate(bytes); data == nullptr) {
+    throw std::bad_alloc();
+  }
   data_.reset(data);
 }
 
-// This and `zeroed` wait, because the harness's stream is not ordered after the default one.
+// Unless the memory is lent, this and `zeroed` wait, because the harness's stream is not ordered
+// after the default one.
 DeviceBuffer::DeviceBuffer(const void* from_host, std::size_t bytes) : DeviceBuffer(bytes) {
   if (bytes == 0) return;
+  if (lender().allocate != nullptr) {
+    check(cudaMemcpyAsync(as(), from_host, bytes, cudaMemcpyHostToDevice,
+                          static_cast<cudaStream_t>(lender().stream)),
+          "cudaMemcpyAsync");
+    return;
+  }
   check(cudaMemcpy(as(), from_host, bytes, cudaMemcpyHostToDevice), "cudaMemcpy");
   check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
 }
@@ -55,12 +66,18 @@ DeviceBuffer::DeviceBuffer(const void* from_host, std::size_t bytes) : DeviceBuf
 DeviceBuffer DeviceBuffer::zeroed(std::size_t bytes) {
   DeviceBuffer buffer(bytes);
   if (bytes == 0) return buffer;
+  if (lender().allocate != nullptr) {
+    check(cudaMemsetAsync(buffer.as(), 0, bytes, static_cast<cudaStream_t>(lender().stream)),
+          "cudaMemsetAsync");
+    return buffer;
+  }
   check(cudaMemset(buffer.as(), 0, bytes), "cudaMemset");
   check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
   return buffer;
 }
 
 void DeviceBuffer::Free::operator()(void* data) const {
+  if (lender().deallocate != nullptr) return lender().deallocate(data);
   if (const cudaError_t status = cudaFree(data); status != cudaSuccess) {
     std::fprintf(stderr, "cudaFree: %s\n", cudaGetErrorString(status));
   }

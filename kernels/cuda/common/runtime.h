@@ -31,7 +31,7 @@ DeviceProperties device_properties();
 // Refuses a device of a lower capability.
 void require_chip(int least);
 
-// Device memory, aligned to 256 bytes. A constructor returns once the contents are in place.
+// Device memory, aligned to 256 bytes. The contents are in place for the plan's first call.
 class DeviceBuffer {
  public:
   DeviceBuffer() = default;

@@ -7,7 +7,10 @@
  *   accept, prepare, { upload, [forward], run..., synchronize, download, output }..., release
  * It rewrites the values of Q, K, V and GRAD_OUT in place between calls, timed ones too, to verify.
  * A plan may depend on MASK, SINKS, LENGTHS and PAGE_TABLE: once those have changed, it is released
- * and prepared again on the same memory, unless the backend has `replan`. */
+ * and prepared again on the same memory, unless the backend has `replan`.
+ *
+ * Inside a PyTorch program each call has a plan of its own, and calls may come from any thread, one
+ * at a time. */
 #ifndef SDPA_BENCH_BACKEND_H
 #define SDPA_BENCH_BACKEND_H
 
@@ -48,7 +51,8 @@ enum {
   SDPA_FEATURE_BACKWARD = 1 << 7,
   SDPA_FEATURE_SINKS = 1 << 8,
   SDPA_FEATURE_RAGGED = 1 << 9,
-  SDPA_FEATURE_PAGED = 1 << 10
+  SDPA_FEATURE_PAGED = 1 << 10,
+  SDPA_FEATURE_STATE = 1 << 11 /* no case needs it; without it, PyTorch's backward pass is TRAIN */
 };
 
 /* Shapes are as listed whatever the layout in memory. Strides are always given, in elements; the
@@ -69,7 +73,10 @@ enum {
   SDPA_ROLE_GRAD_OUT = 9,   /* as OUT */
   SDPA_ROLE_GRAD_Q = 10,    /* as Q; gradients are overwritten, not accumulated */
   SDPA_ROLE_GRAD_K = 11,
-  SDPA_ROLE_GRAD_V = 12
+  SDPA_ROLE_GRAD_V = 12,
+  /* With SDPA_FEATURE_STATE: fp32 [batch, heads, seq_q, 2], contiguous. A forward pass leaves in it
+   * what it likes. A BACKWARD plan that is given it, with that pass's OUT, gets no `forward`. */
+  SDPA_ROLE_STATE = 13
 };
 
 typedef struct SdpaTensor {
@@ -113,13 +120,23 @@ typedef struct SdpaHost {
   uint32_t size;
   uint32_t abi_version;
   DLDevice device; /* where the tensors are: kDLCPU or kDLCUDA */
-  int32_t threads; /* how many a CPU backend may use */
+  int32_t threads; /* how many a CPU backend may use; in PyTorch it can change between plans */
   /* An entry of the config's `options`, or NULL. Ask inside sdpa_backend() for every option that
    * the backend knows: one that it never asked for is reported as a mistake. */
   const char* (*option)(const char* key);
   void (*explain)(const char* reason);
   /* Records a fact: about the backend inside sdpa_backend(), about the case afterwards. */
   void (*note)(const char* key, const char* value);
+
+  /* What a PyTorch program lends. Each may be NULL. */
+
+  /* Calls work(closure) once on each of at most `threads` of its own threads, and waits for them.
+   */
+  void (*parallel)(void (*work)(void* closure), void* closure, int32_t threads);
+  /* Memory on the GPU for work on `stream`, or NULL. It may be freed while such work is queued. */
+  void* (*allocate)(size_t bytes);
+  void (*deallocate)(void* memory);
+  void* stream; /* that of the coming call, from prepare on */
 } SdpaHost;
 
 typedef struct SdpaBackend {

@@ -16,6 +16,7 @@ class Row(NamedTuple):
     libraries: Sequence[str] = ()  # keys of LIBRARIES, whose versions are checked in this order
     packages: str = ""  # what pip must install
     cuda_packages: str = ""  # where that differs on CUDA
+    call: str = ""  # for any backend that `use` cannot call: what a program calls instead
 
 
 _CATALOG = json.loads(Path(__file__).with_suffix(".json").read_text())

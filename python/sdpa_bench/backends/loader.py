@@ -11,6 +11,15 @@ from sdpa_bench.bridge.backend import Factory, Host
 from sdpa_bench.bridge.exceptions import Unsupported
 
 _FUNCTION = Row("FILE:FUNCTION", ["cpu", "cuda"], "pytorch.function", ["torch"], "torch")
+_NATIVE = Row("PLUGIN", ["cpu", "cuda"], "pytorch.native", ["torch"], "torch")
+
+
+def _row_of(use: str) -> Row | None:
+    if use in BACKENDS:
+        return BACKENDS[use] if BACKENDS[use].module else _NATIVE
+    if ".py:" in os.path.basename(use):
+        return _FUNCTION
+    return _NATIVE if os.sep in use else None
 
 
 def _fail(error: Exception, _: Host) -> NoReturn:
@@ -27,8 +36,8 @@ def _configure_jax(on_cuda: bool) -> None:
 
 def load(use: str) -> Factory:
     """Imports a backend's framework. A failure waits in the factory, until it can be told."""
-    row = _FUNCTION if ":" in use else BACKENDS.get(use)
-    if row is None or not row.module:
+    row = _row_of(use)
+    if row is None:
         return partial(_fail, Unsupported(f"there is no Python backend '{use}'"))
     on_cuda = os.environ.get("SDPA_DEVICE", "cpu").startswith("cuda")
     if use == "jax":

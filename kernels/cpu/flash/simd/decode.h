@@ -59,7 +59,8 @@ class Decode {
         const int rows = block_.count - row;
         if (rows == 1) attend<T, 1>(row);
         if (rows == 2) attend<T, 2>(row);
-        if (rows > 2) attend<T, kRows>(row);
+        if (rows == 3) attend<T, 3>(row);
+        if (rows > 3) attend<T, kRows>(row);
       }
     }
   }

@@ -9,10 +9,10 @@ SDPA_BEGIN_PATH
 class Forward {
  public:
   Forward(const Job& job, Arena& arena)
-      : job_(job),
-        block_(job, arena, job.tiling.block_rows),
-        prefill_(job, arena, block_),
-        decode_(job, arena, block_) {}
+      : job_(job), block_(job, arena, job.tiling.block_rows), decode_(job, arena, block_) {
+    const std::int64_t rows = std::int64_t{job.problem.seq_q} * job.problem.group();
+    if (rows > job.tiling.few_rows) prefill_.emplace(job, arena, block_);
+  }
 
   void run(std::span<const Task> tasks) {
     [[maybe_unused]] const Multiplier multiplier;
@@ -22,7 +22,7 @@ class Forward {
       if (task.rows <= job_.tiling.few_rows) {
         decode_.run();
       } else {
-        prefill_.run(&task == &tasks.back() ? nullptr : &task + 1);
+        prefill_->run(&task == &tasks.back() ? nullptr : &task + 1);
       }
     }
   }
@@ -59,8 +59,8 @@ class Forward {
  private:
   const Job& job_;
   Block block_;
-  Prefill prefill_;
   Decode decode_;
+  std::optional<Prefill> prefill_;  // its scratch is large
 };
 
 SDPA_END_PATH

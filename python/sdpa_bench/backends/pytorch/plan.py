@@ -1,6 +1,7 @@
 """What every backend on PyTorch tensors shares: devices, streams, seeds and autograd."""
 
 import os
+import time
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -84,11 +85,20 @@ class TorchBackend(Backend):
         devices.synchronize(self.device)
         torch.set_grad_enabled(problem.needs_gradients)
         operands = Operands(problem, self.host, self.device, copies=bool(self.own_device))
-        return TorchPlan(self.bind(operands), operands, to_host=bool(self.own_device))
+        began = time.perf_counter()
+        call = self.bind(operands)
+        self._binding_s = time.perf_counter() - began
+        return TorchPlan(call, operands, to_host=bool(self.own_device))
+
+    def note_first_call(self, seconds: float) -> None:
+        """What a program would spend on a new shape, without this adapter's own work."""
+        self.host.note("first_call_us", 1e6 * seconds)
 
     def prepare(self, problem: Problem) -> Plan:
         plan = self.plan(problem)
+        began = time.perf_counter()
         plan.rehearse()
+        self.note_first_call(self._binding_s + time.perf_counter() - began)
         return plan
 
     def free_memory(self) -> None:

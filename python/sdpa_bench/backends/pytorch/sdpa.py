@@ -1,6 +1,7 @@
 """torch.math, .efficient, .flash, .cudnn and .auto: scaled_dot_product_attention."""
 
 import re
+import time
 import warnings
 from contextlib import suppress
 from functools import partial
@@ -21,13 +22,13 @@ from sdpa_bench.bridge.errors import NO_CUDNN_ENGINE, Refusal, refusals
 from sdpa_bench.bridge.exceptions import Unsupported, WrongDevice
 from sdpa_bench.bridge.problem import QKV, Problem
 
-_KERNELS = {
+KERNELS = {
     "torch.math": SDPBackend.MATH,
     "torch.efficient": SDPBackend.EFFICIENT_ATTENTION,
     "torch.flash": SDPBackend.FLASH_ATTENTION,
     "torch.cudnn": SDPBackend.CUDNN_ATTENTION,
 }
-_NAMES = {int(kernel): name for name, kernel in _KERNELS.items()}
+_NAMES = {int(kernel): name for name, kernel in KERNELS.items()}
 _NO_KERNEL = Refusal(RuntimeError, r"No available kernel|No viable backend")
 
 
@@ -98,7 +99,7 @@ class Sdpa(TorchBackend):
         self._compiler = compilers.chosen_compiler(host)
         self._takes_mask_and_flag = _takes_mask_and_flag()
         self.description = "PyTorch's scaled_dot_product_attention, " + (
-            f"forced to {_KERNELS[name].name}" if name in _KERNELS else "choosing for itself"
+            f"forced to {KERNELS[name].name}" if name in KERNELS else "choosing for itself"
         )
         if self.device.type == "cpu" and name in ("torch.efficient", "torch.cudnn"):
             raise WrongDevice("PyTorch has this kernel on GPUs only")
@@ -106,8 +107,8 @@ class Sdpa(TorchBackend):
             require_capability(self.capability, 80, "this kernel of PyTorch's")
         if name == "torch.cudnn" and self.capability:
             devices.cudnn_version()
-        if name in _KERNELS:
-            self._forced = sdpa_kernel(_KERNELS[name])  # for the life of the worker
+        if name in KERNELS:
+            self._forced = sdpa_kernel(KERNELS[name])  # for the life of the worker
             self._forced.__enter__()
 
     def accept(self, problem: Problem) -> None:
@@ -119,11 +120,13 @@ class Sdpa(TorchBackend):
         plan = self.plan(problem)
         eager = plan.call
         plan.untimed.append(lambda: self.host.note("flop_counter", count_flops(eager, problem)))
+        began = time.perf_counter()
         with refusals(NO_CUDNN_ENGINE, *(compilers.known_refusals() if self._compiler else ())):
             if self._compiler:
                 plan.call = self._compiler(plan.call)
             if self._compiler or self.device.type != "cpu":  # else there is nothing to prepare
                 plan.rehearse()
+        self.note_first_call(time.perf_counter() - began)
         return plan
 
     def bind(self, operands: Operands) -> Call:

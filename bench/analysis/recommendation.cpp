@@ -1,0 +1,196 @@
+#include "bench/analysis/recommendation.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "bench/analysis/routes.h"
+#include "bench/base/numbers.h"
+
+namespace sdpa {
+namespace {
+
+using Parts = std::map<std::size_t, std::int64_t>;
+
+// On one case. Either is null where there is no such time.
+struct Choice {
+  const Entry* today = nullptr;
+  const Entry* best = nullptr;
+
+  bool changes() const { return best != today; }
+};
+
+bool is_clearly_faster(const Entry& entry, const Entry& today) {
+  Ratio ratio = ratio_of(today, entry);
+  const double with_new_shapes = today.call_us() / entry.call_us();
+  for (double& end : ratio.interval) end *= with_new_shapes / ratio.value;
+  return is_slower({with_new_shapes, ratio.interval});
+}
+
+Choice choice_of(const RankedCase& ranked, std::size_t today) {
+  Choice choice{ranked.find(today)};
+  if (choice.today && !choice.today->ranked()) choice.today = nullptr;
+  choice.best = choice.today;
+  for (const Entry& entry : ranked.entries) {
+    if (!entry.ranked() || !entry.is_exact()) continue;
+    if (choice.today &&
+        (entry.conditions != choice.today->conditions || !is_clearly_faster(entry, *choice.today)))
+      continue;
+    if (!choice.best || entry.call_us() < choice.best->call_us()) choice.best = &entry;
+  }
+  return choice;
+}
+
+std::vector<std::size_t> commonest_first(const std::map<std::size_t, std::size_t>& counts) {
+  std::vector<std::size_t> backends;
+  backends.reserve(counts.size());
+  for (const auto& [backend, count] : counts) backends.push_back(backend);
+  std::ranges::stable_sort(backends, std::greater(), [&](std::size_t b) { return counts.at(b); });
+  return backends;
+}
+
+Gain gain_of(Gain gain, const std::vector<Parts>& units, const std::vector<Choice>& choices) {
+  std::map<std::size_t, std::size_t> cases;
+  for (const Parts& parts : units) {
+    Saving saving;
+    bool is_whole = true;
+    for (const auto& [index, calls] : parts) {
+      const auto [today, best] = choices[index];
+      if (best) ++cases[best->backend];
+      is_whole = is_whole && today;
+      if (!today || !best) continue;
+      saving.today_us += calls * today->call_us();
+      saving.best_us += calls * best->call_us();
+    }
+    if (is_whole) gain.savings.push_back(saving);
+  }
+  gain.backends = commonest_first(cases);
+  return gain;
+}
+
+// Its part of each step that it belongs to, or else each of its cases.
+Gain sweep_gain(const Analysis& analysis, const Sweep& sweep, const std::vector<Choice>& choices) {
+  std::map<std::size_t, std::int64_t> counted;
+  for (const SweepCase& c : sweep.cases) {
+    if (c.calls) counted[c.index] = *c.calls;
+  }
+  std::vector<Parts> units;
+  for (const Total& total : analysis.totals) {
+    if (counted.empty() || (!total.is_program && total.name != sweep.name)) continue;
+    Parts parts;
+    for (const auto& [index, calls] : total.parts) {
+      if (counted.contains(index)) parts[index] = std::min(calls, counted.at(index));
+    }
+    if (!parts.empty()) units.push_back(std::move(parts));
+  }
+  const bool is_per_step = !units.empty();
+  for (const SweepCase& c : sweep.cases) {
+    if (!is_per_step) units.push_back({{c.index, 1}});
+  }
+  return gain_of({.label = sweep.name, .is_per_step = is_per_step}, units, choices);
+}
+
+std::string headline_for(const Analysis& analysis, const std::string& today,
+                         const std::vector<Choice>& choices, const Gain* whole) {
+  std::map<std::size_t, std::size_t> cases;
+  std::vector<double> ratios;
+  std::size_t compared = 0;
+  bool has_rival = false;
+  for (const Choice& choice : choices) {
+    if (!choice.today) continue;
+    ++compared;
+    has_rival = has_rival || choice.today->has_rival;
+    if (!choice.changes()) continue;
+    ++cases[choice.best->backend];
+    ratios.push_back(choice.today->call_us() / choice.best->call_us());
+  }
+  if (!has_rival) return fmt::format("No backend has a time to set against that of {}.", today);
+  if (ratios.empty()) return fmt::format("Keep {}: no exact backend is clearly faster.", today);
+  const std::string use = fmt::format("Use {} in place of {}",
+                                      listing(analysis.names_of(commonest_first(cases)), 3), today);
+  if (whole && whole->savings.size() == 1) {
+    const Saving& saving = whole->savings[0];
+    return fmt::format("{}: {} as fast, which saves {} per {}.", use, ratio_text(saving.ratio()),
+                       time_text(saving.saved_us()), whole->is_per_step ? "step" : "call");
+  }
+  const auto [least, most] = std::ranges::minmax(ratios);
+  return fmt::format("{} in {} of {}: {}{} as fast there.", use, ratios.size(),
+                     quantity(compared, "case"), ratio_text(least),
+                     ratios.size() > 1 ? " to " + ratio_text(most) : "");
+}
+
+void add_remarks(const Analysis& analysis, const std::string& today,
+                 const std::vector<Choice>& choices, Recommendation& recommendation) {
+  std::size_t without_today = 0;
+  std::size_t other_calls = 0;
+  std::map<std::string, std::string> unrouted;
+  for (const Choice& choice : choices) {
+    if (!choice.changes()) continue;
+    without_today += choice.today ? 0 : 1;
+    const Result& result = *choice.best->result;
+    if (const std::string why = why_not_routed(analysis, *choice.best); !why.empty()) {
+      unrouted.emplace(result.backend, why);
+    } else if (!is_pytorch_call(result.problem)) {
+      ++other_calls;
+    } else {
+      recommendation.has_routes = true;
+    }
+  }
+  Words& remarks = recommendation.remarks;
+  if (without_today > 0) {
+    remarks.push_back(fmt::format("The gains leave out {} where {} has no verified time.",
+                                  quantity(without_today, "case"), today));
+  }
+  for (const auto& [backend, why] : unrouted)
+    remarks.push_back(fmt::format("sdpa_bench.use cannot send calls to {}: {}.", backend, why));
+  if (other_calls > 0) {
+    remarks.push_back(
+        fmt::format("In {}, scaled_dot_product_attention cannot make the call, so "
+                    "sdpa_bench.use gains nothing there.",
+                    quantity(other_calls, "case")));
+  }
+  if (recommendation.has_routes && analysis.run.measure.caller == Caller::harness) {
+    remarks.emplace_back(
+        "These are the kernels' own times. To predict a model's, run what sdpa_bench.capture "
+        "writes.");
+  }
+}
+
+}  // namespace
+
+double Gain::mean_ratio() const {
+  double logs = 0;
+  for (const Saving& saving : savings) logs += std::log(saving.ratio());
+  return std::exp(logs / savings.size());
+}
+
+std::optional<Recommendation> recommendation_of(const Analysis& analysis) {
+  if (!analysis.today || analysis.run.threshold || !analysis.run.parts.empty()) return {};
+  std::vector<Choice> choices;
+  choices.reserve(analysis.cases.size());
+  for (const RankedCase& ranked : analysis.cases)
+    choices.push_back(choice_of(ranked, *analysis.today));
+  if (std::ranges::none_of(choices, &Choice::today)) return {};
+
+  Recommendation recommendation;
+  std::vector<Gain>& gains = recommendation.gains;
+  for (const Sweep& sweep : analysis.sweeps) gains.push_back(sweep_gain(analysis, sweep, choices));
+  std::optional<Gain> whole;
+  if (gains.size() == 1 && gains[0].savings.size() == 1 &&
+      (choices.size() == 1 || (gains[0].is_per_step && analysis.totals.size() == 1 &&
+                               analysis.totals[0].parts.size() == choices.size())))
+    whole = gains[0];
+  for (const Total& total : analysis.totals) {
+    if (!total.is_program || analysis.sweeps.size() == 1) continue;
+    gains.push_back(gain_of({.label = "all calls of " + total.label, .is_per_step = true},
+                            {total.parts}, choices));
+    if (total.parts.size() == choices.size()) whole = gains.back();
+  }
+  const std::string& today = analysis.backends[*analysis.today].name;
+  recommendation.headline = headline_for(analysis, today, choices, whole ? &*whole : nullptr);
+  add_remarks(analysis, today, choices, recommendation);
+  return recommendation;
+}
+
+}  // namespace sdpa

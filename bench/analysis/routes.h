@@ -1,0 +1,20 @@
+// Where `sdpa_bench.use` sends a call of PyTorch's scaled_dot_product_attention.
+#pragma once
+
+#include "bench/analysis/analysis.h"
+
+namespace sdpa {
+
+// Whether that function can say all of it.
+bool is_pytorch_call(const Case& c);
+
+// What keeps a ranked entry's backend from serving such calls, as advice to its user; or empty.
+std::string why_not_routed(const Analysis& analysis, const Entry& entry);
+
+// The entries that may serve a case, the quickest first. Each is verified and exact.
+std::vector<const Entry*> routes_of(const Analysis& analysis, const RankedCase& ranked);
+
+// SDPBackend's name for the kernel that a torch.* backend forces, or empty.
+std::string forced_kernel_of(const BackendInfo& backend);
+
+}  // namespace sdpa

@@ -1,0 +1,1 @@
+sdpa_module(sdpa_call libsdpa_call SOURCES call.cpp)

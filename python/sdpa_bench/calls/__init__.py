@@ -1,0 +1,1 @@
+"""Native backends inside a PyTorch program."""

@@ -1,0 +1,173 @@
+"""Sends each call of attention to the first server that takes it, and remembers which that was."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sdpa_bench.calls import functional
+from sdpa_bench.calls.functional import BOTTOM_RIGHT, NOT_CAUSAL, TOP_LEFT
+from sdpa_bench.calls.interception import Attend
+from sdpa_bench.calls.shapes import four_axes
+
+_MOST_REMEMBERED = 4096
+
+
+class Family(NamedTuple):
+    """The calls that differ only in their lengths."""
+
+    device: str
+    dtype: torch.dtype
+    batch: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    head_dim_v: int
+    causal: int
+    mask: torch.dtype | None
+    dropout: float
+    scale: float  # to six digits
+    has_gradients: bool
+
+
+class Server(NamedTuple):
+    name: str
+    attend: Attend  # on four axes; it may refuse with NotImplementedError
+    kernel: str = ""  # the key of a native backend, which takes any call
+
+
+Servers = Callable[[Family, int, int], Iterable[Server]]  # for seq_q and seq_kv, the best first
+
+
+def native(name: str, key: str) -> Server:
+    def attend(*call: Any) -> Tensor:
+        return functional.through_operator(*call, key)  # type: ignore[call-arg]
+
+    return Server(name, attend, key)
+
+
+def plainest(causal: int, seq_q: int, seq_kv: int) -> int:
+    if causal != BOTTOM_RIGHT:
+        return int(causal)
+    return NOT_CAUSAL if seq_q == 1 else TOP_LEFT if seq_q == seq_kv else BOTTOM_RIGHT
+
+
+def rounded_scale(scale: float | None, head_dim: int) -> float:
+    return float(f"{1 / math.sqrt(head_dim) if scale is None else scale:.6g}")
+
+
+def _on_four_axes(server: Server) -> Server:
+    def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *rest: Any) -> Tensor:
+        *tensors, out_shape = four_axes(query, key, value, mask, rest[3])
+        is_grouped = tensors[0].size(1) != tensors[1].size(1)
+        return server.attend(*tensors, *rest[:3], is_grouped).reshape(out_shape)
+
+    return server._replace(attend=attend)
+
+
+class Router:
+    def __init__(self, servers: Servers, otherwise: Server) -> None:
+        self.calls: Counter[str] = Counter()
+        self.refusal: NotImplementedError | None = None  # the latest
+        self._servers = servers
+        self._otherwise = otherwise
+        self._known: dict[tuple[object, ...], Server] = {}
+
+    def __call__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        mask: Tensor | None,
+        dropout: float,
+        causal: int,
+        scale: float | None,
+        enable_gqa: bool,
+    ) -> Tensor:
+        call = (query, key, value, mask, dropout, causal, scale, enable_gqa)
+        if functional.is_observed():
+            return self._otherwise.attend(*call)
+        if not (type(query) in _PLAIN and type(key) in _PLAIN and type(value) in _PLAIN):
+            return self._serve(self._otherwise, call)
+        has_gradients = functional.needs_gradient(query, key, value, mask)
+        signature = (
+            query.shape, key.shape, value.shape, query.dtype, query.is_cpu, has_gradients,
+            None if mask is None else (mask.shape, mask.dtype, mask.requires_grad, type(mask)),
+            dropout, causal, scale, enable_gqa,
+        )  # fmt: skip
+        server = self._known.get(signature)
+        if server is None:
+            return self._serve_first(signature, call, has_gradients)
+        if server is self._otherwise:
+            return self._serve(server, call)
+        try:
+            return self._serve_quickly(server, call, has_gradients)
+        except NotImplementedError:  # as for other strides than before
+            return self._serve_first(signature, call, has_gradients)
+
+    def _serve_quickly(self, server: Server, call: tuple[Any, ...], has_gradients: bool) -> Tensor:
+        query, key, value, mask, dropout, causal, scale, enable_gqa = call
+        if server.kernel and not (has_gradients or dropout):
+            out = functional.directly(query, key, value, mask, causal, scale, enable_gqa, server.kernel)
+            if out is not None:
+                self.calls[server.name] += 1
+                return out
+        return self._serve(server, call)
+
+    def _serve(self, server: Server, call: tuple[Any, ...]) -> Tensor:
+        out = server.attend(*call)
+        self.calls[server.name] += 1
+        return out
+
+    def _candidates(self, call: tuple[Any, ...], has_gradients: bool) -> Iterable[Server]:
+        query, key, value, mask, dropout, causal, scale, enable_gqa = call
+        if mask is not None and (type(mask) not in _PLAIN or (has_gradients and mask.requires_grad)):
+            return ()  # no run verifies a mask's gradient
+        is_regular = mask is None and _is_regular(query, key, value, enable_gqa)
+        if not is_regular:
+            try:
+                query, key, value, mask, _ = four_axes(query, key, value, mask, enable_gqa)
+            except RuntimeError:
+                return ()  # PyTorch says what is wrong
+        (batch, heads, seq_q, dim), (_, kv_heads, seq_kv, dim_v) = query.shape, value.shape
+        if 0 in (batch, heads, seq_q, dim, seq_kv, dim_v):
+            return ()
+        family = Family(
+            query.device.type, query.dtype, batch, heads, kv_heads, dim, dim_v,
+            plainest(causal, seq_q, seq_kv), None if mask is None else mask.dtype, dropout,
+            rounded_scale(scale, dim), has_gradients,
+        )  # fmt: skip
+        return (
+            server if server.kernel or server is self._otherwise else _on_four_axes(server)
+            for server in self._servers(family, seq_q, seq_kv)
+        )
+
+    def _serve_first(
+        self, signature: tuple[object, ...], call: tuple[Any, ...], has_gradients: bool
+    ) -> Tensor:
+        if len(self._known) >= _MOST_REMEMBERED:
+            self._known = {}
+        for server in self._candidates(call, has_gradients):
+            self._known[signature] = server
+            try:
+                return self._serve_quickly(server, call, has_gradients)
+            except NotImplementedError as refusal:
+                self.refusal = refusal.with_traceback(None)
+        self._known[signature] = self._otherwise
+        return self._serve(self._otherwise, call)
+
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def _is_regular(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> bool:
+    q, k, v = query.shape, key.shape, value.shape
+    return (
+        len(q) == len(k) == len(v) == 4
+        and (q[0], q[3]) == (k[0], k[3])
+        and k[:3] == v[:3]
+        and (q[1] == k[1] or enable_gqa)
+    )
