@@ -5,6 +5,7 @@ if(SDPA_CUDA MATCHES "^(OFF|off|NO|FALSE|0)$" OR (SDPA_CUDA STREQUAL ON AND "$EN
   set(SDPA_CUDA_IS_OFF ON)
 endif()
 option(SDPA_TESTS "Define the tests; the targets `tests` and `unit_tests` build them" ON)
+option(SDPA_WHEEL "Build for a wheel: no examples, and no line numbers in CUDA kernels" OFF)
 option(SDPA_SANITIZE "Build with Clang's ASan and UBSan" OFF)
 
 # Keep in step with tools/lib/paths.sh.

@@ -1,4 +1,7 @@
-"""This machine's NVIDIA driver and GPUs, and the toolkit that suits them."""
+"""This machine's NVIDIA driver and GPUs, and the toolkit that suits them.
+
+As a script it prints the major version of CUDA to use, or nothing without a GPU.
+"""
 
 from __future__ import annotations
 
@@ -68,3 +71,9 @@ def toolkit_for(driver: Driver) -> Version:
     behind = [version for version in TESTED_TOOLKITS if version <= driver.cuda]
     needed = [FIRST_TOOLKIT.get(chip, driver.cuda) for chip in driver.chips if chip > 90]
     return max([OLDEST_TOOLKIT, *behind, *needed])
+
+
+if __name__ == "__main__":
+    found = find_driver()
+    if found and found.chips:
+        print(min(found.cuda, TESTED_TOOLKITS[-1]).major)

@@ -18,15 +18,27 @@ use_toolchain() {
 # Prints the CUDA toolkit that a build would use now. See toolkit.py.
 choose_toolkit() { python3 -B "$root/tools/lib/toolkit.py" "$deps" "${SDPA_CUDA:-}"; }
 
+# Prints the major version of CUDA that the driver serves, where there is a GPU to use.
+cuda_of_gpu() { python3 -B "$root/tools/lib/cuda_driver.py"; }
+
 # Each may start PyTorch, and threads of its own.
 test_workers() { echo $(($(nproc) < 8 ? $(nproc) : 8)); }
 
 say() { printf '%s\n' "$*" >&2; }
 
-# Where your own Python has no PyTorch, the one that tools/test installed serves.
+lacks_pytorch() {
+  [[ ! -v SDPA_PYTHON ]] &&
+    ! python3 -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))' 2>/dev/null
+}
+
+# Where your own Python has no PyTorch, one that tools/setup installed serves: for the GPU if it can.
 choose_python() {
-  if [[ ! -v SDPA_PYTHON && -x $test_python ]] &&
-    ! python3 -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))' 2>/dev/null; then
+  lacks_pytorch || return 0
+  local peer
+  peer=peer-cuda$(cuda_of_gpu || true)
+  if [[ -f $deps/installed/$peer.pip ]]; then
+    export SDPA_PYTHON=$deps/$peer/bin/python
+  elif [[ -f $deps/installed/test.conda && -x $test_python ]]; then
     export SDPA_PYTHON=$test_python
   fi
 }

@@ -1,4 +1,8 @@
 set(own_cupti "${SDPA_DEPS}/cupti/nvidia/cuda_cupti/lib")
+set(own_cupti_file "${own_cupti}/libcupti.so.12")
+if(SDPA_WHEEL AND NOT SDPA_HAVE_CUDA)  # it may be for another machine
+  set(own_cupti_file "")
+endif()
 set(toolkit_version 0)
 set(library_folders "${own_cupti}")
 if(SDPA_HAVE_CUDA)
@@ -12,7 +16,8 @@ endif()
 add_library(sdpa_cuda_logic STATIC attribution.cpp cupti.cpp library.cpp metrics.cpp monitor.cpp toolkit.cpp)
 target_link_libraries(sdpa_cuda_logic PUBLIC sdpa_device sdpa_driver_headers)
 set_property(SOURCE toolkit.cpp PROPERTY COMPILE_DEFINITIONS SDPA_TOOLKIT_VERSION=${toolkit_version}
-  "SDPA_NO_TOOLKIT=\"${SDPA_NO_TOOLKIT}\"" "SDPA_OWN_CUPTI=\"${own_cupti}/libcupti.so.12\"")
+  "SDPA_NO_TOOLKIT=\"${SDPA_NO_TOOLKIT}\"" "SDPA_OWN_CUPTI=\"${own_cupti_file}\""
+  SDPA_WHEEL=$<BOOL:${SDPA_WHEEL}>)
 
 sdpa_module(sdpa_cuda_device devices/cuda
   SOURCES activity.cpp clock_watch.cpp counters.cpp cuda_device.cpp gpu.cpp graph.cpp peaks.cpp stopwatch.cpp

@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "bench/device/builtin_backends.h"
 #include "bench/device/cuda/toolkit.h"
 #include "bench/device/host.h"
 
@@ -76,7 +77,12 @@ Library load_toolkit_part(const ToolkitPart& part, int driver_version) {
   if (const auto paths = loaded(part.stem); !paths.empty()) return Library(paths.front());
   std::vector<fs::path> candidates = in_wheels_of_runtime(part);
   if (!part.preferred.empty()) candidates.emplace_back(part.preferred);
-  std::ranges::copy(by_name(part, driver_version), std::back_inserter(candidates));
+  for (const fs::path& name : by_name(part, driver_version)) {
+    candidates.push_back(name);
+    for (const std::string& folder : nvidia_folders()) {
+      if (fs::exists(folder / name)) candidates.push_back(folder / name);
+    }
+  }
   std::string failure;
   for (const fs::path& candidate : candidates) {
     try {
@@ -86,9 +92,8 @@ Library load_toolkit_part(const ToolkitPart& part, int driver_version) {
     }
   }
   throw std::runtime_error(fmt::format(
-      "there is no {} that this driver can run ({}); run tools/build on this host, or put its "
-      "folder in LD_LIBRARY_PATH",
-      part.stem, failure));
+      "there is no {} that this driver can run ({}); {}, or put its folder in LD_LIBRARY_PATH",
+      part.stem, failure, how_to_get_libraries(driver_version)));
 }
 
 }  // namespace sdpa::cuda

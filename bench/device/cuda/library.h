@@ -37,7 +37,8 @@ struct ToolkitPart {
 
 // A process must not hold two, so this is the one that it has loaded, or else the one that belongs
 // to the wheels of its CUDA runtime, which a framework may load later. Only then is the search path
-// tried, for the build's own major version first. Throws where there is none.
+// tried, and NVIDIA's wheels after it, for the build's own major version first. Throws where there
+// is none.
 Library load_toolkit_part(const ToolkitPart& part, int driver_version);
 
 }  // namespace sdpa::cuda

@@ -46,8 +46,8 @@ void Client::report_sources(CodeWatch& watch, std::filesystem::path folder) {
 void Client::launch() {
   if (process_) return;
   log_->mark();
-  process_ =
-      std::make_unique<Process>(command_, worker_environment(setup_), log_->file(), references_);
+  process_ = std::make_unique<Process>(command_, worker_environment(setup_, command_.back()),
+                                       log_->file(), references_);
   channel_ = Channel(process_->socket());
   opened_ = false;
 }

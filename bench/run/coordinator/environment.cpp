@@ -6,6 +6,8 @@
 #include <array>
 #include <cstdlib>
 
+#include "bench/base/files.h"
+#include "bench/device/builtin_backends.h"
 #include "bench/results/conditions.h"
 
 namespace sdpa {
@@ -26,7 +28,7 @@ bool is_withheld(const std::string& name, const std::string& value) {
 
 }  // namespace
 
-Facts worker_environment(const Setup& setup) {
+Facts worker_environment(const Setup& setup, const std::string& plugin) {
   Facts variables;
   for (char** entry = environ; *entry; ++entry) {
     const std::string text = *entry;
@@ -41,6 +43,12 @@ Facts worker_environment(const Setup& setup) {
   for (const char* name :
        {"SDPA_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"}) {
     variables[name] = std::to_string(setup.measure.threads);
+  }
+  if (needs_nvidia_folders(library_folder(), plugin)) {
+    for (const std::string& folder : nvidia_folders()) {
+      std::string& path = variables["LD_LIBRARY_PATH"];
+      path += (path.empty() ? "" : ":") + folder;
+    }
   }
   return variables;
 }

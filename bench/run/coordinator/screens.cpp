@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "bench/base/files.h"
+#include "bench/device/builtin_backends.h"
 #include "bench/device/open.h"
 #include "bench/verify/cache.h"
 
@@ -12,8 +13,8 @@ namespace sdpa {
 // The fastest that take nearly every case come first. A GPU's host serves where its own cannot.
 Screens::Screens(const Setup& setup, const std::vector<std::string>& command, int references)
     : references_(references) {
-  const auto add = [&](const std::string& device, const char* folder, const char* name) {
-    const auto file = library_folder() / "backends" / folder / (std::string(name) + ".so");
+  const auto add = [&](const std::string& device, const char* name) {
+    const auto file = builtin_backend_file(library_folder(), device != "cpu", name);
     if (!std::filesystem::exists(file)) return;
     const Measure measure{.timer = device == "cpu" ? Timer::steady : Timer::events,
                           .cache = Cache::warm,
@@ -29,9 +30,9 @@ Screens::Screens(const Setup& setup, const std::vector<std::string>& command, in
                         Client(words, own, references)});
   };
   if (setup.device != "cpu") {
-    for (const char* name : {"efficient", "math"}) add(setup.device, "cuda", name);
+    for (const char* name : {"efficient", "math"}) add(setup.device, name);
   }
-  for (const char* name : {"flash", "math"}) add("cpu", "cpu", name);
+  for (const char* name : {"flash", "math"}) add("cpu", name);
 }
 
 // Also another build of it, or a copy under another name.

@@ -9,6 +9,7 @@
 #include "bench/base/files.h"
 #include "bench/base/values.h"
 #include "bench/config/backends.h"
+#include "bench/device/builtin_backends.h"
 #include "bench/device/open.h"
 #include "bench/run/coordinator/environment.h"
 #include "bench/run/coordinator/version.h"
@@ -60,6 +61,8 @@ void open_worker(BackendWorker& worker, const std::string& device) {
   worker.has_own_device = reply.has_own_device;
   if (reply.status == Status::ok) return;
   worker.info.unavailable = reply.reason;
+  if (reply.open_failure == OpenFailure::load_error && device != "cpu")
+    worker.info.unavailable += cure_for_cuda_load(library_folder(), worker.info.use);
   worker.absent = reply.status;
   worker.client.reset();
 }
@@ -127,7 +130,7 @@ void WorkerPool::add_worker(BackendInfo info, Setup setup, const std::string& py
   // A vendor's adapter also tells whether its library is installed.
   if (kind == BackendKind::native || info.use.starts_with("torch.")) info.unavailable = lack;
   if (kind == BackendKind::native && info.unavailable.empty()) {
-    file = library_folder() / "backends" / (cuda ? "cuda" : "cpu") / (info.use + ".so");
+    file = builtin_backend_file(library_folder(), cuda, info.use);
     if (!fs::exists(file)) info.unavailable = "this build was made without it";
   }
   if (kind != BackendKind::python && info.unavailable.empty())
