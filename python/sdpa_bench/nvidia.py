@@ -15,7 +15,7 @@ MAJORS = (12, 13)
 _FOLDERS_OF_12 = ("cuda_runtime", "cublas", "cuda_cupti", "cuda_nvrtc")
 # What each backend links besides the runtime, in an order in which they load.
 _LINKED = {
-    "math": ("libcublasLt.so.{}", "libcublas.so.{}"),
+    "math": ("libcublas.so.{}",),
     "cudnn": ("libcublasLt.so.{}", "libnvrtc.so.{}", "libcudnn.so.9"),
 }
 

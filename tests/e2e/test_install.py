@@ -128,6 +128,51 @@ def test_the_set_up_goes_on_without_a_test_tool_that_apt_lacks(tmp_path):
     assert "chromium" not in installed
 
 
+def test_the_set_up_under_pip_uses_neither_apt_nor_sudo(tmp_path):
+    said = set_up(tmp_path, "sudo", "micromamba", stage="pip")
+    assert "ran micromamba create" in said
+    (tmp_path / "bare").mkdir()
+    said += set_up(tmp_path / "bare", "sudo", "python3", stage="pip")
+    assert "micromamba could not be fetched" in said
+    assert "ran sudo" not in said and "ran apt-get" not in said
+
+
+@pytest.mark.parametrize(("gpu", "wanted"), [("", "pytorch-cpu"), ("12", "torch>=2.5,<2.11")])
+def test_the_peer_suits_the_gpu(tmp_path, gpu, wanted):
+    said = set_up(tmp_path, "micromamba", stage="peer", python3=f'[ "$1" = -B ] && echo {gpu}')
+    assert wanted in said
+
+
+@pytest.mark.parametrize(
+    ("arguments", "installs"),
+    [
+        ("llm", True),
+        ("llm --backend flash,torch.auto", True),
+        ("llm --backend flash", False),
+        ("llm --python mine", False),
+        ("flops llm", False),
+        ("llm --help", False),
+    ],
+)
+def test_a_run_asks_for_a_peer_and_goes_on_without_one(tmp_path, arguments, installs):
+    shutil.copytree(ROOT / "tools", tmp_path / "tools")
+    scripts = {
+        "tools/build": "",
+        "tools/setup": 'echo "set up $*"; exit 1',
+        "build/bin/sdpa-bench": 'echo "ran $*"',
+        "bin/python3": "exit 1",
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "SDPA_DEPS": tmp_path / "deps"}
+    command = [tmp_path / "tools/run", *arguments.split()]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.stdout == "set up peer\n" * installs + f"ran {arguments}\n"
+    assert ("PyTorch could not be installed" in done.stderr) == installs
+
+
 def test_sources_suit_conda_forges_newer_fmt():
     """From fmt 11 on, format.h no longer declares join."""
     sources = [path for top in ("bench", "kernels", "tests") for path in (ROOT / top).rglob("*")]
