@@ -95,7 +95,7 @@ def test_the_tree_needs_nothing_of_this_machine(venv):
     check += "print(*check_wheel.faults_of_tree(pathlib.Path(sys.argv[1])), sep='\\n', end='')"
     assert run(sys.executable, "-Bc", check, native, cwd=RELEASE) == ""
     assert " needs lib" in run(sys.executable, "-Bc", check, BUILD / "bin", cwd=RELEASE)
-    assert not (native / "lib/sdpa-bench/runtime/libstdc++.so.6").exists()
+    assert any(native.glob("lib/sdpa-bench/runtime/libhwy-????????.so.1"))
     assert any(native.glob("share/doc/sdpa-bench/licences/*hwy*/*"))
 
 

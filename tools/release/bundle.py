@@ -2,6 +2,8 @@
 
 The other libraries are copied into lib/sdpa-bench/runtime. Each gets a name of its own there: a
 process holds one library of a name, and a user's Python may have loaded another version.
+libstdc++ keeps its name, since a process must hold only one. What a Python loads needs no new
+one: see cmake/Isolation.cmake.
 """
 
 import argparse
@@ -19,8 +21,6 @@ from licences import copy_licences
 GLIBC = re.compile(r"ld-linux|lib(c|m|mvec|dl|rt|pthread|util|gcc_s)\.so")
 NVIDIA = re.compile(r"lib(cuda|cudart|cublas|cublasLt|cudnn|cupti|nvrtc)\.so")
 CXX_RUNTIME = "libstdc++.so.6"
-# Any libstdc++ serves it, and so the CPU's `flash` brings no second one into a user's process.
-TAKES_ANY_CXX_RUNTIME = "libhwy"
 
 
 def output_of(*command: object) -> str:
@@ -46,44 +46,53 @@ def has_nvidia_library(folder: str) -> bool:
     return os.path.isabs(folder) and any(NVIDIA.match(p.name) for p in Path(folder).glob("lib*"))
 
 
+def is_the_systems(library: Path) -> bool:
+    return library.match("/usr/lib*/*") or library.match("/usr/lib/*-linux-gnu/*")
+
+
 @dataclass
 class Bundle:
     folder: Path
     patchelf: str
     strip: str
+    keeps_toolkit: bool
     copies: dict[Path, str] = field(default_factory=dict)  # each original's new name
 
-    def relink(self, binary: Path, libraries: dict[str, Path], keeps_toolkit: bool = False) -> None:
+    def relink(self, binary: Path, libraries: dict[str, Path]) -> None:
         renamed = []
         for name in output_of(self.patchelf, "--print-needed", binary).split():
             if GLIBC.match(name) or NVIDIA.match(name):
                 continue
             if name not in libraries:
                 raise SystemExit(f"bundle.py: {binary} needs {name}, which was not found")
-            if name == CXX_RUNTIME and (
-                binary.name.startswith(TAKES_ANY_CXX_RUNTIME)
-                or libraries[name].match("/usr/lib*/*-linux-gnu/*")
-                or libraries[name].match("/usr/lib*/*")
-            ):
-                continue
-            renamed += ["--replace-needed", name, self.copy(name, libraries)]
-        before = output_of(self.patchelf, "--print-rpath", binary).strip().split(":")
-        folders = [f"$ORIGIN/{os.path.relpath(self.folder, binary.parent)}"]
-        folders += filter(has_nvidia_library, before if keeps_toolkit else [])
+            if name != CXX_RUNTIME:
+                renamed += ["--replace-needed", name, self.copy(name, libraries)]
+            elif not is_the_systems(libraries[name]):
+                self.copy(name, libraries)
         if renamed:
             output_of(self.patchelf, *renamed, binary)
-        output_of(self.patchelf, "--remove-rpath", binary)  # which also erases its text
-        output_of(self.patchelf, "--set-rpath", ":".join(folders), binary)
+
+        folders = [f"$ORIGIN/{os.path.relpath(self.folder, binary.parent)}"]
+        # As in cmake/Targets.cmake, LD_LIBRARY_PATH may choose CUDA's libraries and no others.
+        is_cuda = binary.name == "cuda.so" or binary.parent.name.startswith("cuda")
+        if is_cuda and self.keeps_toolkit:
+            before = output_of(self.patchelf, "--print-rpath", binary).strip().split(":")
+            folders += filter(has_nvidia_library, before)
+        kind = [] if is_cuda else ["--force-rpath"]
+        output_of(self.patchelf, *kind, "--set-rpath", ":".join(folders), binary)
 
     def copy(self, name: str, libraries: dict[str, Path]) -> str:
         original = libraries[name]
         if original not in self.copies:
             digest = hashlib.sha256(original.read_bytes()).hexdigest()[:8]
-            self.copies[original] = name.replace(".so", f"-{digest}.so", 1)
-            copy = self.folder / self.copies[original]
-            shutil.copyfile(original, copy)
+            own = name if name == CXX_RUNTIME else name.replace(".so", f"-{digest}.so", 1)
+            self.copies[original] = own
+            copy = self.folder / own
+            if copy != original:
+                shutil.copyfile(original, copy)
             output_of(self.strip, "--strip-unneeded", copy)
-            output_of(self.patchelf, "--set-soname", copy.name, copy)
+            if own != name:
+                output_of(self.patchelf, "--set-soname", own, copy)
             self.relink(copy, libraries)
         return self.copies[original]
 
@@ -105,13 +114,14 @@ def main() -> None:
     ours = {path: libraries_of(path) for path in binaries_in(prefix) if path not in onednns}
     # Kernels that were built here go on using this machine's toolkit.
     keeps_toolkit = (prefix / "lib/sdpa-bench/backends/cuda").exists()
-    bundle = Bundle(runtime, arguments.patchelf, arguments.strip)
+    bundle = Bundle(runtime, arguments.patchelf, arguments.strip, keeps_toolkit)
     for binary, libraries in ours.items():
         if binary.parent.name.startswith("cuda-"):  # `cmake --install` strips only its own
             output_of(arguments.strip, binary)
-        bundle.relink(binary, libraries, keeps_toolkit and "cuda" in str(binary.relative_to(prefix)))
+        bundle.relink(binary, libraries)
     for path in onednns:
-        path.unlink()
+        if path.name not in bundle.copies.values():
+            path.unlink()
 
     originals = [
         arguments.deps / "onednn/lib" / path.name if path in onednns else path
