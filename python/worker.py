@@ -8,11 +8,13 @@ import sys
 from sdpa_bench.backends import loader
 from sdpa_bench.bridge import abi
 from sdpa_bench.bridge.plugin import Bridge
+from sdpa_bench.confinement import confine_imports
 
 
 def main(library_path: str, use: str) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # so that a crash loses no line
+    confine_imports()
     # The framework comes first, so that it binds to its own C++ and CUDA libraries.
     bridge = Bridge(loader.load(use))
     library = ctypes.CDLL(library_path, mode=os.RTLD_LOCAL)

@@ -105,6 +105,17 @@ CLI::Option* add_threshold_flag(CLI::App& parser, std::optional<double>& thresho
   return parser.add_option_function<std::string>("--threshold", set, help)->type_name("PERCENT");
 }
 
+void add_project_flags(CLI::App& parser, ProjectArguments& arguments) {
+  auto* project = parser
+                      .add_option("--project", arguments.folder,
+                                  "Your project, of which --against is then another copy")
+                      ->type_name("DIR");
+  parser.add_option("--project-copy", arguments.copy, "Run this copy in the project's place")
+      ->type_name("DIR")
+      ->needs(project);
+  parser.add_option("--revision", arguments.revision, "Your project's commit, for the history");
+}
+
 ExitStatus ReportFlags::status_of(Outcome outcome) const {
   switch (outcome) {
     case Outcome::passed:

@@ -40,6 +40,8 @@ void add_json_flag(CLI::App& parser, ReportFlags& flags);
 void add_names_flag(CLI::App& parser, ReportFlags& flags);
 void add_inconclusive_flag(CLI::App& parser, ReportFlags& flags);
 
+void add_project_flags(CLI::App& parser, ProjectArguments& arguments);
+
 void add_backend_flags(CLI::App& parser, BackendArguments& arguments);
 
 }  // namespace sdpa

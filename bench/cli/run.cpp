@@ -107,10 +107,11 @@ Command add_run(CLI::App& app) {
   auto* threshold = add_threshold_flag(*parser, flags->arguments.threshold,
                                        "Fail where a backend is this much slower than its base");
   add_inconclusive_flag(*parser, flags->reports);
+  add_project_flags(*parser, flags->arguments.project);
   auto* against =
       parser
           ->add_option("--against", flags->arguments.against,
-                       "Hold the backends to those of this build folder, or this Python")
+                       "Hold the backends to those of this build folder, Python or copy")
           ->type_name("PATH");
   parser
       ->add_flag("--profile", flags->arguments.mode.profile,

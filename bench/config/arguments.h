@@ -17,6 +17,17 @@ struct BackendArguments {
   std::string python;
 };
 
+struct ProjectArguments {
+  std::string folder;
+  std::string copy;  // stands in for `folder`, unless empty
+  std::string revision;
+};
+
+// A project's backends are looked for in its copies, and need not be where they are named.
+inline Code code_for(const ProjectArguments& project, Code code) {
+  return code == Code::allowed && !project.folder.empty() ? Code::ignored : code;
+}
+
 struct Arguments {
   std::vector<std::string> configs;  // paths, or the names of shipped configs
   // Flags, and --set: a key such as "dtype" or "measure.budget", its value, and the flag as typed.
@@ -35,6 +46,7 @@ struct Arguments {
   std::string shard;
   std::optional<double> threshold;  // as a share
   std::string against;
+  ProjectArguments project;
   bool counters = false;
 };
 

@@ -194,7 +194,7 @@ std::vector<BackendInfo> read_backends(const Node& list, const fs::path& folder,
 }
 
 std::vector<BackendInfo> read_backend_flags(const std::vector<std::string>& flags,
-                                            const std::vector<BackendInfo>& defined) {
+                                            const std::vector<BackendInfo>& defined, Code code) {
   Node list = parse_flag_value("[]", "backends", "--backend");
   for (const std::string& flag : flags) {
     const Node value = parse_flag_value(flag, "backends", "--backend");
@@ -211,7 +211,7 @@ std::vector<BackendInfo> read_backend_flags(const std::vector<std::string>& flag
       list.items.push_back({.text = name, .source = list.source});
     }
   }
-  return read_backends(list, "", Code::allowed, defined);
+  return read_backends(list, "", code, defined);
 }
 
 BackendInfo& find_backend(std::vector<BackendInfo>& backends, const std::string& name,

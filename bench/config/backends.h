@@ -38,7 +38,8 @@ std::vector<BackendInfo> read_backends(const Node& list, const std::filesystem::
                                        Code code, const std::vector<BackendInfo>& defined = {});
 // A name that a config defines keeps its meaning.
 std::vector<BackendInfo> read_backend_flags(const std::vector<std::string>& flags,
-                                            const std::vector<BackendInfo>& defined = {});
+                                            const std::vector<BackendInfo>& defined = {},
+                                            Code code = Code::allowed);
 
 // Each is BACKEND.KEY=VALUE.
 void apply_option_flags(const std::vector<std::string>& flags, std::vector<BackendInfo>& backends);

@@ -304,7 +304,7 @@ Plan plan_of(std::vector<Config> configs, const Arguments& arguments) {
     }
     config.root.entries(kConfigKeys);
     plan.header.name += (plan.header.name.empty() ? "" : "+") + config_name(config);
-    add_backends(config, arguments.code, plan);
+    add_backends(config, code_for(arguments.project, arguments.code), plan);
     read_sections(config.root, plan);
     const std::size_t first = sweeps.size();
     add_sweeps(config, configs.size() == 1, flags, sweeps, cases);

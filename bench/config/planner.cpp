@@ -10,6 +10,7 @@
 #include "bench/config/configs.h"
 #include "bench/config/shard.h"
 #include "bench/config/twins.h"
+#include "bench/results/conditions.h"
 #include "bench/results/format.h"
 #include "bench/results/pairing.h"
 
@@ -54,8 +55,9 @@ std::string baseline_of(Run& header, const Arguments& arguments) {
 void choose_backends(const Arguments& arguments, Plan& plan) {
   const bool cuda = plan.device != "cpu";
   std::vector<BackendInfo>& backends = plan.header.backends;
+  const Code code = code_for(arguments.project, Code::allowed);
   if (!arguments.backends.names.empty())
-    backends = read_backend_flags(arguments.backends.names, backends);
+    backends = read_backend_flags(arguments.backends.names, backends, code);
   const bool by_default = backends.empty();
   if (by_default) {
     backends = own_backends(cuda);
@@ -63,7 +65,11 @@ void choose_backends(const Arguments& arguments, Plan& plan) {
   }
   apply_option_flags(arguments.backends.options, backends);
   std::ranges::for_each(backends, require_known_accuracy);
-  if (!arguments.against.empty()) add_twins(backends, arguments.against, cuda);
+  if (!arguments.project.folder.empty()) {
+    place_in_copies(backends, arguments.project, arguments.against);
+  } else if (!arguments.against.empty()) {
+    add_twins(backends, arguments.against, cuda);
+  }
   plan.header.baseline = baseline_of(plan.header, arguments);
   for (BackendInfo& backend : backends) {
     const bool is_named =
@@ -105,6 +111,8 @@ Plan make_plan(const Arguments& arguments,
   Run& header = plan.header;
   header.threshold = arguments.threshold;
   if (!header.threshold && !arguments.against.empty()) header.threshold = kUsualThreshold;
+  if (!arguments.project.revision.empty())
+    header.environment[kRevision] = arguments.project.revision;
   header.shard = read_shard(arguments.shard);
   plan.mode = arguments.mode;
   plan.device = choose_device(arguments.backends.device.empty() ? plan.device : arguments.backends.device);

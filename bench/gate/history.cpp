@@ -50,7 +50,12 @@ std::string identity_of(const Run& run) {
 }
 
 Facts environment_around(const std::string& backend, Run run, const History& history) {
-  run.environment.erase("commit");
+  // A project's files have new paths each night, and its commits tell what became of them.
+  if (run.environment.erase(kRevision) > 0) {
+    run.sources.clear();
+  } else {
+    run.environment.erase("commit");
+  }
   std::erase_if(run.backends, [&](const BackendInfo& other) {
     return other.name.ends_with(kBaseSuffix) ||
            (other.name != backend &&

@@ -21,8 +21,7 @@ std::string day_of(const Run& run) { return run.started.substr(0, 10); }
 const char* kind_of(const Trend& trend) { return trend.is_creep ? "creep" : "step"; }
 
 Words commits_of(const History& history, const Trend& trend) {
-  return {fact_of(history.runs[trend.last_before].environment, "commit"),
-          fact_of(history.runs[trend.first_after].environment, "commit")};
+  return {commit_of(history.runs[trend.last_before]), commit_of(history.runs[trend.first_after])};
 }
 
 Row trend_row(const History& history, const Trend& trend) {
@@ -83,7 +82,7 @@ Json history_data(const History& history) {
   for (const Run& run : history.runs) {
     json["runs"].push_back({{"started", run.started},
                             {"label", run.label},
-                            {"commit", fact_of(run.environment, "commit")}});
+                            {"commit", commit_of(run)}});
   }
   for (const Series& series : history.series) json["series"].push_back(series_json(series));
   return json;

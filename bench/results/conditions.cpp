@@ -80,6 +80,10 @@ std::span<const char* const> steering_variables() {
   return kNames;
 }
 
+std::string commit_of(const Run& run) {
+  return fact_of(run.environment, run.environment.contains(kRevision) ? kRevision : "commit");
+}
+
 Facts facts_of(const BackendInfo& backend) {
   Facts facts = backend.notes;
   for (const auto& [key, value] : backend.options) facts["option " + key] = value;

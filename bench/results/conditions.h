@@ -27,6 +27,11 @@ std::span<const char* const> steering_variables();
 // Those of them that decide which file a library's or a module's name leads to.
 inline constexpr std::array kSearchPaths{"LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"};
 
+// The fact that names the version of the user's project, where a run has one.
+inline constexpr const char* kRevision = "revision";
+// That, or else the program's commit.
+std::string commit_of(const Run& run);
+
 // The rest: the environment, the seed, and each backend's code, options and versions.
 Facts environment_of(const Run& run);
 Facts facts_of(const BackendInfo& backend);

@@ -1,6 +1,7 @@
 // Everything that results.json holds.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -21,6 +22,13 @@ struct Peaks {
   double launch_us = 0;           // the shortest call that the timer can see
 };
 
+// Where a backend of the user's project runs from. All are canonical.
+struct ProjectCopy {
+  std::filesystem::path project;  // which flags, configs and variables name
+  std::filesystem::path folder;   // this side's version of it
+  std::filesystem::path other;    // the other side's, or empty
+};
+
 struct BackendInfo {
   std::string name;
   std::string use;  // "flash", "torch.auto", "/path/libmine.so" or "/path/mine.py:function"
@@ -32,6 +40,7 @@ struct BackendInfo {
   Facts notes;              // versions and the like
   // The run fails if it verifies nothing: it was asked for by name, and the device could run it.
   bool required = false;
+  std::optional<ProjectCopy> copy;  // with --project; not stored
 };
 
 // A stretch of time for trace.json, on the machine's steady clock.

@@ -46,7 +46,7 @@ Job::Job(Plan plan, const JobOptions& options, JobCallbacks callbacks)
   if (plan.last_backend_is_optional) leave_out_optional_backend();
   require_fitting_build();
   header.backends = pool_->backends();
-  header.environment = pool_->environment();
+  header.environment.merge(Facts(pool_->environment()));
   header.environment["build"] = pool_->code().add_program();
   if (!options.with_names) header.environment["host"] = hashed_host(header.environment["host"]);
   const std::vector<JournalEntry> finished = start_or_resume(plan, options.folder.resume);

@@ -23,6 +23,10 @@ MAY_USE = {
     "python/sdpa_bench/bridge/": [],
     "python/sdpa_bench/backends/": ["python/sdpa_bench/bridge/"],
     "python/sdpa_bench/tools/": [],
+    "python/sdpa_bench/tools/gate/commands.py": [
+        "python/sdpa_bench/tools/",
+        "python/sdpa_bench/installation.py",
+    ],
 }
 
 

@@ -63,7 +63,7 @@ Section environment_section(const Comparison& comparison) {
 }
 
 std::string run_text(const char* role, const Run& run) {
-  Words parts{title_of(run), run.started, clip(fact_of(run.environment, "commit"), 20)};
+  Words parts{title_of(run), run.started, clip(commit_of(run), 20)};
   std::erase(parts, "");
   return fmt::format("{}: {}, on {}", role, join(parts, ", "), settings_of(run).front());
 }

@@ -46,8 +46,10 @@ void Client::report_sources(CodeWatch& watch, std::filesystem::path folder) {
 void Client::launch() {
   if (process_) return;
   log_->mark();
-  process_ = std::make_unique<Process>(command_, worker_environment(setup_, command_.back()),
-                                       log_->file(), references_);
+  Facts variables = worker_environment(setup_, command_.back());
+  if (confinement_) confinement_->redirect(variables);
+  const std::string folder = confinement_ ? confinement_->working_folder() : "";
+  process_ = std::make_unique<Process>(command_, variables, folder, log_->file(), references_);
   channel_ = Channel(process_->socket());
   opened_ = false;
 }
@@ -98,6 +100,10 @@ Reply Client::exchange(const Request& request, Step step) {
 }
 
 void Client::add_sources(const Reply& reply) {
+  if (confinement_) {
+    for (const std::string& file : reply.libraries) confinement_->require_own(file);
+    for (const std::string& file : reply.sources) confinement_->require_own(file);
+  }
   std::vector<std::string> files = own_libraries(reply.libraries, folder_, process_->pid());
   std::ranges::copy(reply.sources, std::back_inserter(files));
   for (const std::string& file : files)

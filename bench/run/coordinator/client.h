@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bench/run/coordinator/code_watch.h"
+#include "bench/run/coordinator/confinement.h"
 #include "bench/run/coordinator/log.h"
 #include "bench/run/coordinator/process.h"
 #include "bench/run/protocol.h"
@@ -21,6 +22,8 @@ class Client {
 
   // From now on `watch` gets the files that the worker has loaded. `folder` is the backend's.
   void report_sources(CodeWatch& watch, std::filesystem::path folder);
+  // From now on a reply throws InputError if the worker has left its copy of the project.
+  void confine(const BackendInfo& backend) { confinement_.emplace(backend); }
 
   // Starts the process without waiting for it, so that several can load their libraries at once.
   void launch();
@@ -50,6 +53,7 @@ class Client {
   std::shared_ptr<Log> log_;  // marked where the current case began
   CodeWatch* watch_ = nullptr;
   std::filesystem::path folder_;
+  std::optional<Confinement> confinement_;
   std::unique_ptr<Process> process_;
   Channel channel_;
   std::optional<Reply> failed_opening_;

@@ -26,7 +26,7 @@ constexpr int kWaitMs = 50;
 
 // Runs in the child, whose parent has one thread. `files` become its descriptors 0 to 4.
 [[noreturn]] void become(const std::vector<std::string>& command, const Facts& variables,
-                         std::array<int, 5> files, pid_t parent, int failure_pipe) {
+                         const std::string& folder, std::array<int, 5> files, pid_t parent, int failure_pipe) {
   static_assert(kSocketFile == 3 && kReferenceFile == 4);
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -45,7 +45,7 @@ constexpr int kWaitMs = 50;
   arguments.reserve(command.size() + 1);
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
-  execvp(arguments[0], arguments.data());
+  if (folder.empty() || chdir(folder.c_str()) == 0) execvp(arguments[0], arguments.data());
   const int cause = errno;
   [[maybe_unused]] const auto written = write(failure_pipe, &cause, sizeof cause);
   _exit(127);
@@ -59,7 +59,7 @@ std::array<FileDescriptor, 2> socket_pair() {
 
 }  // namespace
 
-Process::Process(const std::vector<std::string>& command, const Facts& variables, int log,
+Process::Process(const std::vector<std::string>& command, const Facts& variables, const std::string& folder, int log,
                  int references) {
   auto [ours, theirs] = socket_pair();
   auto [failure, failure_writer] = socket_pair();
@@ -74,7 +74,7 @@ Process::Process(const std::vector<std::string>& command, const Facts& variables
     const pid_t worker = fork();
     if (worker < 0) _exit(1);
     if (worker > 0) keep(worker, events_writer.get());
-    become(command, variables, {nothing.get(), log, log, theirs.get(), references}, keeper,
+    become(command, variables, folder, {nothing.get(), log, log, theirs.get(), references}, keeper,
            failure_writer.get());
   }
   failure_writer = {};

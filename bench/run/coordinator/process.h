@@ -15,9 +15,10 @@ namespace sdpa {
 
 class Process {
  public:
-  // `variables` are its whole environment. Its stdout and stderr go to `log`. Throws InputError
-  // where the program cannot be started.
-  Process(const std::vector<std::string>& command, const Facts& variables, int log, int references);
+  // `variables` are its whole environment. It starts in `folder` unless that is empty, and its
+  // stdout and stderr go to `log`. Throws InputError where the program cannot be started.
+  Process(const std::vector<std::string>& command, const Facts& variables,
+          const std::string& folder, int log, int references);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();

@@ -152,6 +152,7 @@ void WorkerPool::add_worker(BackendInfo info, Setup setup, const std::string& py
   worker.client.emplace(command, setup, references_.get(),
                         log_of ? log_of(worker.info.name) : std::make_shared<Log>());
   if (is_users_code(worker.info)) worker.client->report_sources(code_, file.parent_path());
+  if (worker.info.copy) worker.client->confine(worker.info);
   try {
     worker.client->launch();
   } catch (const InputError& error) {

@@ -55,44 +55,75 @@ def wait(process: subprocess.Popen[bytes]) -> int:
     return code if code >= 0 else 128 - code
 
 
+def descendants_of(ancestor: int) -> list[int]:
+    """Each after its parent."""
+    children: dict[int, list[int]] = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, IndexError):
+            parent = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(stat.parent.name))
+    found = list(children.get(ancestor, []))
+    for pid in found:
+        found += children.get(pid, [])
+    return found
+
+
 @contextmanager
 def _in_foreground(
     command: Sequence[str | Path], **options: Any
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Ctrl-C reaches the command too, which may write what it has. If it dies of it, so do we."""
-    interrupts = []
-    is_deferred = signal.getsignal(signal.SIGINT) == signal.SIG_DFL
-    if is_deferred:
-        signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+    """Ctrl-C reaches the command too, which may write what it has. If it dies of it, so do we.
+
+    SIGTERM and SIGHUP are passed on to all that it started, and end us once it has ended.
+    """
+    arrived: list[int] = []
+
+    def pass_on() -> None:
+        for number in set(arrived) - {signal.SIGINT}:
+            for pid in descendants_of(os.getpid()):
+                with suppress(OSError):
+                    os.kill(pid, number)
+
+    def note(number: int, _: object) -> None:
+        arrived.append(number)
+        pass_on()
+
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    deferred = [number for number in endings if signal.getsignal(number) == signal.SIG_DFL]
+    for number in deferred:
+        signal.signal(number, note)
     try:
         with start(command, **options) as process:
+            pass_on()  # what came while it was starting
             yield process
     finally:
-        if is_deferred:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if is_deferred and interrupts and process.returncode == -signal.SIGINT:
+        for number in deferred:
+            signal.signal(number, signal.SIG_DFL)
+        for ending in set(arrived) - {signal.SIGINT}:
+            signal.raise_signal(ending)
+    if arrived and process.returncode == -signal.SIGINT:
         signal.raise_signal(signal.SIGINT)
 
 
-def run(command: Sequence[str | Path], **streams: IO[Any] | int) -> int:
+def run(command: Sequence[str | Path], **options: Any) -> int:
     try:
-        with _in_foreground(command, **streams) as process:
+        with _in_foreground(command, **options) as process:
             return wait(process)
     except OSError as error:
         say(describe(error))
         return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
 
 
-def capture(command: Sequence[str | Path]) -> tuple[int, str]:
+def capture(command: Sequence[str | Path], **options: Any) -> tuple[int, str]:
     """The status, and the output without its last line ends."""
-    with _in_foreground(command, stdout=subprocess.PIPE) as process:
+    with _in_foreground(command, stdout=subprocess.PIPE, **options) as process:
         output = process.communicate()[0]
     return wait(process), os.fsdecode(output).rstrip("\n")
 
 
-def tee(command: Sequence[str | Path], log: Path, screen: IO[Any], **streams: int) -> int:
+def tee(command: Sequence[str | Path], log: Path, screen: IO[Any], **options: Any) -> int:
     """Runs a command, with its output both in `log` and on `screen`."""
-    foreground = _in_foreground(command, stdout=subprocess.PIPE, **streams)
+    foreground = _in_foreground(command, stdout=subprocess.PIPE, **options)
     with log.open("wb", buffering=0) as file, foreground as process:
         assert process.stdout
         while chunk := os.read(process.stdout.fileno(), 1 << 16):

@@ -1,28 +1,31 @@
-"""tools/nightly: one night of the regression gate."""
+"""sdpa-bench-nightly and tools/nightly: one night of the regression gate."""
 
 from __future__ import annotations
 
 import json
 import os
-import subprocess
-import sys
+import re
 from enum import Enum
 from pathlib import Path
 
 from ..checkout import Checkout
-from ..process import Refusal, describe, run, say, tee
-from .files import copy_backends
-from .options import read_options
+from ..process import Refusal, say
+from .git import forget_callers_repository
+from .options import names_cases, read_options
+from .project import OPTIONS, Project, subject_of, usage_of
 from .state import State
 from .status import FAILED, INCONCLUSIVE, PASSED
+from .subject import Program, Subject
 
 USAGE = """\
-Usage: tools/nightly --state DIR [--config FILE] [FLAGS OF sdpa-bench...]
-       tools/nightly --state DIR --accept
+Usage: {name} --state DIR [--repo DIR] [--build COMMAND] [--config FILE]
+           [--threshold PERCENT] [FLAGS OF sdpa-bench...]
+       {name} --state DIR --accept
 
-Builds, runs FILE (configs/nightly.yaml) paired against the last accepted build, and adds the night
+Builds, runs FILE (the config `nightly`) paired against the last accepted build, and adds the night
 to the history in DIR. --accept makes the latest night the baseline, slower or not.
 Exit status: 0 passed, 1 failed, 3 inconclusive."""
+PERCENTAGE = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?%?")
 
 
 class Outcome(Enum):
@@ -65,62 +68,59 @@ def summary(night: Path, name: str, outcome: Outcome, baseline: str | None) -> b
     return head
 
 
-def add_history(program: Path, state: State, night: Path) -> None:
+def add_history(program: Program, state: State, night: Path) -> None:
     if not (night / "results.json").is_file():
         return
     with (night / "summary.md").open("ab", buffering=0) as file:
         file.write(b"\n")
         out = state.folder / "history"
-        if run(
-            [program, "history", state.nights, "--out", out, "--format", "markdown"], stdout=file
-        ):
+        if program.run("history", state.nights, "--out", out, "--format", "markdown", stdout=file):
             say("The history could not be brought up to date.")
 
 
-def builds(checkout: Checkout, log: Path) -> bool:
-    try:
-        return tee([checkout.build_script], log, sys.stderr, stderr=subprocess.STDOUT) == 0
-    except OSError as error:
-        say(describe(error))
-        log.write_text(describe(error))
-        return False
-
-
-def run_night(
-    checkout: Checkout, state: State, config: str, threshold: str, flags: list[str]
-) -> int:
+def run_night(subject: Subject, state: State, config: list[str], threshold: str, flags: list[str]) -> int:
     baseline = state.baseline()
+    gate: list[str | Path] = []
+    if baseline:
+        gate = ["--against", subject.accepted_build(state), "--threshold", threshold]
+    elif any(flag.partition("=")[0] == "--shard" for flag in flags):
+        raise Refusal("the first night becomes the baseline, so it must be whole; drop --shard")
     name = state.next_name()
     work = state.begin_night()
     outcome: Outcome | None = Outcome.BROKEN_BUILD
     status = FAILED
-    if builds(checkout, work / "build.log"):
-        copy_backends(checkout.build, work)
-        against = ["--against", str(state.accepted.resolve()), "--threshold", threshold]
-        status = run(
-            [checkout.program, config, *(against if baseline else []), "--out", work, *flags]
-        )
+    side = subject.build_night(state, name, work)
+    if side:
+        status = side.program.run(*config, *gate, *side.flags, "--out", work, *flags)
         outcome, status = judge(status, work, has_baseline=bool(baseline))
     if outcome is None:
         return status
 
     (work / "summary.md").write_bytes(summary(work, name, outcome, baseline))
     night = state.add_night(work, name, is_baseline=outcome is Outcome.PASSED)
-    add_history(checkout.program, state, night)
+    if side:
+        add_history(side.program, state, night)
     state.drop_old_builds()
     say(f"Night {name} {outcome.value}. Summary: {night}/summary.md")
     return status
 
 
-def main(checkout: Checkout, arguments: list[str]) -> int:
-    options = read_options(arguments, USAGE, ["--state", "--config", "--threshold"], ["--accept"])
+def main(harness: Checkout | Program, arguments: list[str], name: str = "tools/nightly") -> int:
+    forget_callers_repository()
+    names = ["--state", "--config", "--threshold", *OPTIONS]
+    options = read_options(arguments, usage_of(USAGE, name, harness), names, ["--accept"])
     folder = options.required_folder("--state")
     if options.is_on("--accept"):
         if not os.path.isdir(folder):
             raise Refusal(f"{folder} has no nights")
         say(f"Night {State(folder).accept_latest()} is now the baseline.")
         return PASSED
-    config = options.last("--config", f"{checkout.root}/configs/nightly.yaml")
-    return run_night(
-        checkout, State(folder), config, options.last("--threshold", "5"), options.flags
-    )
+    # The program does not see it on a first night.
+    threshold = options.last("--threshold", "5")
+    if not PERCENTAGE.fullmatch(threshold):
+        raise Refusal(f"--threshold: '{threshold}' is not a percentage of 0 or more")
+    subject = subject_of(harness, options)
+    config = [options.last("--config", subject.default_config)]
+    if isinstance(subject, Project) and not options.last("--config") and names_cases(options.flags):
+        config = []
+    return run_night(subject, State(folder), config, threshold, options.flags)

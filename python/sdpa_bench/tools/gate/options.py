@@ -5,6 +5,7 @@ argparse would refuse a value that starts with a dash, as in `--sbatch --gpus=1`
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -32,6 +33,11 @@ class Options:
 
     def is_on(self, name: str) -> bool:
         return self.last(name) == "true"
+
+
+def names_cases(flags: Sequence[str]) -> bool:
+    """Whether these flags of sdpa-bench have a config or a case."""
+    return bool(re.search(r"^[^-]|\.ya?ml( |$)|--(shape|model|heads|inputs)", " ".join(flags)))
 
 
 def read_options(

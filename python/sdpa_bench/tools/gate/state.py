@@ -1,4 +1,4 @@
-"""The folder of tools/nightly. A night appears whole or not at all; a link moves in one step."""
+"""The folder of the nightly job. A night appears whole or not at all; a link moves at once."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ from .files import foreign, remove, remove_if_empty, take_lock
 
 NIGHT_NAME = re.compile("[0-9]+")
 NEW_LINK = ".link"
+PROJECT = "project"  # a night's link to its copy of the user's project
+# Marks the folder of those copies as ours, and hides it from a repository around it.
+IGNORE_COPIES = "# The builds of sdpa-bench's nightly job.\n*\n"
 
 
 def claim(folder: str) -> None:
@@ -31,6 +34,7 @@ class State:
         self.nights = self.folder / "nights"
         self.accepted = self.folder / "accepted"
         self.latest = self.folder / "latest"
+        self._copies = self.folder / "copies"
         take_lock(self.folder / "lock")
         self.nights.mkdir(exist_ok=True)
 
@@ -45,7 +49,8 @@ class State:
 
     def accept_latest(self) -> str:
         """Returns the name of that night."""
-        if not (self.latest / "results.json").is_file() or not (self.latest / "lib").is_dir():
+        has_build = any((self.latest / name).is_dir() for name in ("lib", PROJECT))
+        if not (self.latest / "results.json").is_file() or not has_build:
             raise Refusal(f"the latest night in {self.folder} has no results to accept")
         target = os.readlink(self.latest)
         self._link(self.accepted, target)
@@ -62,6 +67,20 @@ class State:
         work.mkdir()
         return work
 
+    def _owns_copies(self) -> bool:
+        mark = self._copies / ".gitignore"
+        return mark.is_file() and mark.read_bytes() == IGNORE_COPIES.encode()
+
+    def place_for_copy(self, name: str, work: Path) -> Path:
+        """Outside the night's own folder, which moves: a build may know its absolute path."""
+        if not self._owns_copies():
+            self._copies.mkdir(exist_ok=True)
+            if any(self._copies.iterdir()):
+                raise foreign(str(self._copies))
+            (self._copies / ".gitignore").write_text(IGNORE_COPIES)
+        (work / PROJECT).symlink_to(f"../../copies/{name}")  # from nights/NAME
+        return self._copies / name
+
     def add_night(self, work: Path, name: str, is_baseline: bool) -> Path:
         work.rename(self.nights / name)
         self._link(self.latest, f"nights/{name}")
@@ -77,6 +96,11 @@ class State:
             if NIGHT_NAME.fullmatch(night.name) and night.resolve() not in kept:
                 remove(build)
                 remove_if_empty(build.parent)
+        for copy in list(self._copies.iterdir()) if self._owns_copies() else []:
+            night = self.nights / copy.name
+            if NIGHT_NAME.fullmatch(copy.name) and night.resolve() not in kept:
+                remove(copy)
+                (night / PROJECT).unlink(missing_ok=True)
 
     def _link(self, link: Path, target: str) -> None:
         new = self.folder / NEW_LINK
