@@ -68,8 +68,9 @@ void place_in_copies(std::vector<BackendInfo>& backends, const ProjectArguments&
                         against.empty() ? fs::path() : project_folder("--against", against)};
   if (now.other == now.folder) throw InputError("--against: both sides are " + now.folder.string());
   std::vector<BackendInfo> all;
-  std::string lack = "none of this run's backends is a file of the project; name one, as by "
-                     "--backend mine=./build/libmine.so or mine=./kernel.py:attention";
+  std::string lack =
+      "none of this run's backends is a file of the project; name one, as by "
+      "--backend mine=./build/libmine.so or mine=./kernel.py:attention";
   bool is_enough = false;
   for (const BackendInfo& backend : backends) {
     if (kind_of(backend) == BackendKind::native || kind_of(backend) == BackendKind::python) {
@@ -77,7 +78,8 @@ void place_in_copies(std::vector<BackendInfo>& backends, const ProjectArguments&
       continue;
     }
     if (backend.name.ends_with(kBaseSuffix))
-      throw InputError(fmt::format("backend {}: --project keeps that name for a twin", backend.name));
+      throw InputError(
+          fmt::format("backend {}: --project keeps that name for a twin", backend.name));
     const fs::path name = name_in(now, backend);
     const BackendInfo placed = in_copy(backend, name, now);
     if (!placed.unavailable.empty()) {

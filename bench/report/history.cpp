@@ -80,9 +80,8 @@ Json history_data(const History& history) {
   for (const char* list : {"changes", "runs", "series"}) json[list] = Json::array();
   for (const Trend& trend : history.trends) json["changes"].push_back(trend_json(history, trend));
   for (const Run& run : history.runs) {
-    json["runs"].push_back({{"started", run.started},
-                            {"label", run.label},
-                            {"commit", commit_of(run)}});
+    json["runs"].push_back(
+        {{"started", run.started}, {"label", run.label}, {"commit", commit_of(run)}});
   }
   for (const Series& series : history.series) json["series"].push_back(series_json(series));
   return json;

@@ -81,7 +81,7 @@ class CopyFinder:
             if is_foreign and self._is_the_projects(spec.name.partition(".")[0]):
                 raise WrongVersion(
                     f"the project's module {spec.name} would come from {origin} on both sides. "
-                    "Put its folder on PYTHONPATH, or install it with pip install -e"
+                    "Put its source folder on PYTHONPATH, and build any extension in place"
                 )
             return spec
         if os.path.exists(file):

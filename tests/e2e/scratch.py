@@ -32,6 +32,11 @@ def copy_tools(folder):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
 
 
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True).strip()
+
+
 class Repository:
     def __init__(self, folder):
         self.folder = folder
@@ -44,9 +49,7 @@ class Repository:
         self.first = self.commit(0)
 
     def git(self, *arguments):
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        command = ["git", *identity, *arguments]
-        return subprocess.check_output(command, cwd=self.folder, text=True).strip()
+        return git(self.folder, *arguments)
 
     def commit(self, percent):
         """Anything but a number breaks the build."""

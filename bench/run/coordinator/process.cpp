@@ -26,7 +26,8 @@ constexpr int kWaitMs = 50;
 
 // Runs in the child, whose parent has one thread. `files` become its descriptors 0 to 4.
 [[noreturn]] void become(const std::vector<std::string>& command, const Facts& variables,
-                         const std::string& folder, std::array<int, 5> files, pid_t parent, int failure_pipe) {
+                         const std::string& folder, std::array<int, 5> files, pid_t parent,
+                         int failure_pipe) {
   static_assert(kSocketFile == 3 && kReferenceFile == 4);
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -59,8 +60,8 @@ std::array<FileDescriptor, 2> socket_pair() {
 
 }  // namespace
 
-Process::Process(const std::vector<std::string>& command, const Facts& variables, const std::string& folder, int log,
-                 int references) {
+Process::Process(const std::vector<std::string>& command, const Facts& variables,
+                 const std::string& folder, int log, int references) {
   auto [ours, theirs] = socket_pair();
   auto [failure, failure_writer] = socket_pair();
   const FileDescriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC), "cannot open /dev/null");

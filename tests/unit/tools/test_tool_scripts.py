@@ -127,13 +127,40 @@ def test_ctrl_c_ends_a_night_as_it_ends_the_program(project, script, status, nig
 def test_the_lock_lasts_as_long_as_the_program(project):
     night = project.start(WAITING, *NIGHT)
     project.wait_until_ready(night)
-    night.terminate()
-    assert night.wait() == -signal.SIGTERM
+    night.kill()
+    assert night.wait() == -signal.SIGKILL
     with (project.root / "state/lock").open() as lock:
         with pytest.raises(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         os.killpg(night.pid, signal.SIGKILL)
         fcntl.flock(lock, fcntl.LOCK_EX)
+
+
+@pytest.mark.parametrize("tool", [NIGHT, ("ab", "HEAD")])
+@pytest.mark.parametrize("stage", ["build", "run"])
+def test_sigterm_to_the_script_alone_ends_all_that_it_started(project, tool, stage):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init", "-q"], [*identity, "commit", "-qm", "first", "--allow-empty"]):
+        subprocess.run(["git", *words], cwd=project.root, check=True)
+    # The grandchild says whether it was stopped or ran to its end, and holds the lock till then.
+    script = f"cd {project.root}; (trap 'echo stopped >end; exit' TERM; {WAITING}; echo >end); true"
+    project.write("tools/slow", script)
+    build = "true" if stage == "run" else '"$SLOW"'
+    process = project.start(script, *tool, "--build", build, SLOW=str(project.root / "tools/slow"))
+    project.wait_until_ready(process)
+    process.terminate()
+    assert process.wait() == -signal.SIGTERM
+    (lock,) = [*project.root.glob("state/lock"), *project.root.glob(".cache/*/ab/*/lock")]
+    with lock.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+    assert (project.root / "end").read_text() == "stopped\n"
+    assert not any(project.root.glob("state/nights/*"))
+
+
+@pytest.mark.parametrize("flag", ["--shard=0/2", "--threshold=-1", "--threshold=nan"])
+def test_a_first_night_refuses_what_a_later_one_would_not_pass(project, flag):
+    assert project.start("", *NIGHT, flag).wait() == 2
+    assert not (project.root / "state/accepted").exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -78,7 +78,9 @@ def add_history(program: Program, state: State, night: Path) -> None:
             say("The history could not be brought up to date.")
 
 
-def run_night(subject: Subject, state: State, config: list[str], threshold: str, flags: list[str]) -> int:
+def run_night(
+    subject: Subject, state: State, config: list[str], threshold: str, flags: list[str]
+) -> int:
     baseline = state.baseline()
     gate: list[str | Path] = []
     if baseline:

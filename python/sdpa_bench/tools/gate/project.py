@@ -109,7 +109,9 @@ class Project:
 
 def usage_of(usage: str, name: str, harness: Checkout | Program) -> str:
     own = "\nWithout --repo and --build, it gates sdpa-bench's own kernels."
-    return f"{usage.format(name=name)}\n{OPTIONS_HELP}{own if isinstance(harness, Checkout) else ''}"
+    return (
+        f"{usage.format(name=name)}\n{OPTIONS_HELP}{own if isinstance(harness, Checkout) else ''}"
+    )
 
 
 def subject_of(harness: Checkout | Program, options: Options) -> Subject:
