@@ -16,14 +16,16 @@ namespace sdpa {
 namespace {
 
 std::vector<BackendInfo> backends_to_list(const BackendArguments& flags) {
-  std::vector<BackendInfo> backends;
+  std::vector<NamedBackend> named;
   if (flags.names.empty()) {
     for (const std::string_view name : known_backends())
-      backends.push_back({std::string(name), std::string(name)});
+      named.push_back({{std::string(name), std::string(name)}});
   } else {
-    backends = read_backend_flags(flags.names);
+    named = read_backend_flags(flags.names);
   }
-  apply_option_flags(flags.options, backends);
+  apply_option_flags(flags.options, named);
+  std::vector<BackendInfo> backends;
+  for (const Variant& variant : variants_of(named)) backends.push_back(variant.info);
   return backends;
 }
 

@@ -157,7 +157,7 @@ void add_backend_flags(CLI::App& parser, BackendArguments& arguments) {
   add_repeatable(parser, "--backend,--attention-backend", arguments.names,
                  "Names, NAME=./libmine.so or NAME=./mine.py:function")
       ->type_name("A,B");
-  add_repeatable(parser, "--option", arguments.options, "An option of a backend")
+  add_repeatable(parser, "--option", arguments.options, "An option of a backend; A,B,C sweeps it")
       ->type_name("BACKEND.KEY=VALUE");
   parser.add_option("--python", arguments.python, "The interpreter of Python backends")
       ->envname("SDPA_PYTHON");

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 
@@ -55,7 +56,9 @@ ExitStatus make_report(const ReportOptions& options) {
   Run run = combine(std::move(runs));
   if (!options.baseline.empty()) set_baseline(run, options.baseline);
   ReportFolder folder(out);
-  folder.require_replaceable(report_files(run.threshold.has_value(), !run.trace.empty()));
+  const bool has_junit = !run.threshold && std::ranges::none_of(run.results, has_time);
+  folder.require_replaceable(
+      report_files(run.threshold.has_value(), !run.trace.empty(), has_junit));
   if (holds_another_run(out, run, options.inputs)) {
     if (!options.force) {
       throw InputError(fmt::format(
@@ -68,7 +71,7 @@ ExitStatus make_report(const ReportOptions& options) {
   if (!options.baseline.empty() || !is_stored_in(out, options.inputs))
     folder.write("results.json", run_to_text(run));
   run = options.reports.shown(std::move(run));
-  write_reports(run, folder, options.reports.allow_inconclusive);
+  write_reports(run, folder, options.reports.allow_inconclusive, has_junit);
   print(terminal_report(run, out, options.reports.tables));
   fmt::print(stderr, "{}Report: {}\n", unfinished, (out / "report.html").string());
   Outcome outcome = Outcome::passed;

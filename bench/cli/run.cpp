@@ -31,7 +31,8 @@ ExitStatus execute_run(RunFlags flags) {
   Plan plan = make_plan(flags.arguments, choose_device);
   for (const std::string& warning : plan.warnings) say("warning: " + warning);
 
-  const Words files = report_files(plan.header.threshold.has_value(), plan.mode.trace);
+  const bool has_junit = !plan.mode.timed;
+  const Words files = report_files(plan.header.threshold.has_value(), plan.mode.trace, has_junit);
   ProgressLine progress;
   flags.job.with_names = flags.reports.with_names;
   catch_interrupts();
@@ -52,7 +53,7 @@ ExitStatus execute_run(RunFlags flags) {
   try {
     ReportFolder folder(job.folder());
     folder.write("results.json", run_to_text(run));
-    write_reports(run, folder, flags.reports.allow_inconclusive);
+    write_reports(run, folder, flags.reports.allow_inconclusive, has_junit);
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(job.failure().empty() ? std::string(error.what()) + kResumeAdvice
                                                    : job.failure());

@@ -1,7 +1,6 @@
 #include "bench/config/backends.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -48,12 +47,6 @@ const BuiltIn* find_built_in(std::string_view name) {
   return found == built_ins().end() ? nullptr : &*found;
 }
 
-// YAML's two truth values have one spelling each. "on" and "no" may be words of the backend's own.
-std::string option_value(const std::string& written) {
-  const std::string word = folded(written);
-  return word == "true" || word == "false" ? word : expand_home(written);
-}
-
 bool is_path(const std::string& use) {
   return use.find('/') != std::string::npos || use.ends_with(".so") || use.ends_with(".py") ||
          use.find(".py:") != std::string::npos;
@@ -81,7 +74,8 @@ void set_use(BackendInfo& backend, const Node& use, const fs::path& folder, Code
   }
 }
 
-void read_long_form(BackendInfo& backend, const Node& node, const fs::path& folder, Code code) {
+void read_long_form(NamedBackend& named, const Node& node, const fs::path& folder, Code code) {
+  BackendInfo& backend = named.info;
   node.entries(std::array<std::string_view, 4>{"name", "use", "options", "python"});
   const Node* name = node.find("name");
   const Node* use = node.find("use");
@@ -89,9 +83,7 @@ void read_long_form(BackendInfo& backend, const Node& node, const fs::path& fold
   set_use(backend, use ? *use : *name, folder, code);
   if (name && use) backend.name = name->scalar();
   if (const Node* options = node.find("options")) {
-    for (const Node& option : options->entries()) {
-      backend.options[option.key] = option_value(option.scalar());
-    }
+    for (const Node& option : options->entries()) set_option(named, option.key, option);
   }
   if (const Node* python = node.find("python")) {
     const bool on_path = python->scalar().find('/') == std::string::npos;
@@ -101,10 +93,11 @@ void read_long_form(BackendInfo& backend, const Node& node, const fs::path& fold
   }
 }
 
-BackendInfo read_backend(const Node& node, const fs::path& folder, Code code) {
-  BackendInfo backend;
+NamedBackend read_backend(const Node& node, const fs::path& folder, Code code) {
+  NamedBackend named;
+  BackendInfo& backend = named.info;
   if (node.is_map()) {
-    read_long_form(backend, node, folder, code);
+    read_long_form(named, node, folder, code);
   } else {
     Node use = node;
     if (const auto sign = node.scalar().find('='); sign != std::string::npos) {
@@ -116,7 +109,20 @@ BackendInfo read_backend(const Node& node, const fs::path& folder, Code code) {
   if (backend.name.empty()) {
     backend.name = find_built_in(backend.use) ? backend.use : file_of(backend).stem().string();
   }
-  return backend;
+  return named;
+}
+
+const std::string& given_name(const NamedBackend& backend) { return backend.info.name; }
+
+auto& find_by_name(auto& backends, const std::string& name, std::string_view place, auto name_in) {
+  for (const std::string& spelling : {name, usual_backend_name(name)}) {
+    const auto found = std::ranges::find(backends, spelling, name_in);
+    if (found != backends.end()) return *found;
+  }
+  Words names(backends.size());
+  std::ranges::transform(backends, names.begin(), name_in);
+  throw InputError(
+      fmt::format("{}: '{}' is not among this run's backends: {}", place, name, join(names, ", ")));
 }
 
 }  // namespace
@@ -179,22 +185,22 @@ std::string usual_backend_name(const std::string& name) {
   return find_built_in(word) ? word : name;
 }
 
-std::vector<BackendInfo> read_backends(const Node& list, const fs::path& folder, Code code,
-                                       const std::vector<BackendInfo>& defined) {
-  std::vector<BackendInfo> backends;
+std::vector<NamedBackend> read_backends(const Node& list, const fs::path& folder, Code code,
+                                        const std::vector<NamedBackend>& defined) {
+  std::vector<NamedBackend> backends;
   for (const Node& node : list.one_or_more()) {
-    const auto same = std::ranges::find(defined, node.text, &BackendInfo::name);
-    BackendInfo backend = same == defined.end() ? read_backend(node, folder, code) : *same;
-    if (std::ranges::count(backends, backend.name, &BackendInfo::name) > 0) {
-      node.fail(fmt::format("two backends are named '{}'; write NAME=USE", backend.name));
+    const auto same = std::ranges::find(defined, node.text, given_name);
+    NamedBackend backend = same == defined.end() ? read_backend(node, folder, code) : *same;
+    if (std::ranges::count(backends, backend.info.name, given_name) > 0) {
+      node.fail(fmt::format("two backends are named '{}'; write NAME=USE", backend.info.name));
     }
     backends.push_back(std::move(backend));
   }
   return backends;
 }
 
-std::vector<BackendInfo> read_backend_flags(const std::vector<std::string>& flags,
-                                            const std::vector<BackendInfo>& defined, Code code) {
+std::vector<NamedBackend> read_backend_flags(const std::vector<std::string>& flags,
+                                             const std::vector<NamedBackend>& defined, Code code) {
   Node list = parse_flag_value("[]", "backends", "--backend");
   for (const std::string& flag : flags) {
     const Node value = parse_flag_value(flag, "backends", "--backend");
@@ -214,28 +220,22 @@ std::vector<BackendInfo> read_backend_flags(const std::vector<std::string>& flag
   return read_backends(list, "", code, defined);
 }
 
-BackendInfo& find_backend(std::vector<BackendInfo>& backends, const std::string& name,
-                          std::string_view place) {
-  std::vector<std::string_view> names;
-  for (const std::string& spelling : {name, usual_backend_name(name)}) {
-    const auto found = std::ranges::find(backends, spelling, &BackendInfo::name);
-    if (found != backends.end()) return *found;
-  }
-  names.reserve(backends.size());
-  for (const BackendInfo& backend : backends) names.push_back(backend.name);
-  throw InputError(fmt::format("{}: '{}' is not among this run's backends: {}", place, name,
-                               fmt::join(names, ", ")));
+const BackendInfo& find_backend(const std::vector<BackendInfo>& backends, const std::string& name,
+                                std::string_view place) {
+  return find_by_name(backends, name, place, &BackendInfo::name);
 }
 
-void apply_option_flags(const std::vector<std::string>& flags, std::vector<BackendInfo>& backends) {
+void apply_option_flags(const std::vector<std::string>& flags,
+                        std::vector<NamedBackend>& backends) {
   for (const std::string& flag : flags) {
     const std::size_t sign = flag.find('=');
     const std::size_t dot = flag.rfind('.', sign);
     if (sign == std::string::npos || dot == std::string::npos) {
       throw InputError(fmt::format("--option: '{}' is not BACKEND.KEY=VALUE", flag));
     }
-    find_backend(backends, flag.substr(0, dot), "--option")
-        .options[flag.substr(dot + 1, sign - dot - 1)] = option_value(flag.substr(sign + 1));
+    set_option(find_by_name(backends, flag.substr(0, dot), "--option", given_name),
+               flag.substr(dot + 1, sign - dot - 1),
+               parse_option_value(flag.substr(sign + 1), "--option " + flag.substr(0, sign)));
   }
 }
 

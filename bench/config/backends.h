@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bench/config/node.h"
+#include "bench/config/options.h"
 #include "bench/results/run.h"
 
 namespace sdpa {
@@ -34,18 +35,18 @@ std::string usual_backend_name(const std::string& name);
 enum class Code : std::uint8_t { ignored, refused, allowed };
 
 // Paths start from `folder`.
-std::vector<BackendInfo> read_backends(const Node& list, const std::filesystem::path& folder,
-                                       Code code, const std::vector<BackendInfo>& defined = {});
+std::vector<NamedBackend> read_backends(const Node& list, const std::filesystem::path& folder,
+                                        Code code, const std::vector<NamedBackend>& defined = {});
 // A name that a config defines keeps its meaning.
-std::vector<BackendInfo> read_backend_flags(const std::vector<std::string>& flags,
-                                            const std::vector<BackendInfo>& defined = {},
-                                            Code code = Code::allowed);
+std::vector<NamedBackend> read_backend_flags(const std::vector<std::string>& flags,
+                                             const std::vector<NamedBackend>& defined = {},
+                                             Code code = Code::allowed);
 
 // Each is BACKEND.KEY=VALUE.
-void apply_option_flags(const std::vector<std::string>& flags, std::vector<BackendInfo>& backends);
+void apply_option_flags(const std::vector<std::string>& flags, std::vector<NamedBackend>& backends);
 
 // Throws InputError, in which `place` says who asked.
-BackendInfo& find_backend(std::vector<BackendInfo>& backends, const std::string& name,
-                          std::string_view place);
+const BackendInfo& find_backend(const std::vector<BackendInfo>& backends, const std::string& name,
+                                std::string_view place);
 
 }  // namespace sdpa

@@ -109,12 +109,15 @@ void require_like_conditions(const std::vector<Config>& configs, const Node& ove
 void add_backends(const Config& config, Code code, Plan& plan) {
   const Node* list = config.root.find("backends");
   if (!list) return;
-  for (BackendInfo& backend : read_backends(*list, config.file.parent_path(), code)) {
-    const auto same = std::ranges::find(plan.header.backends, backend.name, &BackendInfo::name);
-    if (same == plan.header.backends.end()) {
-      plan.header.backends.push_back(std::move(backend));
-    } else if (same->use != backend.use || same->options != backend.options ||
-               same->python != backend.python) {
+  for (const NamedBackend& named : read_backends(*list, config.file.parent_path(), code)) {
+    const BackendInfo& backend = named.info;
+    const auto same = std::ranges::find_if(plan.configured, [&](const NamedBackend& other) {
+      return other.info.name == backend.name;
+    });
+    if (same == plan.configured.end()) {
+      plan.configured.push_back(named);
+    } else if (same->info.use != backend.use || same->info.options != backend.options ||
+               same->lists != named.lists || same->info.python != backend.python) {
       list->fail(fmt::format("another config gives '{}' another meaning", backend.name));
     }
   }

@@ -7,6 +7,7 @@
 
 #include "bench/config/coverage.h"
 #include "bench/config/expectation.h"
+#include "bench/config/options.h"
 #include "bench/results/run.h"
 
 namespace sdpa {
@@ -19,6 +20,7 @@ struct PlannedCase {
 
 struct Plan {
   Run header;  // what the results will say of the run, as far as that is known beforehand
+  std::vector<NamedBackend> configured;  // the configs' backends, before flags and sweeps
   std::vector<PlannedCase> cases;
   std::vector<Expectation> expectations;
   std::vector<std::string> warnings;

@@ -52,18 +52,38 @@ std::string baseline_of(Run& header, const Arguments& arguments) {
   return find_backend(header.backends, header.baseline, "baseline").name;
 }
 
+bool is_of_family(const Variant& variant, const std::string& name) {
+  return variant.family == name || variant.family == usual_backend_name(name);
+}
+
+// In `expect` a swept backend's name means all its variants, and as the baseline the first.
+void add_variants(const std::vector<Variant>& variants, Plan& plan) {
+  const std::vector<Expectation> written = plan.expectations;
+  for (const Variant& variant : variants) {
+    plan.header.backends.push_back(variant.info);
+    if (variant.info.name == variant.family) continue;
+    if (is_of_family(variant, plan.header.baseline)) plan.header.baseline = variant.info.name;
+    for (const Expectation& expectation : written) {
+      if (is_of_family(variant, expectation.backend))
+        plan.expectations.emplace_back(expectation).backend = variant.info.name;
+    }
+  }
+}
+
 void choose_backends(const Arguments& arguments, Plan& plan) {
   const bool cuda = plan.device != "cpu";
-  std::vector<BackendInfo>& backends = plan.header.backends;
+  std::vector<NamedBackend> named = plan.configured;
   const Code code = code_for(arguments.project, Code::allowed);
   if (!arguments.backends.names.empty())
-    backends = read_backend_flags(arguments.backends.names, backends, code);
-  const bool by_default = backends.empty();
+    named = read_backend_flags(arguments.backends.names, named, code);
+  const bool by_default = named.empty();
   if (by_default) {
-    backends = own_backends(cuda);
-    backends.push_back({kOptionalBackend, kOptionalBackend});
+    for (const BackendInfo& backend : own_backends(cuda)) named.push_back({backend});
+    named.push_back({{kOptionalBackend, kOptionalBackend}});
   }
-  apply_option_flags(arguments.backends.options, backends);
+  apply_option_flags(arguments.backends.options, named);
+  add_variants(variants_of(named), plan);
+  std::vector<BackendInfo>& backends = plan.header.backends;
   std::ranges::for_each(backends, require_known_accuracy);
   if (!arguments.project.folder.empty()) {
     place_in_copies(backends, arguments.project, arguments.against);

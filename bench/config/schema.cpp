@@ -32,7 +32,7 @@ constexpr const char* kFrame = R"({
     "backend": {"additionalProperties": false, "properties": {
       "name": {"description": "Its name in the results"},
       "use": {"description": "A known backend, ./library.so or ./script.py:function"},
-      "options": {"type": "object", "description": "Passed to the backend"},
+      "options": {"type": "object", "description": "Passed to the backend; a list sweeps its values"},
       "python": {"description": "Its own interpreter"}}},
     "expectation": {"type": "object", "additionalProperties": false, "properties": {
       "backend": {"description": "A backend's name"},

@@ -34,7 +34,7 @@ struct Look {
 };
 constexpr std::string_view kPage = "The Markdown report beside it does not.</noscript>";
 constexpr std::string_view kFold = "</details>\n";
-constexpr std::array<Look, 14> kLooks{{
+constexpr std::array<Look, 15> kLooks{{
     {"results.csv", "id,sweep,backend,status,reason,expected,", "", "\n"},
     {"benchmark.json", "{", "\"sdpa_started\"", "}\n"},
     {"trace.json", "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", "coordinator", "]}\n"},
@@ -45,6 +45,7 @@ constexpr std::array<Look, 14> kLooks{{
     {"compare.json", "{\n \"format_version\": ", "\"unlike\"", "}\n"},
     {"compare.md", "## Regression gate: ", "", kFold},
     {"compare.xml", "<?xml ", "<testsuite name=\"sdpa-bench ", "</testsuites>\n"},
+    {"junit.xml", "<?xml ", "<testsuite name=\"sdpa-bench verification: ", "</testsuites>\n"},
     {"history.html", "<!doctype html>", kPage, "</html>\n"},
     {"history.json", "{\"format_version\":", "\"series\":", "}\n"},
     {"history.md", "## History\n\n**", "", "one set of conditions\n"},

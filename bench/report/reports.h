@@ -8,10 +8,10 @@
 
 namespace sdpa {
 
-// results.json, and those that follow from it.
-Words report_files(bool has_gate, bool has_trace);
+// results.json, and those that follow from it. JUnit is for a run that only verifies.
+Words report_files(bool has_gate, bool has_trace, bool has_junit);
 // All but results.json, which is written before them.
-void write_reports(const Run& run, ReportFolder& folder, bool allow_inconclusive);
+void write_reports(const Run& run, ReportFolder& folder, bool allow_inconclusive, bool has_junit);
 
 // All but results.json, and any that is the user's.
 void remove_reports(const std::filesystem::path& folder);

@@ -57,9 +57,12 @@ bool is_plain(const std::string& word, std::string_view signs) {
 // The short flags are split at commas, dots and equals signs. The long form takes any text.
 Words naming_arguments(const std::string& name, const BackendInfo& backend,
                        bool with_python = false) {
-  const auto has_plain_key = [](const auto& option) { return is_plain(option.first, "_-"); };
+  const auto fits_a_flag = [](const auto& option) {
+    const auto& [key, value] = option;
+    return is_plain(key, "_-") && !value.starts_with('[') && value.find(',') == std::string::npos;
+  };
   if (with_python || !is_plain(name, "_-.@+") ||
-      !std::ranges::all_of(backend.options, has_plain_key) ||
+      !std::ranges::all_of(backend.options, fits_a_flag) ||
       backend.use.find(',') != std::string::npos) {
     Json json{{"name", name}, {"use", backend.use}};
     if (!backend.options.empty()) json["options"] = backend.options;

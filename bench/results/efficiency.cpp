@@ -15,6 +15,8 @@ namespace {
 
 // Waste below this is the ordinary cost of tiles and of the softmax.
 constexpr double kNotableWaste = 1.5;
+// From this share of its roof on, the roof explains a time.
+constexpr double kNearRoof = 0.7;
 
 std::optional<double> quotient(std::optional<std::uint64_t> count, std::uint64_t needed) {
   if (!count || needed == 0) return {};
@@ -62,13 +64,17 @@ std::string padding_verdict(double waste, const Result& result) {
 
 std::string roof_verdict(const Roof& roof) {
   const std::string share = fmt::format("{:.{}f}%", 100 * roof.share, roof.share < 0.01 ? 2 : 0);
+  const bool is_near = roof.share >= kNearRoof;
+  const std::string unexplained = "no cause found; it reaches " + share;
   switch (roof.bound) {
     case Bound::compute:
-      return "bound by compute, " + share + " of peak";
+      return is_near ? "bound by compute, " + share + " of peak" : unexplained + " of peak compute";
     case Bound::memory:
-      return "bound by memory, " + share + " of bandwidth";
+      return is_near ? "bound by memory, " + share + " of bandwidth"
+                     : unexplained + " of memory bandwidth";
     case Bound::cache:
-      return "bound by cache, " + share + " of its bandwidth";
+      return is_near ? "bound by cache, " + share + " of its bandwidth"
+                     : unexplained + " of cache bandwidth";
     case Bound::launch:
       break;
   }
@@ -109,7 +115,7 @@ std::string scores_verdict(const Result& result) {
 // A fault explains a time only where the result is well below its roof.
 std::string diagnosis_of(const Efficiency& efficiency, const Result& result, const Run& run) {
   const std::optional<Roof>& roof = efficiency.roof;
-  if (roof && roof->share >= 0.7) return roof_verdict(*roof);
+  if (roof && roof->share >= kNearRoof) return roof_verdict(*roof);
   if (roof && roof->bound != Bound::launch) {
     if (std::string verdict = grid_verdict(result, run); !verdict.empty()) return verdict;
   }

@@ -28,11 +28,14 @@ class Host:
     threads, device_id = 1, 0
 
     def __init__(self, on_cuda=False, **options):
-        self.on_cuda, self.options, self.notes = on_cuda, options, {}
+        self.on_cuda, self.given, self.notes = on_cuda, options, {}
         self.note = self.notes.__setitem__
 
     def option(self, key, *allowed):
-        return self.options.get(key)
+        return self.given.get(key)
+
+    def options(self):
+        return self.given
 
     def flag(self, key):
         return self.option(key) == "true"

@@ -64,6 +64,17 @@ def test_pytorch(bench):
     assert statuses(outcome) == {"ok": 26}
 
 
+def test_flash_style(bench):
+    file = EXAMPLES / "pytorch/flash_style.py"
+    backends = f"dense={file}:attention,packed={file}:varlen_attention"
+    config = (
+        CASES
+        + """  - {lengths: "0x5,70x70,5x0,9x40", batch: 4, causal: bottom_right, pass: train}"""
+    )
+    outcome = bench("support", "--backend", backends, "--option", "dense.tile=32", config=config)
+    assert statuses(outcome) == {"ok": 34, "unsupported": 22}
+
+
 def test_triton_in_its_interpreter(bench):
     outcome = bench("support", "--backend", TRITON, config=CASES, env={"TRITON_INTERPRET": "1"})
     assert statuses(outcome) == {"ok": 12, "unsupported": 14}

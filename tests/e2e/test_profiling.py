@@ -102,10 +102,12 @@ def verdict_on(tmp_path, **fields):
 def test_a_small_grid_is_blamed_only_where_it_takes_the_time(tmp_path, blocks, us, blamed):
     kernel = {**made_up.kernel("k"), "grid": [blocks // 2, 2, 1], "time_us": us}
     verdict = verdict_on(tmp_path, kernels=[kernel])
-    assert verdict.endswith("only 16 of 132 multiprocessors" if blamed else "of bandwidth")
+    assert verdict.endswith("only 16 of 132 multiprocessors" if blamed else "of memory bandwidth")
 
 
-@pytest.mark.parametrize(("mib", "start"), [(40, "takes 40 MiB of extra memory"), (15, "bound by")])
+@pytest.mark.parametrize(
+    ("mib", "start"), [(40, "takes 40 MiB of extra memory"), (15, "no cause found")]
+)
 def test_stored_scores_show_without_counters(tmp_path, mib, start):
     assert verdict_on(tmp_path, extra_memory_bytes=mib << 20).startswith(start)
 

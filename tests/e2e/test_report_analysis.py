@@ -138,10 +138,12 @@ def test_span_or_host_time_that_would_change_the_winner(analyse, clocks, clock):
 @pytest.mark.parametrize(
     ("cache", "flops", "size", "us", "verdict"),
     [
-        ("cold", 10**12, 10**6, 2000, "bound by compute, 50% of peak"),
+        ("cold", 10**12, 10**6, 2000, "no cause found; it reaches 50% of peak compute"),
+        ("cold", 10**12, 10**6, 1400, "bound by compute, 71% of peak"),
         # The output, 2**20 bytes, may stay in the cache.
         ("cold", 10**6, 91 * 10**5 + 2**20, 10, "bound by memory, 91% of bandwidth"),
-        ("warm", 10**6, 4 * 10**7, 10, "bound by cache, 40% of its bandwidth"),
+        ("warm", 10**6, 4 * 10**7, 10, "no cause found; it reaches 40% of cache bandwidth"),
+        ("warm", 10**6, 4 * 10**7, 5, "bound by cache, 80% of its bandwidth"),
         ("warm", 10**6, 10**9, 1000, "bound by memory, 95% of bandwidth"),
         ("cold", 10**6, 10**3, 2, "too small to fill the device, 2.0 times the shortest launch"),
     ],
@@ -182,7 +184,8 @@ def test_what_is_not_padding(analyse):
         result("three-pass", 1000, case={"dtype": "fp32"}, counters=counters(3 * useful)),
         result("masker", 100, counters=counters(useful), **halved),
     )
-    assert outcome.results[0]["verdict"].startswith("bound by compute")
+    assert outcome.results[0]["verdict"].startswith("no cause found")
+    assert outcome.results[0]["verdict"].endswith("of peak compute")
     assert outcome.results[1]["verdict"] == "50% of its FLOPs are on hidden pairs"
 
 

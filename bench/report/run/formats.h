@@ -11,6 +11,7 @@ std::string csv_report(const Analysis& analysis);
 std::string markdown_report(const Analysis& analysis);
 std::string html_report(const Analysis& analysis);
 std::string benchmark_report(const Run& run);
+std::string junit_report(const Run& run);
 std::string trace_report(const Run& run);
 
 }  // namespace sdpa

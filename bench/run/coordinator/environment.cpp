@@ -40,6 +40,9 @@ Facts worker_environment(const Setup& setup, const std::string& plugin) {
   variables["OMP_DYNAMIC"] = "false";
   variables["SDPA_DEVICE"] = setup.device;
   variables["SDPA_LAUNCH"] = name_of(setup.mode.timed ? setup.measure.launch : Launch::eager);
+  // The ABI gives an option only to a backend that asks for it by name.
+  std::string& names = variables["SDPA_OPTIONS"] = "";
+  for (const auto& [key, value] : setup.options) names += key + "\n";
   for (const char* name :
        {"SDPA_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"}) {
     variables[name] = std::to_string(setup.measure.threads);

@@ -26,6 +26,12 @@ void take_opening_notes(Reply& reply) {
   reply.facts.merge(notes);
 }
 
+// What a backend said, as it started, to try if it fails. It leads, since reasons get cut short.
+void add_hint(const std::string& hint, Reply& reply) {
+  if (hint.empty() || !is_fault(reply.status)) return;
+  reply.reason.insert(0, hint + " ");
+}
+
 class Worker {
  public:
   explicit Worker(SdpaBackendEntry entry) : entry_(entry) {}
@@ -136,6 +142,8 @@ class Worker {
     Reply reply;
     attempt(reply, [&] { carry_out(request, reply); });
     if (request.operation == Operation::open) take_opening_notes(reply);
+    if (auto hint = reply.facts.extract("fault_hint")) fault_hint_ = hint.mapped();
+    add_hint(fault_hint_, reply);
     const bool ends = request.operation == Operation::finish ||
                       request.operation == Operation::drop || reply.status != Status::ok;
     if (trial_ && (ends || request.operation == Operation::begin)) reply.result = trial_->result();
@@ -157,6 +165,7 @@ class Worker {
   Context context_;
   std::optional<Trial> trial_;
   LoadedLibraries libraries_;
+  std::string fault_hint_;
 };
 
 }  // namespace

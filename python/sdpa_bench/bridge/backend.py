@@ -21,6 +21,13 @@ def _encode(text: object) -> bytes:
     return str(text).encode(errors="backslashreplace")
 
 
+def read_flag(key: str, text: str | None) -> bool:
+    value = text or "false"
+    if value.lower() not in ("true", "yes", "on", "false", "no", "off"):
+        raise BadOption(f"option {key} is '{value}', but must be true or false")
+    return value.lower() in ("true", "yes", "on")
+
+
 class Host:
     def __init__(self, address: int) -> None:
         self._host = abi.SdpaHost.from_address(address)
@@ -29,17 +36,21 @@ class Host:
         self.device_id: int = self._host.device.device_id
 
     def option(self, key: str, *allowed: str) -> str | None:
-        raw = self._host.option(key.encode())
+        raw = self._host.option(os.fsencode(key))
         value = None if raw is None else os.fsdecode(raw)
         if allowed and value not in (None, *allowed):
             raise BadOption(f"option {key} is '{value}', but must be {' or '.join(allowed)}")
         return value
 
     def flag(self, key: str) -> bool:
-        value = self.option(key) or "false"
-        if value.lower() not in ("true", "yes", "on", "false", "no", "off"):
-            raise BadOption(f"option {key} is '{value}', but must be true or false")
-        return value.lower() in ("true", "yes", "on")
+        return read_flag(key, self.option(key))
+
+    def options(self) -> dict[str, str]:
+        """All that were given. The caller must then refuse those that it does not know."""
+        given = {
+            key: self.option(key) for key in os.environ.get("SDPA_OPTIONS", "").split("\n")[:-1]
+        }
+        return {key: value for key, value in given.items() if value is not None}
 
     def explain(self, reason: str) -> None:
         self._host.explain(_encode(reason))

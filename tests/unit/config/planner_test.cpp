@@ -35,6 +35,62 @@ TEST(Planner, AGateHasSeveralSessionsAndNeedsAPair) {
   EXPECT_THROW(plan_on("cpu", {.backends = {.names = {"flash"}}, .threshold = 0.05}), InputError);
 }
 
+std::string swept(Words names, Words options) {
+  return backends_of(plan_on("cpu", {.backends = {.names = names, .options = options}}));
+}
+
+Words values_of(const std::string& option) {
+  Words values;
+  const Plan plan =
+      plan_on("cpu", {.backends = {.names = {"math"}, .options = {"math.k=" + option}}});
+  for (const BackendInfo& backend : plan.header.backends) values.push_back(backend.options.at("k"));
+  return values;
+}
+
+TEST(Planner, ListsOfValuesGiveTheirProduct) {
+  EXPECT_EQ(swept({"math,flash"}, {"math.tile=16,32", "math.fast=True,false", "flash.tile=[8]"}),
+            "math-fast-true-tile-16* math-fast-true-tile-32* math-fast-false-tile-16* "
+            "math-fast-false-tile-32* flash* ");
+  const std::string json = R"({"name": "m", "use": "math", "options": {"tile": [16, 32]}})";
+  EXPECT_EQ(swept({json}, {}), "m-tile-16* m-tile-32* ");
+  EXPECT_EQ(swept({json}, {"m.tile=64"}), "m* ");
+}
+
+TEST(Planner, AValueCanHoldAComma) {
+  EXPECT_EQ(values_of("16, 32"), (Words{"16", "32"}));
+  EXPECT_EQ(values_of(R"(["64,32", "[x]"])"), (Words{"64,32", "[x]"}));
+  EXPECT_EQ(values_of("(64,32),(8,8)"), (Words{"(64,32)", "(8,8)"}));
+  EXPECT_EQ(values_of(R"({"a":1,"b":2})"), Words{R"({"a":1,"b":2})"});
+  EXPECT_EQ(values_of(""), Words{""});
+}
+
+TEST(Planner, SweptNamesAreDistinctAndHoldNoFolder) {
+  EXPECT_EQ(swept({"math"}, {"math.k=(64,32),-0.5"}), "math-k-64-32* math-k--0.5* ");
+  EXPECT_EQ(swept({"math"}, {"math.k=/home/a/t.bin,/home/b/t.bin"}),
+            "math-k-t.bin-no1* math-k-t.bin-no2* ");
+  EXPECT_THROW(swept({"math,math-k-1=flash"}, {"math.k=1,2"}), InputError);
+}
+
+TEST(Planner, BadListsAreRefused) {
+  for (const char* list : {"1,1", "1,,2", "1,", "[]", "[[1]]", "[1"})
+    EXPECT_THROW(values_of(list), InputError) << list;
+  EXPECT_NO_THROW(swept({"math"}, {"math.a=1,2,3,4,5,6,7,8", "math.b=1,2,3,4,5,6,7,8"}));
+  EXPECT_THAT([] { swept({"math"}, {"math.a=1,2,3,4,5,6,7,8", "math.b=1,2,3,4,5,6,7,8,9"}); },
+              testing::ThrowsMessage<InputError>(testing::HasSubstr("limit of 64")));
+}
+
+TEST(Planner, EveryVariantHasItsTwin) {
+  const Words pair{"m@base=math,m=flash"};
+  const auto gate = [&](Words options) {
+    return plan_on("cpu", {.backends = {.names = pair, .options = options}, .threshold = 0.05});
+  };
+  const Plan plan = gate({"m.k=1,2"});
+  EXPECT_EQ(backends_of(plan), "m-k-1@base m-k-2@base m-k-1* m-k-2* ");
+  EXPECT_EQ(plan.header.backends[1].options, Facts());
+  EXPECT_EQ(gate({"m.k=1,2", "m@base.k=1,2"}).header.backends[1].options, (Facts{{"k", "2"}}));
+  EXPECT_THROW(gate({"m@base.k=1,2"}), InputError);
+}
+
 TEST(Planner, ShardsShareADigestThatFollowsTheCases) {
   const Arguments::Setting dtypes{"dtype", "fp16,fp32", "--dtype"};
   const Plan first = plan_on("cpu", {.settings = {dtypes}, .shard = "0/2"});

@@ -1,89 +1,22 @@
-"""A user's function with the signature of scaled_dot_product_attention."""
+"""A user's function as a backend."""
 
-import importlib.util
-import inspect
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import torch
 
 from sdpa_bench.backends.pytorch import compilers
+from sdpa_bench.backends.pytorch.configured import ConfiguredFunction
+from sdpa_bench.backends.pytorch.conventions import Layout, Needs
 from sdpa_bench.backends.pytorch.operands import Operands
 from sdpa_bench.backends.pytorch.plan import Call, TorchBackend
+from sdpa_bench.backends.pytorch.script import import_function
+from sdpa_bench.backends.pytorch.signature import UserFunction
 from sdpa_bench.backends.pytorch.user_modules import UserModules
-from sdpa_bench.bridge.abi import Causal, Feature, Role
+from sdpa_bench.bridge.abi import Feature, Role
 from sdpa_bench.bridge.backend import Factory, Host
-from sdpa_bench.bridge.exceptions import Unsupported
-from sdpa_bench.bridge.problem import Problem
-
-# What a keyword is in a case that does not need it: PyTorch's parameters, and ours.
-_STANDARD = {
-    "attn_mask": None,
-    "dropout_p": 0.0,
-    "is_causal": False,
-    "scale": None,
-    "enable_gqa": False,
-}
-_NEUTRAL = {
-    **_STANDARD,
-    "bottom_right": False,
-    "window": 0,
-    "softcap": 0.0,
-    "sinks": None,
-    "lengths": None,
-    "page_table": None,
-}
-# A function that lacks one of these gets its meaning in `attn_mask`.
-_MASKABLE = {"bottom_right", "window", "lengths"}
-_TENSORS = {
-    "attn_mask": Role.MASK,
-    "sinks": Role.SINKS,
-    "lengths": Role.LENGTHS,
-    "page_table": Role.PAGE_TABLE,
-}
-
-
-def _import(path: Path, name: str) -> Callable[..., torch.Tensor]:
-    spec = importlib.util.spec_from_file_location("sdpa_bench_user", path)
-    if spec is None or spec.loader is None:
-        raise ImportError(f"{path} is not a Python file")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))  # as for a script
-    spec.loader.exec_module(module)
-    function = getattr(module, name, None)
-    if not callable(function):
-        raise ImportError(f"{path} has no function '{name}'")
-    return function
-
-
-def _defaults(function: Callable[..., torch.Tensor]) -> dict[str, object]:
-    """The keywords that the function takes, with their defaults."""
-    target = function.forward if isinstance(function, torch.nn.Module) else function
-    try:
-        parameters = inspect.signature(target).parameters.values()
-    except ValueError:  # a built-in, such as scaled_dot_product_attention itself
-        return dict(_STANDARD)
-    takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
-    return (_STANDARD if takes_any else {}) | {p.name: p.default for p in parameters}
-
-
-def _needs(problem: Problem) -> dict[str, object]:
-    """The keywords that the case needs, with a role standing for its tensor."""
-    flags = {
-        "dropout_p": problem.dropout,
-        "is_causal": problem.causal != Causal.NONE,
-        "enable_gqa": problem.heads != problem.kv_heads,
-        "bottom_right": problem.causal == Causal.BOTTOM_RIGHT,
-        "window": problem.window,
-        "softcap": problem.softcap,
-    }
-    needs: dict[str, object] = {name: value for name, value in flags.items() if value}
-    needs |= {name: role for name, role in _TENSORS.items() if role in problem.tensors}
-    if not problem.has_default_scale:
-        needs["scale"] = problem.scale
-    return needs
+from sdpa_bench.bridge.problem import QKV, Problem
 
 
 class Function(TorchBackend):
@@ -101,54 +34,32 @@ class Function(TorchBackend):
         | Feature.PAGED
     )
     dtypes = ("fp32", "fp16", "bf16")
-    replans = True
 
-    def __init__(
-        self, name: str, function: Callable[..., torch.Tensor], modules: UserModules, host: Host
-    ) -> None:
+    def __init__(self, name: str, function: UserFunction, modules: UserModules, host: Host) -> None:
         super().__init__(host)
         self._modules = modules
-        self.description = f"the Python function {name}"
-        self._name = name
-        self._function = function
-        self._defaults = _defaults(function)
+        self._configured = ConfiguredFunction(name, function, host.options())
+        self._convention = self._configured.convention
         self._compiler = compilers.chosen_compiler(host)
-
-    def _keywords(self, problem: Problem) -> tuple[dict[str, object], bool]:
-        """What the function is given, and whether `attn_mask` says all that is hidden."""
-        needs, taken = _needs(problem), self._defaults.keys()
-        if "page_table" not in taken:
-            needs.pop("page_table", None)
-        elif problem.page_size:
-            needs["lengths"] = Role.LENGTHS  # a table does not tell how full its last page is
-        # PyTorch's signature allows a mask or the causal flag, but not both.
-        merges = bool((needs.keys() & _MASKABLE) - taken) or (
-            {"attn_mask", "is_causal"} <= needs.keys() and not taken & _MASKABLE
-        )
-        if merges:
-            needs = {k: v for k, v in needs.items() if k not in (*_MASKABLE, "is_causal")}
-            needs["attn_mask"] = Role.MASK
-        missing = sorted(needs.keys() - taken)
-        if missing:
-            raise Unsupported(f"{self._name}() has no parameter {' or '.join(missing)}")
-        # A default that is not PyTorch's, such as is_causal=True, must not decide the case.
-        overrides = {
-            name: problem.scale if name == "scale" else neutral
-            for name, neutral in _NEUTRAL.items()
-            if self._defaults.get(name, neutral) != neutral
-        }
-        return overrides | needs, merges
+        self.description = f"the Python function {name}"
+        if self._convention.layout != Layout.BHSD:
+            self.description += f", in the convention {self._convention.layout.value}"
+        # Packed tensors have other shapes under other lengths.
+        self.replans = self._convention.layout != Layout.PACKED
+        if self._convention.hint:
+            host.note("fault_hint", self._convention.hint)
 
     def newly_loaded_files(self) -> list[str]:
         return self._modules.new_files()
 
     def accept(self, problem: Problem) -> None:
-        self._keywords(problem)
+        self._configured.keywords(Needs.of(problem))
         if self._compiler:
             compilers.check_dtype(problem, self.capability)
 
     def bind(self, operands: Operands) -> Call:
-        keywords, merges = self._keywords(operands.problem)
+        problem = operands.problem
+        keywords, merges = self._configured.keywords(Needs.of(problem))
 
         def tensor(role: Role) -> torch.Tensor:
             if role == Role.LENGTHS:
@@ -157,10 +68,19 @@ class Function(TorchBackend):
                 return operands.widened(operands.merged_mask() if merges else operands.given(role))
             return operands.given(role)
 
-        is_paged = keywords.get("page_table") is not None
+        match self._convention.layout:
+            case Layout.BHSD:
+                is_paged = keywords.get("page_table") is not None
+                qkv = operands.as_given() if is_paged else operands.dense()
+            case Layout.BSHD:
+                qkv = list(map(operands.seq_major, QKV))
+            case Layout.PACKED:
+                qkv = list(map(operands.packed, QKV))
+                rows, keys = operands.offsets(Role.Q), operands.offsets(Role.K)
+                keywords |= self._convention.offsets(rows, keys, problem.seq_q, problem.seq_kv)
         call = Call(
-            self._function,
-            *(operands.as_given() if is_paged else operands.dense()),
+            self._configured.function,
+            *qkv,
             **{k: tensor(v) if isinstance(v, Role) else v for k, v in keywords.items()},
         )
         return self._compiler(call) if self._compiler else call
@@ -170,7 +90,8 @@ def load(use: str) -> Factory:
     path, name = use.rsplit(":", 1)
     try:
         modules = UserModules(Path(path).parent)
-        function = _import(Path(path), name)
+        sys.path.insert(0, str(Path(path).parent))  # as for a script
+        function = import_function(Path(path), name, "sdpa_bench_user")
         return partial(Function, name, function, modules)
     except BaseException as error:
         # Whatever it raised, a file that cannot be imported has neither refused nor gone missing.
