@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 
 from sdpa_bench import api, installation
-from sdpa_bench.backends.pytorch.in_model import load_as_sdpa
+from sdpa_bench.backends.pytorch.as_sdpa import load_as_sdpa
 from sdpa_bench.backends.pytorch.sdpa import KERNELS
 from sdpa_bench.calls import kernel, router
 from sdpa_bench.calls.functional import BOTTOM_RIGHT, NOT_CAUSAL, TOP_LEFT

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..checkout import Checkout
 from ..process import Refusal, say, show
-from . import cpu, cpu_report, gpu, scale
+from . import cpu, cpu_report, gpu, model, scale
 from .bench import Bench
 
 EPILOG = "Flags after -- go to sdpa-bench. SDPA_BUILD names a finished build to use as it is."
@@ -36,7 +36,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     on_cpu.add_argument("--python", help="an interpreter with PyTorch and ONNX Runtime")
     on_cpu.add_argument("--publish", metavar="NAME", help="write reports/published/NAME.md")
     of_scale = add_set("scale", "how the harness scales", scale.STEPS, take_scale)
-    for command in (on_cpu, of_scale):
+    in_model = add_set("model", "what sdpa_bench.use gains in a real model", model.STEPS, take_model)
+    for command in (on_cpu, of_scale, in_model):
         command.add_argument("--no-run", action="store_true", help="print the runs already in DIR")
     add_set("gpu", "the GPU figures; the same command again resumes", gpu.STEPS, take_gpu)
 
@@ -96,6 +97,14 @@ def take_scale(checkout: Checkout, options: argparse.Namespace) -> bool:
     if not options.no_run:
         scale.measure(bench_of(checkout, options), options.steps)
     return print_report(scale.report, options)[1]
+
+
+def take_model(checkout: Checkout, options: argparse.Namespace) -> bool:
+    if options.flags:
+        raise Refusal("the set 'model' runs with the defaults, and takes no flags")
+    if not options.no_run:
+        model.measure(bench_of(checkout, options).program.parents[1], options.out, options.steps)
+    return print_report(model.report, options)[1]
 
 
 def take_gpu(checkout: Checkout, options: argparse.Namespace) -> bool:
