@@ -1,1 +1,1 @@
-sdpa_module(sdpa_call libsdpa_call SOURCES call.cpp)
+sdpa_module(sdpa_call libsdpa_call SOURCES builtin.cpp call.cpp)

@@ -1,8 +1,4 @@
-// Hosts plugins inside a PyTorch program: one function prepares, runs and releases. Filling the
-// ABI's structs through ctypes would take longer than a step of decoding does.
-//
-// python/sdpa_bench/calls/kernel.py packs the structs below, which have no padding.
-#include <sdpa_bench/backend.h>
+#include "kernels/call/call.h"
 
 #include <algorithm>
 #include <array>
@@ -13,15 +9,11 @@
 #include <span>
 #include <string>
 
-namespace {
+namespace sdpa::call {
 
 using std::int64_t;
 
-// The tensors do not fit each other or the ABI. Python then mends them, or says what is wrong.
-constexpr SdpaStatus kIrregular = -1;
-constexpr int kRoles = SDPA_ROLE_STATE + 1;
-constexpr int64_t kMostSize = int64_t{1} << 30;
-
+// As python/sdpa_bench/calls/kernel.py packs it.
 struct Lent {
   SdpaBackendEntry entry;
   int64_t device_type, device_id, threads;
@@ -29,6 +21,7 @@ struct Lent {
   const char* (*option)(const char* key);
   // GOMP_parallel, which every OpenMP runtime has.
   void (*openmp)(void (*work)(void*), void* closure, unsigned threads, unsigned flags);
+  int (*thread_number)();  // omp_get_thread_num
   void* (*allocate)(size_t bytes);
   void (*deallocate)(void* memory);
   void (*wait)();  // for the stream, before a plan is released
@@ -41,30 +34,24 @@ struct Plugin {
   std::mutex mutex;
 };
 
-struct Operand {
-  int64_t role;
-  int64_t dtype;  // DLPack's code, and 256 times its bits
-  void* data;
-  int64_t shape[4], strides[4];
-};
+namespace {
 
-// `count` operands follow it: Q, K, V and OUT, and then any others.
-struct Arguments {
-  Plugin* plugin;
-  int64_t pass, causal, enable_gqa, threads;
-  void* stream;
-  uint64_t seed;
-  double scale;  // NaN for the default
-  double dropout, softcap;
-  int64_t count;
-};
+constexpr int64_t kMostSize = int64_t{1} << 30;
 
 // The ABI's callbacks carry no context.
 thread_local const Plugin* active = nullptr;
 thread_local std::string reason;
 
+void run_on_openmp(void (*work)(void*, int32_t), void* closure, int32_t threads) {
+  const Lent& lent = active->lent;
+  auto take_part = [=, number = lent.thread_number] { work(closure, number()); };
+  lent.openmp([](void* part) { (*static_cast<decltype(take_part)*>(part))(); }, &take_part, threads,
+              0);
+}
+
 bool is_regular(const Arguments& arguments, std::span<const Operand> operands) {
   const int64_t *q = operands[0].shape, *k = operands[1].shape, *v = operands[2].shape;
+  const int64_t* out = operands[3].shape;
   const int64_t alignment = arguments.plugin->lent.alignment;
   for (const Operand& operand : operands) {
     if (alignment != 0 && reinterpret_cast<uintptr_t>(operand.data) % alignment != 0) return false;
@@ -78,7 +65,8 @@ bool is_regular(const Arguments& arguments, std::span<const Operand> operands) {
     if (operand.data == nullptr || (!has_rows && operand.shape[3] != 1)) return false;
   }
   const bool heads_fit = arguments.enable_gqa != 0 ? q[1] % k[1] == 0 : q[1] == k[1] || k[1] == 1;
-  return heads_fit && k[0] == q[0] && k[3] == q[3] && std::equal(k, k + 3, v);
+  return heads_fit && k[0] == q[0] && k[3] == q[3] && std::equal(k, k + 3, v) &&
+         std::equal(q, q + 3, out) && out[3] == v[3];
 }
 
 // With causality in its plainest form, as the harness gives it.
@@ -146,7 +134,7 @@ SdpaStatus run_plan(const Plugin& plugin, void* plan, const SdpaCall& call) {
   return SDPA_OK;
 }
 
-SdpaStatus attend(const Arguments& arguments, std::span<Operand> operands) {
+SdpaStatus call_plugin(const Arguments& arguments, std::span<Operand> operands) {
   Plugin& plugin = *arguments.plugin;
   const SdpaBackend& backend = plugin.backend;
   SdpaProblem problem = problem_of(arguments, operands);
@@ -176,6 +164,30 @@ SdpaStatus attend(const Arguments& arguments, std::span<Operand> operands) {
 
 }  // namespace
 
+SdpaStatus attend(Arguments& arguments) {
+  const std::span all(arguments.operands);
+  if (!is_regular(arguments, all.first(arguments.count))) return kIrregular;
+
+  // Every backend may write a log-sum-exp. On the CPU its room is made here.
+  struct alignas(256) Lines {
+    float values[64];
+  };
+  Lines few;
+  std::unique_ptr<Lines[]> many;
+  if (arguments.plugin->host.device.device_type == kDLCPU) {
+    const int64_t* q = all[0].shape;
+    const int64_t lines = (q[0] * q[1] * q[2] + 63) / 64;
+    if (lines > 1) many.reset(new (std::nothrow) Lines[lines]);
+    if (lines > 1 && !many) return SDPA_OUT_OF_MEMORY;
+    all[arguments.count++] = {SDPA_ROLE_LSE,
+                              kDLFloat + 256 * 32,
+                              many ? many.get() : &few,
+                              {q[0], q[1], q[2], 1},
+                              {q[1] * q[2], q[2], 1, 1}};
+  }
+  return call_plugin(arguments, all.first(arguments.count));
+}
+
 #pragma GCC visibility push(default)
 extern "C" {
 
@@ -192,9 +204,6 @@ void* sdpa_call_open(const char* packed, uint64_t* features, const char** descri
   auto plugin = std::make_unique<Plugin>();
   std::memcpy(&plugin->lent, packed, sizeof(Lent));
   const Lent& lent = plugin->lent;
-  const auto parallel = [](void (*work)(void*), void* closure, int32_t threads) {
-    active->lent.openmp(work, closure, threads, 0);
-  };
   plugin->host = {
       .size = sizeof(SdpaHost),
       .abi_version = SDPA_ABI_VERSION,
@@ -203,7 +212,7 @@ void* sdpa_call_open(const char* packed, uint64_t* features, const char** descri
       .option = lent.option,
       .explain = [](const char* text) { reason = text != nullptr ? text : ""; },
       .note = [](const char*, const char*) {},
-      .parallel = lent.openmp != nullptr ? +parallel : nullptr,
+      .parallel = lent.openmp != nullptr ? run_on_openmp : nullptr,
       .allocate = lent.allocate,
       .deallocate = lent.deallocate};
   active = plugin.get();
@@ -219,30 +228,7 @@ void* sdpa_call_open(const char* packed, uint64_t* features, const char** descri
   *description = backend.description;
   return plugin.release();
 }
-
-SdpaStatus sdpa_call(const char* packed) {
-  Arguments arguments;
-  std::array<Operand, kRoles> all;
-  std::memcpy(&arguments, packed, sizeof arguments);
-  std::memcpy(all.data(), packed + sizeof arguments, arguments.count * sizeof(Operand));
-  if (!is_regular(arguments, std::span(all).first(arguments.count))) return kIrregular;
-
-  // Every backend may write a log-sum-exp. On the CPU its room is made here.
-  struct alignas(256) Lines {
-    float values[64];
-  };
-  std::unique_ptr<Lines[]> lse;
-  if (arguments.plugin->host.device.device_type == kDLCPU) {
-    const int64_t* q = all[0].shape;
-    lse.reset(new (std::nothrow) Lines[q[0] * q[1] * q[2] / 64 + 1]);
-    if (!lse) return SDPA_OUT_OF_MEMORY;
-    all[arguments.count++] = {SDPA_ROLE_LSE,
-                              kDLFloat + 256 * 32,
-                              lse.get(),
-                              {q[0], q[1], q[2], 1},
-                              {q[1] * q[2], q[2], 1, 1}};
-  }
-  return attend(arguments, std::span(all).first(arguments.count));
-}
 }
 #pragma GCC visibility pop
+
+}  // namespace sdpa::call

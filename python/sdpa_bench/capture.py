@@ -175,7 +175,9 @@ class _Surroundings:
 
     def note(self, name: str, arguments: tuple[Any, ...], result: object) -> None:
         if name in _PRODUCTS:
-            operands = (each for each in arguments if isinstance(each, Tensor) and not each.is_nested)
+            operands = (
+                each for each in arguments if isinstance(each, Tensor) and not each.is_nested
+            )
             self._read += sum(each.numel() * each.element_size() for each in operands)
         elif name in _COPIES and isinstance(result, Tensor):
             source = arguments[0] if arguments else None
@@ -336,8 +338,12 @@ def _write(path: Path, recorder: _Recorder) -> None:
             if not called:
                 continue
             names[name] += 1
-            lines.append("  - " + line("name", f"{name}-{names[name]}" if names[name] > 1 else name))
-            lines += ["    " + line(*entry) for entry in (json.loads(axes) | {"pass": pass_}).items()]
+            lines.append(
+                "  - " + line("name", f"{name}-{names[name]}" if names[name] > 1 else name)
+            )
+            lines += [
+                "    " + line(*entry) for entry in (json.loads(axes) | {"pass": pass_}).items()
+            ]
             lines.append("    cases:")
             lines += ["      - " + flow(entry_of(case)) for case in _few_cases(called, pass_)]
     path.write_text("\n".join(lines) + "\n", "utf-8")

@@ -82,7 +82,13 @@ def _forcing(name: str) -> Attend:
 
 def _with_pytorchs_flags(function: Attend) -> Attend:
     def attend(
-        query: Tensor, key: Tensor, value: Tensor, mask: Any, dropout: float, causal: int, *rest: Any
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        mask: Any,
+        dropout: float,
+        causal: int,
+        *rest: Any,
     ) -> Tensor:
         causal = router.plainest(causal, query.size(2), key.size(2))
         if causal == BOTTOM_RIGHT:
@@ -105,6 +111,11 @@ class _Winners:
             self._measured[_family_of(route, self._device)].append(
                 _Measured(*lengths, route["backends"])
             )
+        self._unanimous = {
+            family
+            for family, cases in self._measured.items()
+            if all(case.backends == cases[0].backends for case in cases)
+        }
         winners = {route["backends"][0] for route in run.verdict["routes"] if route["backends"]}
         if not winners:
             raise InputError(
@@ -120,7 +131,8 @@ class _Winners:
 
         if family not in self._measured:
             return
-        for name in min(self._measured[family], key=distance).backends:
+        cases = self._measured[family]
+        for name in (cases[0] if family in self._unanimous else min(cases, key=distance)).backends:
             try:
                 yield self._server(name)
             except InputError:  # a runner-up that has changed
@@ -176,5 +188,5 @@ def use(run: Run | str | os.PathLike[str], *, allow_code: bool = False) -> Itera
     plugin or a script only with `allow_code`.
     """
     routing = Router(_Winners(run if isinstance(run, Run) else api.load(run), allow_code), PYTORCH)
-    with intercepted(routing):
+    with intercepted(routing.attend):
         yield Used(routing)

@@ -146,7 +146,9 @@ def test_the_program_inherits_nothing_that_python_changed(tmp_path):
     ids=str,
 )
 def test_the_runtime_suits_the_driver_and_pytorch(venv, nvidia, machine, runtime):
-    ask = "from sdpa_bench import installation as i; import json; print(json.dumps(i.environment()))"
+    ask = (
+        "from sdpa_bench import installation as i; import json; print(json.dumps(i.environment()))"
+    )
     env = nvidia(**machine)
     variables = json.loads(run(venv / "bin/python", "-c", ask, env=env))
     assert variables["SDPA_CUDA_RUNTIME"] == runtime

@@ -36,7 +36,10 @@ def from_conda(file: Path) -> tuple[str, list[Path]] | None:
         for package in conda_packages(environment):
             if str(file.relative_to(environment)) in package["files"]:
                 unpacked = Path(package.get("link", {}).get("source", "/nonexistent"))
-                texts = [*unpacked.glob("info/licenses/**/*"), *unpacked.glob("share/licenses/**/*")]
+                texts = [
+                    *unpacked.glob("info/licenses/**/*"),
+                    *unpacked.glob("share/licenses/**/*"),
+                ]
                 return package["name"], texts
     return None
 
@@ -44,7 +47,10 @@ def from_conda(file: Path) -> tuple[str, list[Path]] | None:
 def from_debian(file: Path) -> tuple[str, list[Path]] | None:
     if not shutil.which("dpkg-query"):
         return None
-    names = [str(file), str(file).removeprefix("/usr")]  # /lib is a link, which dpkg does not follow
+    names = [
+        str(file),
+        str(file).removeprefix("/usr"),
+    ]  # /lib is a link, which dpkg does not follow
     found = subprocess.run(["dpkg-query", "--search", *names], capture_output=True, text=True)
     package = found.stdout.partition(":")[0]
     notice = Path("/usr/share/doc", package, "copyright")

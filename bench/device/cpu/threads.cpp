@@ -35,7 +35,7 @@ void run_threads(int threads, const std::function<void(int)>& work) {
   }
 }
 
-Ballast::Ballast(int threads, int times_the_caches)
+Ballast::Ballast(int threads, int times_the_caches, Pages pages)
     : threads_(threads), part_bytes_(part_bytes(threads, times_the_caches)) {
   const std::size_t bytes = part_bytes_ * threads_;
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -43,7 +43,7 @@ Ballast::Ballast(int threads, int times_the_caches)
     throw OutOfMemory(fmt::format("no room for {} MiB to read past the caches", bytes >> 20));
   }
   memory_ = static_cast<std::byte*>(memory);
-  madvise(memory, bytes, MADV_HUGEPAGE);  // only a wish
+  if (pages == Pages::huge) madvise(memory, bytes, MADV_HUGEPAGE);  // only a wish
   // Untouched pages would all be the one page of zeros. Each thread's lie on its own NUMA node.
   run_threads(threads_, [&](int thread) { std::memset(part(thread).data(), 1, part_bytes_); });
 }

@@ -16,7 +16,10 @@ void run_threads(int threads, const std::function<void(int)>& work);
 // all of it reads main memory, and leaves nothing else in the caches.
 class Ballast {
  public:
-  Ballast(int threads, int times_the_caches);
+  // A model's weights lie in small pages, so reading them also empties the TLB.
+  enum class Pages : std::uint8_t { huge, small };
+
+  Ballast(int threads, int times_the_caches, Pages pages = Pages::huge);
   Ballast(const Ballast&) = delete;
   Ballast& operator=(const Ballast&) = delete;
   ~Ballast();

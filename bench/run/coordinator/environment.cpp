@@ -40,6 +40,7 @@ Facts worker_environment(const Setup& setup, const std::string& plugin) {
   variables["OMP_DYNAMIC"] = "false";
   variables["SDPA_DEVICE"] = setup.device;
   variables["SDPA_LAUNCH"] = name_of(setup.mode.timed ? setup.measure.launch : Launch::eager);
+  variables["SDPA_CACHE"] = name_of(setup.measure.cache);
   // The ABI gives an option only to a backend that asks for it by name.
   std::string& names = variables["SDPA_OPTIONS"] = "";
   for (const auto& [key, value] : setup.options) names += key + "\n";

@@ -26,19 +26,45 @@ class Threads {
   template <class Task>
   void run(std::int64_t count, const Task& task) const {
     if (pool_ != nullptr) return pool_->run(count, task);
-    std::atomic<int> arrived = 0;
     std::atomic<std::int64_t> next = 0;
-    auto drain = [&] {
-      const int thread = arrived++;
+    on_lent_threads(count, [&](int thread) {
       for (std::int64_t index = next++; index < count; index = next++) task(index, thread);
+    });
+  }
+
+  // The same for tasks of equal length in the order of their memory. Each thread starts on its own
+  // part of them, which its cache may hold from the last call, or from a parallel copy before it.
+  template <class Task>
+  void run_in_parts(std::int64_t count, const Task& task) const {
+    struct alignas(64) Part {
+      std::atomic<std::int64_t> taken = 0;
     };
-    if (std::min<std::int64_t>(count, count_) <= 1) return drain();
-    // Always all of them: OpenMP ends the threads that a smaller team leaves over.
-    lender().parallel([](void* closure) { (*static_cast<decltype(drain)*>(closure))(); }, &drain,
-                      count_);
+    const int parts = static_cast<int>(std::min<std::int64_t>({count, count_, kMostParts}));
+    Part all[kMostParts];
+    const auto drain = [&](int thread) {
+      for (int i = 0; i < parts; ++i) {
+        const int part = (thread * parts / count_ + i) % parts;
+        const std::int64_t first = count * part / parts, size = count * (part + 1) / parts - first;
+        std::atomic<std::int64_t>& taken = all[part].taken;
+        for (std::int64_t next = 0; taken < size && (next = taken++) < size;)
+          task(first + next, thread);
+      }
+    };
+    if (pool_ == nullptr) return on_lent_threads(count, drain);
+    pool_->run(count > 1 ? count_ : count, [&](std::int64_t, int thread) { drain(thread); });
   }
 
  private:
+  static constexpr int kMostParts = 16;
+
+  template <class Work>
+  void on_lent_threads(std::int64_t tasks, Work work) const {
+    if (std::min<std::int64_t>(tasks, count_) <= 1) return work(0);
+    // Always all of them: OpenMP ends the threads that a smaller team leaves over.
+    lender().parallel([](void* closure, int thread) { (*static_cast<Work*>(closure))(thread); },
+                      &work, count_);
+  }
+
   int count_;
   ThreadPool* pool_ = nullptr;
 };

@@ -56,13 +56,14 @@ class Runner {
         pass_(pass),
         schedule_(std::move(schedule)),
         partials_(allocate(schedule_.partials_size)),
-        mask_copy_(zeros(schedule_.mask_copy_size)),
-        is_cleared_(threads) {
+        mask_copy_(zeros(schedule_.mask_copy_size)) {
     job_.tiling = schedule_.tiling;
     job_.partials = partials_.get();
     job_.mask_copy = mask_copy_.get();
     scratch_size_ = round_up(pass.scratch_size(job_) + 1, kPadding);
+    if (scratch_size_ <= kStackScratch) return;
     scratch_ = uninitialised(scratch_size_ * threads);
+    is_cleared_.resize(threads);
   }
 
   void run(const Threads& threads, std::uint64_t seed) {
@@ -70,23 +71,31 @@ class Runner {
     constexpr std::int64_t kFewPartials = 64 << 10;
     job_.seed = seed;
     run(threads, pass_.copy_mask, schedule_.mask_copies);
-    run(threads, pass_.run, schedule_.shares);
+    if (schedule_.has_equal_shares) {
+      threads.run_in_parts(std::ssize(schedule_.shares), [&](std::int64_t index, int thread) {
+        run_on(thread, pass_.run, schedule_.shares[index]);
+      });
+    } else {
+      run(threads, pass_.run, schedule_.shares);
+    }
     if (schedule_.partials_size > kFewPartials) return run(threads, pass_.merge, schedule_.merges);
     for (const TaskRun& merge : schedule_.merges) run_on(0, pass_.merge, merge);
   }
 
  private:
+  static constexpr std::size_t kStackScratch = 8 << 10;
+
   void run(const Threads& threads, Kernel kernel, const std::vector<TaskRun>& runs) {
     threads.run(std::ssize(runs),
                 [&](std::int64_t index, int thread) { run_on(thread, kernel, runs[index]); });
   }
 
   void run_on(int thread, Kernel kernel, TaskRun tasks) {
-    float* scratch = scratch_.get() + thread * scratch_size_;
-    if (is_cleared_[thread] == 0) {
-      std::fill_n(scratch, scratch_size_, 0.0F);
-      is_cleared_[thread] = 1;
-    }
+    // Decoding needs little, and a thread's stack is already in its own cache.
+    alignas(64) float on_stack[kStackScratch];
+    float* scratch = scratch_ ? scratch_.get() + thread * scratch_size_ : on_stack;
+    if (!scratch_ || is_cleared_[thread] == 0) std::fill_n(scratch, scratch_size_, 0.0F);
+    if (scratch_ && is_cleared_[thread] == 0) is_cleared_[thread] = 1;
     without_subnormals([&] {
       kernel(job_, std::span(schedule_.tasks).subspan(tasks.first, tasks.count), scratch);
     });

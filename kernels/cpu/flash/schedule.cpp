@@ -11,7 +11,9 @@ namespace {
 
 // In multiply-adds: a few microseconds. Less is not worth handing to another thread.
 constexpr double kLeastShare = 4e5;
+constexpr double kLeastPart = 1e6;
 constexpr int kLeastSplitKeys = 256;
+constexpr int kUsualTasks = 16;
 
 // The work on one key head of a batch entry.
 class Head {
@@ -66,20 +68,26 @@ Tiling choose_tiling(const Problem& problem, const Pass& pass, const Machine& ma
 // Cuts the work into shares that shrink as it runs out, so that the threads finish together.
 class Dealer {
  public:
-  Dealer(const Problem& problem, const Tiling& tiling, int threads)
-      : schedule_{.tiling = tiling}, threads_(threads) {
+  Dealer(const Problem& problem, const Tiling& tiling, int threads, bool equal_shares = false)
+      : schedule_{.tiling = tiling, .has_equal_shares = equal_shares}, threads_(threads) {
+    schedule_.tasks.reserve(kUsualTasks);
+    schedule_.shares.reserve(kUsualTasks);
+    schedule_.merges.reserve(kUsualTasks);
     std::vector<double> costs;
     for (int b = 0; b < problem.batch; ++b) {
       const Head head(problem, b, tiling);
       costs.push_back(head.cost(0, head.rows()));
       longest_first_.push_back(b);
     }
-    std::ranges::stable_sort(longest_first_, [&](int a, int b) { return costs[a] > costs[b]; });
+    if (problem.host_lengths != nullptr)
+      std::ranges::stable_sort(longest_first_, [&](int a, int b) { return costs[a] > costs[b]; });
     total_ = left_ = std::reduce(costs.begin(), costs.end()) * problem.kv_heads;
   }
 
   const std::vector<int>& longest_first() const { return longest_first_; }
-  double next_share() const { return part_of(left_, 3); }
+  double next_share() const {
+    return schedule_.has_equal_shares ? part_of_total(16) : part_of(left_, 3);
+  }
   double part_of_total(int parts_per_thread) const { return part_of(total_, parts_per_thread); }
 
   void add(const Task& task, double cost) {
@@ -148,6 +156,12 @@ std::vector<Task> split_rows(Task task, const Head& head, int parts, int panel_r
   return tasks;
 }
 
+// The fewest parts of each key head that the threads can share evenly.
+double even_parts_of(const Problem& problem, const Machine& machine) {
+  return 1.0 * machine.threads /
+         std::gcd(std::int64_t{problem.batch} * problem.kv_heads, machine.threads);
+}
+
 // A copy pays where a few tasks read each part of it. Its size is capped, to keep memory linear.
 Schedule with_mask_copy(Schedule schedule, const Problem& problem) {
   constexpr double kMostBytes = 40 << 20;
@@ -189,7 +203,10 @@ Schedule schedule_forward(const Problem& problem, const Pass& pass, const Machin
   const Tiling tiling =
       choose_tiling(problem, pass, machine, padded(problem.head_dim + problem.head_dim_v));
   const int panel = tiling.panel_rows;
-  Dealer dealer(problem, tiling, machine.threads);
+  const bool is_plain_decode = std::int64_t{problem.seq_q} * problem.group() <= tiling.few_rows &&
+                               problem.host_lengths == nullptr;
+  Dealer dealer(problem, tiling, machine.threads, is_plain_decode);
+  const double even_parts = even_parts_of(problem, machine);
   for (const int b : dealer.longest_first()) {
     const Head head(problem, b, tiling);
     for (int kv_head = 0; kv_head < problem.kv_heads; ++kv_head) {
@@ -207,9 +224,11 @@ Schedule schedule_forward(const Problem& problem, const Pass& pass, const Machin
         }
         Task task{b, kv_head, first, end - first, head.keys(first, end)};
         if (few) task.keys.begin -= task.keys.begin % kDecodeKeys;
-        const double part = dealer.part_of_total(few ? 16 : 2);
-        dealer.add_parts(split_keys(task, std::ceil(cost / part)), cost,
-                         forward_partial_size(problem, task.rows));
+        double parts = std::ceil(cost / dealer.part_of_total(few ? 16 : 2));
+        // A part costs a microsecond, most of it to move its sums to the thread that merges them.
+        if (is_plain_decode && machine.threads > 1)
+          parts = even_parts * std::max(1.0, std::floor(std::min(parts, cost / kLeastPart) / even_parts));
+        dealer.add_parts(split_keys(task, parts), cost, forward_partial_size(problem, task.rows));
       }
     }
   }
@@ -219,11 +238,9 @@ Schedule schedule_forward(const Problem& problem, const Pass& pass, const Machin
 Schedule schedule_backward(const Problem& problem, const Pass& pass, const Machine& machine) {
   const Tiling tiling = choose_tiling(
       problem, pass, machine, 3 * padded(problem.head_dim) + 2 * padded(problem.head_dim_v));
-  const std::int64_t key_heads = std::int64_t{problem.batch} * problem.kv_heads;
   // Each part keeps sums of its own, so there are no more than it takes to deal them out evenly.
-  const double even_parts = problem.host_lengths != nullptr
-                                ? HUGE_VAL
-                                : 1.0 * machine.threads / std::gcd(key_heads, machine.threads);
+  const double even_parts =
+      problem.host_lengths != nullptr ? HUGE_VAL : even_parts_of(problem, machine);
   Dealer dealer(problem, tiling, machine.threads);
   for (const int b : dealer.longest_first()) {
     const Head head(problem, b, tiling);

@@ -28,6 +28,7 @@ struct Schedule {
   std::vector<TaskRun> mask_copies;  // the panels of Job::mask_copy, before all else
   std::vector<TaskRun> shares;       // what a thread takes at a time, in this order
   std::vector<TaskRun> merges;       // tasks that add to one result
+  bool has_equal_shares = false;     // which then lie in the order of K and V
   std::int64_t partials_size = 0;
   std::int64_t mask_copy_size = 0;
 };

@@ -130,9 +130,9 @@ typedef struct SdpaHost {
 
   /* What a PyTorch program lends. Each may be NULL. */
 
-  /* Calls work(closure) once on each of at most `threads` of its own threads, and waits for them.
-   */
-  void (*parallel)(void (*work)(void* closure), void* closure, int32_t threads);
+  /* Calls `work` once on each of at most `threads` of its own threads, and waits for them. They are
+   * numbered from 0, as in the program's own loops. */
+  void (*parallel)(void (*work)(void* closure, int32_t thread), void* closure, int32_t threads);
   /* Memory on the GPU for work on `stream`, or NULL. It may be freed while such work is queued. */
   void* (*allocate)(size_t bytes);
   void (*deallocate)(void* memory);

@@ -38,26 +38,10 @@ def needs_gradient(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | Non
     )
 
 
-def directly(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    causal: int,
-    scale: float | None,
-    enable_gqa: bool,
-    backend: str,
-) -> Tensor | None:
-    """Without the dispatcher, for plain tensors that nothing observes. None if it cannot."""
-    if not (query.is_cpu and key.is_cpu and value.is_cpu):
-        return None
-    if query.is_neg() or key.is_neg() or value.is_neg():
-        return None
-    if mask is not None and (type(mask) is not Tensor or not mask.is_cpu or mask.is_neg()):
-        return None
+def on_cpu(backend: str) -> Kernel:
     if backend not in _on_cpu:
-        _on_cpu[backend] = kernel_for(backend, query.device)
-    return _on_cpu[backend].try_on_cpu(query, key, value, mask, causal, scale, enable_gqa)
+        _on_cpu[backend] = kernel_for(backend, torch.device("cpu"))
+    return _on_cpu[backend]
 
 
 def _autocast(tensor: Any, device_type: str) -> Any:
@@ -84,7 +68,9 @@ def through_operator(
         query, key, value, mask = (_autocast(t, kind) for t in (query, key, value, mask))
     query, key, value, mask, out_shape = four_axes(query, key, value, mask, enable_gqa)
     if query.dtype not in DTYPES:
-        raise NotImplementedError(f"our kernels take float32, float16 and bfloat16, not {query.dtype}")
+        raise NotImplementedError(
+            f"our kernels take float32, float16 and bfloat16, not {query.dtype}"
+        )
     if not 0 <= dropout <= 1:
         raise RuntimeError(f"dropout_p is {dropout}, but must be between 0 and 1")
     if forward_ad._current_level >= 0:
@@ -131,10 +117,13 @@ def attention(
     if (
         not _is_compiling()
         and type(query) is type(key) is type(value) is Tensor
+        and query.is_cpu
         and not (dropout_p or _is_autocast_enabled() or is_observed())
         and not needs_gradient(query, key, value, attn_mask)
     ):
-        out = directly(query, key, value, attn_mask, causal, scale, enable_gqa, backend)
+        out = on_cpu(backend).try_on_cpu(
+            query, key, value, attn_mask, causal, scale, bool(enable_gqa)
+        )
         if out is not None:
             return out
     return through_operator(

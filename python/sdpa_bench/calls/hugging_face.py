@@ -15,7 +15,9 @@ NAME = "sdpa_bench"
 def _with_bias(bias: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return bias
-    return bias.where(mask, torch.finfo(bias.dtype).min) if mask.dtype == torch.bool else bias + mask
+    return (
+        bias.where(mask, torch.finfo(bias.dtype).min) if mask.dtype == torch.bool else bias + mask
+    )
 
 
 def attend(
@@ -45,7 +47,9 @@ def attend(
     if position_bias is not None:
         mask = _with_bias(position_bias, mask)
     if softcap:
-        out = through_operator(query, key, value, mask, dropout, causal, scaling, True, "auto", softcap)
+        out = through_operator(
+            query, key, value, mask, dropout, causal, scaling, True, "auto", softcap
+        )
     else:
         out = attention(query, key, value, mask, dropout, causal, scale=scaling, enable_gqa=True)
     return out.transpose(1, 2).contiguous(), None

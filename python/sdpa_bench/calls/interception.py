@@ -57,7 +57,15 @@ def pytorch(
         bias = CausalBias(CausalVariant.LOWER_RIGHT, query.size(-2), key.size(-2))
         return unintercepted(_BIASED, query, key, value, bias, dropout, False, scale, enable_gqa)
     return _OPERATOR._op_dk(
-        _COMPOSITE, query, key, value, mask, dropout, bool(causal), scale=scale, enable_gqa=enable_gqa
+        _COMPOSITE,
+        query,
+        key,
+        value,
+        mask,
+        dropout,
+        bool(causal),
+        scale=scale,
+        enable_gqa=enable_gqa,
     )
 
 

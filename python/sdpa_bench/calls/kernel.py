@@ -1,4 +1,4 @@
-"""A plugin, loaded into this process and called on PyTorch's tensors by kernels/call/call.cpp."""
+"""A plugin, loaded into this process and called on PyTorch's tensors by kernels/call."""
 
 import ctypes
 import math
@@ -27,10 +27,12 @@ _CPU = 1  # kDLCPU
 DTYPES = {torch.float32: 2 + 256 * 32, torch.float16: 2 + 256 * 16, torch.bfloat16: 4 + 256 * 16}
 _MASK_DTYPES = {**DTYPES, torch.bool: 6 + 256 * 8}
 
-_LENT = struct.Struct("P4q5P")
-_ARGUMENTS = struct.Struct("P4qPQ3dq")
-_OPERAND = struct.Struct("2qP8q")
-_pack_plain = struct.Struct(_ARGUMENTS.format + 4 * _OPERAND.format).pack
+_LENT = struct.Struct("P4q6P")
+_STABLE_ABI = (
+    "PyLong_AsUnsignedLongLongMask", "PyFloat_AsDouble", "PyTuple_Size", "PyTuple_GetItem",
+    "PyLong_FromLong", "PyErr_Occurred", "PyEval_SaveThread", "PyEval_RestoreThread",
+)  # fmt: skip
+_empty_like = torch.empty_like
 _threads = torch.get_num_threads
 
 _Option = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
@@ -57,7 +59,18 @@ def _host() -> ctypes.CDLL:
     library = ctypes.CDLL(str(installation.prefix() / "lib/sdpa-bench/libsdpa_call.so"))
     library.sdpa_call_open.restype = ctypes.c_void_p
     library.sdpa_call_reason.restype = ctypes.c_char_p
+    library.sdpa_call_definition.restype = ctypes.c_void_p
     return library
+
+
+@cache
+def _builtin() -> Callable[..., int]:
+    """That of kernels/call/builtin.cpp."""
+    lent = struct.pack("8P", *(_address(ctypes.pythonapi[name]) for name in _STABLE_ABI))
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+    return make(("PyCFunction_NewEx", ctypes.pythonapi))(
+        _host().sdpa_call_definition(lent), None, None
+    )
 
 
 def _reason() -> str:
@@ -68,9 +81,12 @@ def _address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-def _openmp() -> int:
-    """That of whichever runtime PyTorch is linked against."""
-    return _address(getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None))
+def _openmp() -> list[int]:
+    """Functions of whichever runtime PyTorch is linked against."""
+    library = ctypes.CDLL(torch._C.__file__)
+    return [
+        _address(getattr(library, name, None)) for name in ("GOMP_parallel", "omp_get_thread_num")
+    ]
 
 
 _opened: set[Path] = set()
@@ -103,9 +119,7 @@ def _gpu_callbacks(device: torch.device, is_ours: bool) -> list[Any]:
 class Kernel:
     """Raises NotImplementedError where the plugin is unavailable, or refuses a call."""
 
-    def __init__(
-        self, name: str, path: Path, device: torch.device, options: Options
-    ) -> None:
+    def __init__(self, name: str, path: Path, device: torch.device, options: Options) -> None:
         self.name = name
         self.device = device
         is_ours = path.match("lib/sdpa-bench/backends/*/*.so")
@@ -128,20 +142,23 @@ class Kernel:
         features, description = ctypes.c_uint64(), ctypes.c_char_p()
         with self._on_device():
             entry = _address(_open(path).sdpa_backend)
-            lent = _LENT.pack(entry, *kind, _threads(), self.alignment, asks, _openmp(), *for_gpu)
+            lent = _LENT.pack(entry, *kind, _threads(), self.alignment, asks, *_openmp(), *for_gpu)
             self._plugin = _host().sdpa_call_open(lent, *map(ctypes.byref, (features, description)))
         if not self._plugin:
             raise NotImplementedError(f"{name} is unavailable: {_reason()}")
         self.features = features.value
         self.has_state = bool(features.value & _HAS_STATE)
         self.description = (description.value or b"").decode(errors="replace")
-        self._call = _host().sdpa_call
+        self._call = _builtin()
 
     def _on_device(self) -> Any:
         return nullcontext() if self.on_cpu else torch.cuda.device(self.device)
 
     def _failure(self, status: int) -> Exception:
-        kinds = {Status.UNSUPPORTED: NotImplementedError, Status.OUT_OF_MEMORY: torch.OutOfMemoryError}
+        kinds = {
+            Status.UNSUPPORTED: NotImplementedError,
+            Status.OUT_OF_MEMORY: torch.OutOfMemoryError,
+        }
         return kinds.get(status, RuntimeError)(f"{self.name}: {_reason()}")  # type: ignore[call-overload]
 
     def try_on_cpu(
@@ -159,29 +176,38 @@ class Kernel:
         A step of decoding pays for every line here.
         """
         dtype = query.dtype
-        if key.dtype is not dtype or value.dtype is not dtype or dtype not in DTYPES:
+        if (
+            key.dtype is not dtype
+            or value.dtype is not dtype
+            or not (query.is_cpu and key.is_cpu and value.is_cpu)
+            or query.is_neg()
+            or key.is_neg()
+            or value.is_neg()
+        ):
             return None
         try:
-            batch, heads, rows, dim = query.shape
-            k0, k1, k2, k3 = key.shape
-            v0, v1, v2, v3 = value.shape
-            out = torch.empty_like(query) if v3 == dim else query.new_empty(batch, heads, rows, v3)
-            code = DTYPES[dtype]
-            packed = _pack_plain(
+            code, shape, of_value = DTYPES[dtype], query.shape, value.shape
+            if shape[3] == of_value[3]:
+                out, of_out = _empty_like(query), shape
+            else:
+                of_out = (*shape[:3], of_value[3])
+                out = query.new_empty(of_out)
+            call = (
                 self._plugin, 0, causal, enable_gqa, _threads(), 0, 0,
-                math.nan if scale is None else scale, 0.0, 0.0, 4 if mask is None else 5,
-                0, code, query.data_ptr(), batch, heads, rows, dim, *query.stride(),
-                1, code, key.data_ptr(), k0, k1, k2, k3, *key.stride(),
-                2, code, value.data_ptr(), v0, v1, v2, v3, *value.stride(),
-                4, code, out.data_ptr(), batch, heads, rows, v3, *out.stride(),
+                math.nan if scale is None else scale, 0.0, 0.0,
+                (0, code, query.data_ptr(), shape, query.stride()),
+                (1, code, key.data_ptr(), key.shape, key.stride()),
+                (2, code, value.data_ptr(), of_value, value.stride()),
+                (4, code, out.data_ptr(), of_out, out.stride()),
             )  # fmt: skip
-            if mask is not None:
-                if mask.dtype not in (torch.bool, dtype, torch.float32):
-                    return None
-                packed += _operand(Role.MASK, mask)
-        except (ValueError, RuntimeError, struct.error):  # other axes than four, or no strides
+            if mask is None:
+                status = self._call(*call)
+            elif _is_plain_mask(mask, dtype):
+                status = self._call(*call, _operand(Role.MASK, mask))
+            else:
+                return None
+        except (LookupError, RuntimeError):  # another dtype, fewer axes than four, or no strides
             return None
-        status = self._call(packed)
         if status == 0:
             return out
         if status == _IRREGULAR:
@@ -195,13 +221,16 @@ class Kernel:
         if not self.on_cpu:
             stream = torch.cuda.current_stream(self.device).cuda_stream
             rows = (*tensors[Role.Q].shape[:3], 1)
-            tensors = {**tensors, Role.LSE: torch.empty(rows, dtype=torch.float32, device=self.device)}
-        packed = _ARGUMENTS.pack(
-            self._plugin, pass_, causal, True, _threads(), stream, seed,
-            math.nan if scale is None else scale, dropout, softcap, len(tensors),
-        )  # fmt: skip
+            tensors = {
+                **tensors,
+                Role.LSE: torch.empty(rows, dtype=torch.float32, device=self.device),
+            }
         with self._on_device():
-            status = self._call(packed + b"".join(_operand(*item) for item in tensors.items()))
+            status = self._call(
+                self._plugin, pass_, causal, True, _threads(), stream, seed,
+                math.nan if scale is None else scale, dropout, softcap,
+                *(_operand(*item) for item in tensors.items()),
+            )  # fmt: skip
         if status == _IRREGULAR:
             shapes = ", ".join(str(list(tensor.shape)) for tensor in tensors.values())
             raise RuntimeError(f"{self.name}: these tensors are no call of attention: {shapes}")
@@ -228,9 +257,13 @@ class Kernel:
         return self.empty_like(like).copy_(tensor)
 
 
-def _operand(role: int, tensor: Tensor) -> bytes:
-    code = _MASK_DTYPES[tensor.dtype]
-    return _OPERAND.pack(role, code, tensor.data_ptr(), *tensor.shape, *tensor.stride())
+def _is_plain_mask(mask: Tensor, dtype: torch.dtype) -> bool:
+    is_plain = type(mask) is Tensor and mask.is_cpu and not mask.is_neg()
+    return is_plain and mask.dtype in (torch.bool, dtype, torch.float32)
+
+
+def _operand(role: int, tensor: Tensor) -> tuple[object, ...]:
+    return role, _MASK_DTYPES[tensor.dtype], tensor.data_ptr(), tensor.shape, tensor.stride()
 
 
 # An operator names its kernel by a string: a built-in backend, or a key that `register` was given.

@@ -83,7 +83,10 @@ def backward(
     out = kernel.fitted(out) if kernel.has_state else _allocate(kernel, query, value.size(3))
     tensors = _operands(kernel, (query, key, value), out, mask)
     dq, dk, dv = (_allocate(kernel, like, like.size(3)) for like in (query, key, value))
-    tensors |= {Role.GRAD_OUT: kernel.fitted(grad), **dict(zip(GRADIENTS, (dq, dk, dv), strict=True))}
+    tensors |= {
+        Role.GRAD_OUT: kernel.fitted(grad),
+        **dict(zip(GRADIENTS, (dq, dk, dv), strict=True)),
+    }
     if kernel.has_state:
         tensors[STATE] = kernel.fitted(state.contiguous())
     settings = Settings(causal, scale, dropout, softcap, 0 if seed is None else int(seed))

@@ -1,19 +1,24 @@
 """Sends each call of attention to the first server that takes it, and remembers which that was."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from sdpa_bench.calls import functional
 from sdpa_bench.calls.functional import BOTTOM_RIGHT, NOT_CAUSAL, TOP_LEFT
 from sdpa_bench.calls.interception import Attend
+from sdpa_bench.calls.kernel import Kernel
 from sdpa_bench.calls.shapes import four_axes
 
 _MOST_REMEMBERED = 4096
+_PLAIN = (Tensor, torch.nn.Parameter)
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_grad_enabled = torch.is_grad_enabled
 
 
 class Family(NamedTuple):
@@ -60,7 +65,9 @@ def rounded_scale(scale: float | None, head_dim: int) -> float:
 
 
 def _on_four_axes(server: Server) -> Server:
-    def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *rest: Any) -> Tensor:
+    def attend(
+        query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *rest: Any
+    ) -> Tensor:
         *tensors, out_shape = four_axes(query, key, value, mask, rest[3])
         is_grouped = tensors[0].size(1) != tensors[1].size(1)
         return server.attend(*tensors, *rest[:3], is_grouped).reshape(out_shape)
@@ -68,15 +75,36 @@ def _on_four_axes(server: Server) -> Server:
     return server._replace(attend=attend)
 
 
+class _Shortcuts(dict[int, tuple[str, Kernel] | None]):
+    """For calls that differ only in seq_kv: by that, the best server if it is a kernel on the CPU.
+
+    Every token of a model brings a new one.
+    """
+
+    def __init__(self, servers: Servers, family: Family, seq_q: int) -> None:
+        self._servers, self._family, self._seq_q = servers, family, seq_q
+
+    def __missing__(self, seq_kv: int) -> tuple[str, Kernel] | None:
+        if len(self) >= _MOST_REMEMBERED:
+            self.clear()
+        best = (
+            next(iter(self._servers(self._family, self._seq_q, seq_kv)), None) if seq_kv else None
+        )
+        found = (best.name, functional.on_cpu(best.kernel)) if best and best.kernel else None
+        self[seq_kv] = found
+        return found
+
+
 class Router:
     def __init__(self, servers: Servers, otherwise: Server) -> None:
-        self.calls: Counter[str] = Counter()
+        self.calls: defaultdict[str, int] = defaultdict(int)
         self.refusal: NotImplementedError | None = None  # the latest
         self._servers = servers
         self._otherwise = otherwise
         self._known: dict[tuple[object, ...], Server] = {}
+        self._shortcuts: dict[tuple[object, ...], _Shortcuts] = {}
 
-    def __call__(
+    def attend(
         self,
         query: Tensor,
         key: Tensor,
@@ -87,7 +115,47 @@ class Router:
         scale: float | None,
         enable_gqa: bool,
     ) -> Tensor:
-        call = (query, key, value, mask, dropout, causal, scale, enable_gqa)
+        """A step of decoding pays for every line of the shortcut, on cold caches."""
+        if (
+            type(query) is type(key) is type(value) is Tensor
+            and not (dropout or _dispatch_modes() or forward_ad._current_level >= 0)
+            and not (_is_grad_enabled() and functional.needs_gradient(query, key, value, mask))
+            and len(of_value := value.shape) == 4
+        ):
+            _, kv_heads, seq_kv, dim_v = of_value
+            of_mask = None if mask is None else mask.dtype
+            kind = (query.shape, query.dtype, kv_heads, dim_v, of_mask, causal, scale)
+            shortcuts = self._shortcuts.get(kind)
+            if shortcuts is not None and (shortcut := shortcuts[seq_kv]):
+                try:
+                    out = shortcut[1].try_on_cpu(query, key, value, mask, causal, scale, enable_gqa)
+                except NotImplementedError:
+                    out = None
+                if out is not None:
+                    self.calls[shortcut[0]] += 1
+                    return out
+            elif shortcuts is None and self._add_shortcuts(kind, query, value):
+                return self.attend(query, key, value, mask, dropout, causal, scale, enable_gqa)
+        return self._route((query, key, value, mask, dropout, causal, scale, enable_gqa))
+
+    def _add_shortcuts(self, kind: tuple[Any, ...], query: Tensor, value: Tensor) -> bool:
+        shape, dtype, kv_heads, dim_v, of_mask, causal, scale = kind
+        if not query.is_cpu or len(shape) != 4 or 0 in shape or functional.is_observed():
+            return False
+        batch, heads, seq_q, dim = shape
+        if causal == BOTTOM_RIGHT and seq_q > 1:  # its family depends on seq_kv
+            return False
+        if len(self._shortcuts) >= _MOST_REMEMBERED:
+            self._shortcuts = {}
+        family = Family(
+            "cpu", dtype, batch, heads, kv_heads, dim, dim_v, plainest(causal, seq_q, value.size(2)),
+            of_mask, 0.0, rounded_scale(scale, dim), False,
+        )  # fmt: skip
+        self._shortcuts[kind] = _Shortcuts(self._servers, family, seq_q)
+        return True
+
+    def _route(self, call: tuple[Any, ...]) -> Tensor:
+        query, key, value, mask, *settings = call
         if functional.is_observed():
             return self._otherwise.attend(*call)
         if not (type(query) in _PLAIN and type(key) in _PLAIN and type(value) in _PLAIN):
@@ -96,7 +164,7 @@ class Router:
         signature = (
             query.shape, key.shape, value.shape, query.dtype, query.is_cpu, has_gradients,
             None if mask is None else (mask.shape, mask.dtype, mask.requires_grad, type(mask)),
-            dropout, causal, scale, enable_gqa,
+            *settings,
         )  # fmt: skip
         server = self._known.get(signature)
         if server is None:
@@ -109,9 +177,9 @@ class Router:
             return self._serve_first(signature, call, has_gradients)
 
     def _serve_quickly(self, server: Server, call: tuple[Any, ...], has_gradients: bool) -> Tensor:
-        query, key, value, mask, dropout, causal, scale, enable_gqa = call
-        if server.kernel and not (has_gradients or dropout):
-            out = functional.directly(query, key, value, mask, causal, scale, enable_gqa, server.kernel)
+        query, key, value, mask, dropout, *settings = call
+        if server.kernel and query.is_cpu and not (has_gradients or dropout):
+            out = functional.on_cpu(server.kernel).try_on_cpu(query, key, value, mask, *settings)
             if out is not None:
                 self.calls[server.name] += 1
                 return out
@@ -124,7 +192,9 @@ class Router:
 
     def _candidates(self, call: tuple[Any, ...], has_gradients: bool) -> Iterable[Server]:
         query, key, value, mask, dropout, causal, scale, enable_gqa = call
-        if mask is not None and (type(mask) not in _PLAIN or (has_gradients and mask.requires_grad)):
+        if mask is not None and (
+            type(mask) not in _PLAIN or (has_gradients and mask.requires_grad)
+        ):
             return ()  # no run verifies a mask's gradient
         is_regular = mask is None and _is_regular(query, key, value, enable_gqa)
         if not is_regular:
@@ -158,9 +228,6 @@ class Router:
                 self.refusal = refusal.with_traceback(None)
         self._known[signature] = self._otherwise
         return self._serve(self._otherwise, call)
-
-
-_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def _is_regular(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> bool:

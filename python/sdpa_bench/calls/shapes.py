@@ -64,7 +64,9 @@ def four_axes(
     for count in (_heads(key), _heads(value)):
         if count != 1 and count != heads and not (enable_gqa and count and heads % count == 0):
             cure = "they must divide them" if enable_gqa else "pass enable_gqa=True to group them"
-            raise RuntimeError(f"there are {count} heads of key or value for {heads} of query; {cure}")
+            raise RuntimeError(
+                f"there are {count} heads of key or value for {heads} of query; {cure}"
+            )
     batch = tuple(torch.broadcast_shapes(*(tensor.shape[:-3] for tensor in qkv)))
     rank = max(tensor.dim() for tensor in qkv)
     scores = (*batch, heads, query.size(-2), key.size(-2))[-rank:]

@@ -100,8 +100,10 @@ class Decode {
     SDPA_UNROLL for (auto& of_row : sums) {
       SDPA_UNROLL for (Floats& sum : of_row) sum = Zero(kFloats);
     }
-    const T* ahead[kWide];
+    const Matrix queries = queries_.at(row, 0), products = products_.at(0, key * kLanes);
+    const T *rows[kWide], *ahead[kWide];
     SDPA_UNROLL for (int j = 0; j < kWide; ++j) {
+      rows[j] = keys_.row<T>(key + j);
       ahead[j] = keys_.dense() ? keys_.ahead<T>(key) + j * kPerVector : keys_.ahead<T>(key + j);
     }
     const std::ptrdiff_t pace = keys_.dense() ? kWide : 1;
@@ -109,10 +111,11 @@ class Decode {
       Floats words[kWide];
       SDPA_UNROLL for (int j = 0; j < kWide; ++j) {
         CacheReader::prefetch(ahead[j] + first * pace);
-        words[j] = load_words(keys_.row<T>(key + j) + first, part);
+        words[j] = load_words(rows[j] + first, part);
+        if (kUsed > 1) keep_in_register(words[j]);
       }
       SDPA_UNROLL for (int i = 0; i < kUsed; ++i) {
-        const Floats query = load(queries_.row(row + i) + first / kPerWord);
+        const Floats query = load(queries.row(i) + first / kPerWord);
         SDPA_UNROLL for (int j = 0; j < kWide; ++j) {
           sums[i][j] = multiply_add(query, words[j], sums[i][j]);
         }
@@ -120,7 +123,7 @@ class Decode {
     });
     SDPA_UNROLL for (int i = 0; i < kUsed; ++i) {
       SDPA_UNROLL for (int j = 0; j < kWide; ++j) {
-        store(sums[i][j], products_.row(i) + (key + j) * kLanes);
+        store(sums[i][j], products.row(i) + j * kLanes);
       }
     }
   }
@@ -194,6 +197,7 @@ class Decode {
       SDPA_UNROLL for (int j = 0; j < kVectors; ++j) {
         if (j * kLanes * sizeof(T) % 64 == 0) CacheReader::prefetch(ahead + j * kLanes);
         values[j] = load_floats(values_.row<T>(key) + first + j * kLanes, part);
+        if (kUsed > 1) keep_in_register(values[j]);
       }
       SDPA_UNROLL for (int i = 0; i < kUsed; ++i) {
         const Floats weight = splat(weights_.row(row + i)[key]);

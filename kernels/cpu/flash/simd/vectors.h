@@ -220,6 +220,13 @@ HWY_INLINE Floats fold(Floats low, Floats high) {
   return pair.first + pair.second;
 }
 
+// Or the compiler would load it again for each use, and the loads would outlast the arithmetic.
+HWY_INLINE void keep_in_register([[maybe_unused]] Floats& x) {
+#ifdef __x86_64__
+  asm("" : "+v"(x.raw));
+#endif
+}
+
 // Lane i of the result is the sum of the lanes of vector i.
 template <int kCount = kLanes>
 HWY_INLINE Floats sum_each(const float* vectors) {

@@ -43,7 +43,7 @@ class Native(TorchBackend):
         self.features = Feature(loaded.features & _IN_SIGNATURE)
         server = router.native(use, _KEY)
         self._router = router.Router(lambda *_: [server], router.Server("", self._refuse))
-        self._interception = intercepted(self._router)  # for the life of the worker
+        self._interception = intercepted(self._router.attend)  # for the life of the worker
         self._interception.__enter__()
 
     def _refuse(self, *_: object) -> NoReturn:

@@ -12,6 +12,7 @@ import torch
 from sdpa_bench.backends.catalog import TORCH
 from sdpa_bench.backends.pytorch import devices
 from sdpa_bench.backends.pytorch.operands import Operands
+from sdpa_bench.backends.pytorch.small_layer import SmallLayer
 from sdpa_bench.bridge.abi import Pass, Role, SdpaCall
 from sdpa_bench.bridge.backend import Backend, Host, Plan
 from sdpa_bench.bridge.exceptions import BadOption, Unsupported
@@ -119,7 +120,9 @@ class TorchPlan(Plan):
         self._drops = operands.problem.dropout > 0
         self._leaves = call.args[:3]
         self._grad_out = None if self._is_forward else operands.grad_out()
-        self.reads_in_place = not operands.has_copies
+        is_in_model = os.environ.get("SDPA_CACHE") == "model" and self._device.type == "cpu"
+        self._layer = SmallLayer() if is_in_model else None
+        self.reads_in_place = not (operands.has_copies or is_in_model)
         self._stream: int | None = None
         self._result: object = None
         self._gradients: tuple[torch.Tensor, ...] = ()
@@ -189,6 +192,8 @@ class TorchPlan(Plan):
             self._operands.refresh()
         while self.untimed and self._uploads > 1:  # memory is watched during the first
             self.untimed.pop()()
+        if self._layer and self._uploads > 1:
+            self._layer()
         self.synchronize()
 
     def replan(self, problem: Problem) -> None:

@@ -41,7 +41,9 @@ def timed(generate: Callable[[], Any], block: AbstractContextManager[object]) ->
 
 def generation(dtype: str, folder: Path) -> dict[str, Any]:
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=DTYPES[dtype]).eval()
-    text = " ".join(f"Day {day} had {day * 37 % 101} visitors." for day in range(PROMPT_TOKENS // 4))
+    text = " ".join(
+        f"Day {day} had {day * 37 % 101} visitors." for day in range(PROMPT_TOKENS // 4)
+    )
     prompt = AutoTokenizer.from_pretrained(MODEL)(text, return_tensors="pt").input_ids
 
     def generate() -> Any:
@@ -81,7 +83,10 @@ def overhead(folder: Path) -> dict[str, Any]:
             began = perf_counter()
             sb.attention(query, key, value, enable_gqa=True)
             times.append(1e6 * (perf_counter() - began))
-        calls[result["case"]["dtype"]] = {"kernel": result["time_us"]["median"], "call": median(times)}
+        calls[result["case"]["dtype"]] = {
+            "kernel": result["time_us"]["median"],
+            "call": median(times),
+        }
     return calls
 
 

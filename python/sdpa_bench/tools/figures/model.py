@@ -42,10 +42,18 @@ def _generation_figures(dtype: str, found: Json) -> Iterator[Figure]:
     yield figure("pairs with the same tokens", "{:.0%}", same, least=1 if dtype == "fp32" else None)
     for phase in ("prefill", "decode"):
         yield figure(f"{phase} attention with PyTorch", "{:.0f} ms", time_us("today", phase) / 1e3)
-        yield figure(f"{phase} attention under use, of that", "{:.2f}", median(ratios(phase)), most=0.6)
+        yield figure(
+            f"{phase} attention under use, of that", "{:.2f}", median(ratios(phase)), most=0.6
+        )
         for side, name in _SIDES.items():
             ratio = found["predicted"][phase][f"{side}_us"] / time_us(side, phase)
-            yield figure(f"{phase} with {name}, predicted over measured", "{:.2f}", ratio, least=0.75, most=1.25)
+            yield figure(
+                f"{phase} with {name}, predicted over measured",
+                "{:.2f}",
+                ratio,
+                least=0.75,
+                most=1.25,
+            )
     yield figure("generate with PyTorch", "{:.2f} s", time_us("today", "generate") / 1e6)
     yield figure("generate under use, of that", "{:.2f}", median(ratios("generate")), most=1)
     yield figure("the same, in each pair", "{:.2f}", *ratios("generate"))
@@ -62,5 +70,7 @@ def report(out: Path, steps: Sequence[str]) -> tuple[str, bool]:
     figures: list[Figure] = []
     for step in steps:
         found = json.loads((out / f"{step}.json").read_bytes())
-        figures += _overhead_figures(found) if step == "overhead" else _generation_figures(step, found)
+        figures += (
+            _overhead_figures(found) if step == "overhead" else _generation_figures(step, found)
+        )
     return figure_table(figures)

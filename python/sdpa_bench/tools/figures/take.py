@@ -36,7 +36,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     on_cpu.add_argument("--python", help="an interpreter with PyTorch and ONNX Runtime")
     on_cpu.add_argument("--publish", metavar="NAME", help="write reports/published/NAME.md")
     of_scale = add_set("scale", "how the harness scales", scale.STEPS, take_scale)
-    in_model = add_set("model", "what sdpa_bench.use gains in a real model", model.STEPS, take_model)
+    in_model = add_set(
+        "model", "what sdpa_bench.use gains in a real model", model.STEPS, take_model
+    )
     for command in (on_cpu, of_scale, in_model):
         command.add_argument("--no-run", action="store_true", help="print the runs already in DIR")
     add_set("gpu", "the GPU figures; the same command again resumes", gpu.STEPS, take_gpu)
