@@ -135,7 +135,8 @@ Plan make_plan(const Arguments& arguments,
     header.environment[kRevision] = arguments.project.revision;
   header.shard = read_shard(arguments.shard);
   plan.mode = arguments.mode;
-  plan.device = choose_device(arguments.backends.device.empty() ? plan.device : arguments.backends.device);
+  plan.device =
+      choose_device(arguments.backends.device.empty() ? plan.device : arguments.backends.device);
   plan.python = python_of(arguments.backends);
   choose_backends(arguments, plan);
   if (header.threshold) require_pairs(header);

@@ -132,7 +132,7 @@ def save(folder, *runs):
 
 def report(folder, *runs, flags=()):
     """Writes the runs into `folder`, and reports them into its `out`."""
-    return execute("report", *save(folder, *runs), *flags, folder=folder / "out")
+    return execute("report", *save(folder, *runs), "--tables", *flags, folder=folder / "out")
 
 
 def table_of(outcome):

@@ -6,6 +6,7 @@ import pytest
 import torch
 import yaml
 from python_side import module
+from safetensors.torch import load_file
 from torch.nn import functional
 from torch.nn.attention.bias import causal_lower_right
 
@@ -16,8 +17,12 @@ def sweeps_of(path):
     return yaml.safe_load(path.read_text())["sweeps"]
 
 
+def calls_of(path):
+    return {sweep["name"]: [case["calls"] for case in sweep["cases"]] for sweep in sweeps_of(path)}
+
+
 def run_captured(bench, path):
-    outcome = bench("support", path, "--backend", "math,flash")
+    outcome = bench("support", path, "--backend", "math,flash", "--set", "caller=harness")
     assert outcome.status == 0, outcome.stderr
     assert {result["status"] for result in outcome.results} == {"ok"}, outcome.faults()
     return [result["case"] for result in outcome.of("math")]
@@ -41,11 +46,46 @@ def test_gpt2_generating_from_a_padded_batch(bench, tmp_path, transformers, tens
     real[1, :5] = 0
     with capture(tmp_path / "gpt2.yaml", tensors=tensors):
         model.generate(tokens, attention_mask=real, max_new_tokens=3, pad_token_id=0)
-    assert pick(sweeps_of(tmp_path / "gpt2.yaml"), "calls", "pass") == [(3, "forward")] * 3
+    assert calls_of(tmp_path / "gpt2.yaml") == {"prefill": [3], "decode": [3, 3]}
     cases = run_captured(bench, tmp_path / "gpt2.yaml")
     assert pick(cases, "seq_q", "seq_kv") == [(12, 12), (1, 13), (1, 14)]
-    mask = "file" if tensors else "bool"
-    assert set(pick(cases, "batch", "heads", "head_dim", "mask")) == {(2, 4, 16, mask)}
+    axes = ("batch", "heads", "head_dim", "mask", "pass")
+    assert set(pick(cases, *axes)) == {(2, 4, 16, "file", "forward")}
+    saved = load_file(cases[0]["inputs"])
+    assert set(saved) == ({"q", "k", "v", "mask"} if tensors else {"mask"})
+    assert saved["mask"][:, 0].equal(
+        torch.ones(12, 12, dtype=torch.bool).tril() & real.bool()[:, None]
+    )
+
+
+def test_a_few_lengths_stand_for_all_tokens(tmp_path):
+    q, cache = torch.randn(1, 2, 1, 8), torch.randn(1, 2, 2000, 8)
+    lengths = range(20, 2000, 3)
+    with capture(tmp_path / "long.yaml"):
+        for keys in lengths:
+            functional.scaled_dot_product_attention(q, cache[:, :, :keys], cache[:, :, :keys])
+    (sweep,) = sweeps_of(tmp_path / "long.yaml")
+    cases = sweep["cases"]
+    assert 3 <= len(cases) <= 8
+    assert (
+        sum(case["calls"] for case in cases)
+        == sum(case["shapes"] for case in cases)
+        == len(lengths)
+    )
+    assert sum(case["calls"] * case["seq_kv"] for case in cases) == pytest.approx(
+        sum(lengths), rel=0.05
+    )
+    assert yaml.safe_load((tmp_path / "long.yaml").read_text())["measure"]["kv_cache"] == "in_place"
+
+
+def test_a_bias_keeps_its_structure_and_not_its_values(tmp_path):
+    q = torch.randn(1, 2, 6, 8)
+    bias = torch.full((6, 6), 7.0).triu().masked_fill(torch.eye(6, dtype=torch.bool), -torch.inf)
+    with capture(tmp_path / "bias.yaml"):
+        functional.scaled_dot_product_attention(q, q, q, bias)
+    saved = load_file(tmp_path / "bias.0.safetensors")["mask"][0, 0]
+    assert saved.isneginf().equal(bias.isneginf()) and (saved == 0).equal(bias == 0)
+    assert not (saved == 7).any()
 
 
 def test_gpt2_training_is_causal_and_has_dropout(bench, tmp_path, transformers):
@@ -53,7 +93,7 @@ def test_gpt2_training_is_causal_and_has_dropout(bench, tmp_path, transformers):
     model, tokens = transformers.GPT2LMHeadModel(config).train(), torch.randint(99, (2, 40))
     with capture(tmp_path / "train.yaml", tensors=True):
         model(tokens, labels=tokens).loss.backward()
-    assert pick(sweeps_of(tmp_path / "train.yaml"), "calls") == [(2,)]
+    assert calls_of(tmp_path / "train.yaml") == {"train": [2]}
     cases = run_captured(bench, tmp_path / "train.yaml")
     assert pick(cases, "pass", "causal", "dropout") == [("train", "top_left", 0.1)]
 
@@ -95,7 +135,7 @@ def test_the_program_computes_and_fails_as_it_would(tmp_path):
         out = functional.scaled_dot_product_attention(q, q, q)
         raise KeyError
     assert out.equal(functional.scaled_dot_product_attention(q, q, q))
-    assert pick(sweeps_of(tmp_path / "partial.yaml"), "calls") == [(1,)]
+    assert calls_of(tmp_path / "partial.yaml") == {"prefill": [1]}
 
 
 def test_nothing_to_capture_is_a_warning(tmp_path):

@@ -22,6 +22,11 @@ MAY_USE = {
     "python/": [],
     "python/sdpa_bench/bridge/": [],
     "python/sdpa_bench/backends/": ["python/sdpa_bench/bridge/"],
+    "python/sdpa_bench/backends/pytorch/native.py": [
+        f"python/sdpa_bench/{folder}/" for folder in ("backends", "bridge", "calls")
+    ],
+    "python/sdpa_bench/calls/": ["python/sdpa_bench/bridge/", "python/sdpa_bench/installation.py"],
+    "python/sdpa_bench/capture.py": [],
     "python/sdpa_bench/tools/": [],
     "python/sdpa_bench/tools/gate/commands.py": [
         "python/sdpa_bench/tools/",

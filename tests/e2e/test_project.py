@@ -9,6 +9,7 @@ import yaml
 from conftest import ROOT, counted, execute
 
 COMMANDS = ["run", "support", "check", "flops", "backends", "report", "compare", "history"]
+COMMANDS += ["verdict"]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SCHEMA = json.loads((ROOT / "configs/schema.json").read_text())
 

@@ -56,7 +56,9 @@ void flush_to_memory(std::span<std::byte> memory) {
 }  // namespace
 
 ModelCache::ModelCache(const Measure& measure)
-    : threads_(measure.threads), weights_(threads_, 3, Ballast::Pages::small), bytes_per_thread_(weights_.part(0).size()) {
+    : threads_(measure.threads),
+      weights_(threads_, 3, Ballast::Pages::small),
+      bytes_per_thread_(weights_.part(0).size()) {
   if (measure.traffic == 0) return;
   const std::size_t wanted = (measure.traffic / threads_ / kReadStep + 1) * kReadStep;
   bytes_per_thread_ = std::min(bytes_per_thread_, wanted);

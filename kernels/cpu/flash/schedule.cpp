@@ -227,7 +227,8 @@ Schedule schedule_forward(const Problem& problem, const Pass& pass, const Machin
         double parts = std::ceil(cost / dealer.part_of_total(few ? 16 : 2));
         // A part costs a microsecond, most of it to move its sums to the thread that merges them.
         if (is_plain_decode && machine.threads > 1)
-          parts = even_parts * std::max(1.0, std::floor(std::min(parts, cost / kLeastPart) / even_parts));
+          parts = even_parts *
+                  std::max(1.0, std::floor(std::min(parts, cost / kLeastPart) / even_parts));
         dealer.add_parts(split_keys(task, parts), cost, forward_partial_size(problem, task.rows));
       }
     }

@@ -21,6 +21,7 @@ from sdpa_bench.bridge.abi import Pass, Role, Status
 STATE = 13  # SDPA_ROLE_STATE
 _HAS_STATE = 1 << 11  # SDPA_FEATURE_STATE
 _IRREGULAR = -1
+_CLOSE_ON_EXEC = 1
 _CPU = 1  # kDLCPU
 
 # DLPack's code, and 256 times the bits.
@@ -98,7 +99,8 @@ def _open(path: Path) -> ctypes.CDLL:
         library = ctypes.CDLL(str(path))
         _opened.add(path)
         return library
-    copy = os.memfd_create(path.name)  # stays open, or the next copy would get the same name
+    # It stays open, or the next copy would get the same name. conda's Python has no memfd_create.
+    copy = ctypes.CDLL(None).memfd_create(b"plugin", _CLOSE_ON_EXEC)
     with open(copy, "wb", closefd=False) as file:
         file.write(path.read_bytes())
     return ctypes.CDLL(f"/proc/self/fd/{copy}")

@@ -104,6 +104,12 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind 
   return status;
 }
 
+// From pageable memory, the real one has also read its source by the time that it returns.
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t /*stream*/) {
+  return cudaMemcpy(to, from, bytes, kind);
+}
+
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
   if (const cudaError_t status = check_range(to, bytes); status != cudaSuccess) return status;
   return from_driver(cuMemsetD8Async(address_of(to), value, bytes, stream_or_default(stream)));
