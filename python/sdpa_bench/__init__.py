@@ -8,9 +8,7 @@ from __future__ import annotations
 import importlib
 import sys
 from types import ModuleType
-from typing import TYPE_CHECKING
-
-from sdpa_bench import import_hook
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sdpa_bench import testing as testing
@@ -59,8 +57,25 @@ class _Package(ModuleType):
         return sorted({*self.__dict__, *_HOMES})
 
 
+class _TransformersFinder:
+    """Has transformers learn of our attention when, and only if, the program imports its models."""
+
+    MODULE = "transformers.modeling_utils"
+
+    def find_spec(self, name: str, path: Any, target: ModuleType | None = None) -> Any:
+        if name != self.MODULE:
+            return None
+        others = (finder for finder in sys.meta_path if not isinstance(finder, type(self)))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        return spec and _hugging_face().registering(spec)
+
+
+def _hugging_face() -> Any:
+    return importlib.import_module("sdpa_bench.calls.hugging_face")
+
+
 sys.modules[__name__].__class__ = _Package
-import_hook.after_import(
-    "transformers.modeling_utils",
-    lambda module: importlib.import_module("sdpa_bench.calls.hugging_face").register(module),
-)
+if _TransformersFinder.MODULE in sys.modules:
+    _hugging_face().register(sys.modules[_TransformersFinder.MODULE])
+else:
+    sys.meta_path.insert(0, _TransformersFinder())

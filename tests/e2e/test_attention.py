@@ -17,9 +17,8 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 attention = module("calls.functional").attention
-on_each_device = pytest.mark.parametrize(
-    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-)
+# test_frameworks.py runs the tests that take a device again, on a GPU.
+on_each_device = pytest.mark.parametrize("device", [os.environ.get("SDPA_TEST_DEVICE", "cpu")])
 LIMITS = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
 
 

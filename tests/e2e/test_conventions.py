@@ -8,18 +8,18 @@ from conftest import execute
 
 FILE = Path(__file__).parent / "functions/flash_like.py"
 CONFIG = """
-defaults: {batch: 2, heads: 4, seq: 40, head_dim: 16}
+defaults: {batch: 2, heads: 4, head_dim: 16}
 sweeps:
-  - {name: plain}
-  - {name: square, causal: top_left, kv_heads: 2, scale: 0.5, layout: bshd, pass: train}
-  - {name: window, causal: bottom_right, seq_q: 7, window: 9, softcap: 2, pass: backward}
-  - {name: dropout, dropout: 0.25}
+  - {name: plain, seq: 40}
+  - {name: square, seq: 40, causal: top_left, kv_heads: 2, scale: 0.5, layout: bshd, pass: train}
+  - {name: window, seq_kv: 40, causal: bottom_right, seq_q: 7, window: 9, softcap: 2, pass: backward}
+  - {name: dropout, seq: 40, dropout: 0.25}
   - name: ragged
     cases: [{lengths: "3x40,9x30"}, {lengths: "40x40,9x9", causal: true, pass: train}]
-  - {name: top_left, causal: top_left, seq_q: 7}
-  - {name: mask, mask: bool}
-  - {name: pages, page_size: 8}
-  - {name: sinks, sinks: true}
+  - {name: top_left, seq_kv: 40, causal: top_left, seq_q: 7}
+  - {name: mask, seq: 40, mask: bool}
+  - {name: pages, seq: 40, page_size: 8}
+  - {name: sinks, seq: 40, sinks: true}
 """
 UNSAYABLE = {"top_left", "mask", "pages", "sinks"}
 

@@ -1,5 +1,6 @@
 """PyTorch, ONNX Runtime and JAX as backends, against the real libraries."""
 
+import os
 import subprocess
 import sys
 from collections import Counter
@@ -174,3 +175,12 @@ def test_every_pytorch_kernel_runs_on_a_gpu(bench):
     arguments = ("--shape", "2,4,200,64", "--pass", "forward,train", "--backend", backends)
     outcome = bench("--quick", *arguments, device="cuda")
     assert [result["status"] for result in outcome.results] == ["ok"] * 12, outcome.results
+
+
+@pytest.mark.gpu
+def test_our_kernels_run_on_pytorchs_gpu_tensors():
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    command = [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("test_attention.py")]
+    variables = os.environ | {"SDPA_TEST_DEVICE": "cuda"}
+    subprocess.run([*command, "-k", "cuda and not mock"], env=variables, check=True)

@@ -19,6 +19,20 @@ compiled(q)
 with capture("calls.yaml"):
     attend(q), compiled(q), compiled(q)
 """
+USE = """
+import torch, sdpa_bench as sb
+attend = torch.nn.functional.scaled_dot_product_attention
+q = torch.randn(1, 2, 50, 8, requires_grad=True)
+gradient = lambda f: torch.autograd.grad(f(q, q, q, is_causal=True).square().sum(), q)
+compiled = torch.compile(sb.attention, backend="aot_eager", fullgraph=True)
+torch.testing.assert_close(gradient(compiled), gradient(attend))
+run = sb.run(shape=[1, 2, 9, 8], dtype="fp32", backends="flash", device="cpu", quick=True)
+with torch.no_grad():
+    with sb.use(run) as used:
+        out = attend(q, q, q)
+    torch.testing.assert_close(out, attend(q, q, q))
+assert used.calls == {"flash": 1}
+"""
 # PyTorch 2.5 compiles flex_attention only for GPUs, and runs it uncompiled anywhere.
 EAGER_FLEX = """
 from sdpa_bench.backends import versions
@@ -69,4 +83,9 @@ def test_capture_sees_compiled_calls(tmp_path):
     env = os.environ | {"PYTHONPATH": str(PACKAGE)}
     subprocess.run([PYTHON, "-c", CAPTURE], cwd=tmp_path, env=env, check=True)
     (sweep,) = yaml.safe_load((tmp_path / "calls.yaml").read_text())["sweeps"]
-    assert (sweep["calls"], sweep["causal"]) == (3, "top_left")
+    assert ([case["calls"] for case in sweep["cases"]], sweep["causal"]) == ([3], "top_left")
+
+
+def test_attention_and_use(tmp_path):
+    env = os.environ | {"PYTHONPATH": str(PACKAGE)}
+    subprocess.run([PYTHON, "-c", USE], cwd=tmp_path, env=env, check=True)

@@ -27,7 +27,7 @@ def gpu(monkeypatch):
         monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
         return module("backends.loader").load(name)(Host(on_cuda=True, **options))
 
-    with torch.nn.attention.sdpa_kernel(list(module("backends.pytorch.sdpa")._KERNELS.values())):
+    with torch.nn.attention.sdpa_kernel(list(module("backends.pytorch.sdpa").KERNELS.values())):
         yield start
 
 

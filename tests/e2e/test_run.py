@@ -13,7 +13,7 @@ CASE = ["--device", "cpu", "--shape", "1,2,64,16", "--quick"]
 def smoke(tmp_path_factory):
     folder = tmp_path_factory.mktemp("smoke")
     flags = "--device cpu --backend math,flash,cudnn --baseline math --threads 1 --label first"
-    return execute("smoke", *flags.split(), "--set", "budget=60s", folder=folder)
+    return execute("smoke", *flags.split(), "--set", "budget=60s", "--tables", folder=folder)
 
 
 def test_every_case_and_backend_has_one_entry(smoke):

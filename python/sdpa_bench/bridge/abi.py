@@ -22,10 +22,13 @@ Status = IntEnum("Status", "OK UNSUPPORTED OUT_OF_MEMORY ERROR", start=0)
 Causal = IntEnum("Causal", "NONE TOP_LEFT BOTTOM_RIGHT", start=0)
 Pass = IntEnum("Pass", "FORWARD BACKWARD TRAIN", start=0)
 Feature = IntFlag(
-    "Feature", "CAUSAL BOTTOM_RIGHT GQA MASK DROPOUT WINDOW SOFTCAP BACKWARD SINKS RAGGED PAGED"
+    "Feature",
+    "CAUSAL BOTTOM_RIGHT GQA MASK DROPOUT WINDOW SOFTCAP BACKWARD SINKS RAGGED PAGED STATE",
 )
 Role = IntEnum(
-    "Role", "Q K V MASK OUT LSE SINKS LENGTHS PAGE_TABLE GRAD_OUT GRAD_Q GRAD_K GRAD_V", start=0
+    "Role",
+    "Q K V MASK OUT LSE SINKS LENGTHS PAGE_TABLE GRAD_OUT GRAD_Q GRAD_K GRAD_V STATE",
+    start=0,
 )
 
 EXTENTS = "batch heads kv_heads seq_q seq_kv head_dim head_dim_v window page_size".split()  # noqa: SIM905

@@ -1,6 +1,7 @@
 """`attn_implementation="sdpa_bench"` for the models of transformers."""
 
 import importlib
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -62,3 +63,17 @@ def register(modeling: ModuleType) -> None:
     masking = importlib.import_module("transformers.masking_utils")
     modeling.AttentionInterface.register(NAME, attend)
     masking.AttentionMaskInterface.register(NAME, masking.ALL_MASK_ATTENTION_FUNCTIONS["sdpa"])
+
+
+def registering(spec: ModuleSpec) -> ModuleSpec:
+    """That of transformers.modeling_utils, changed so that importing it registers our name."""
+    loader: Any = spec.loader
+    execute = loader.exec_module
+
+    def execute_and_register(module: ModuleType) -> None:
+        execute(module)
+        if module.__name__ == spec.name:  # a loader may serve many modules
+            register(module)
+
+    loader.exec_module = execute_and_register
+    return spec

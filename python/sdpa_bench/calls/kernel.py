@@ -16,10 +16,8 @@ from torch import Tensor
 
 from sdpa_bench import installation
 from sdpa_bench.bridge import dlpack
-from sdpa_bench.bridge.abi import Pass, Role, Status
+from sdpa_bench.bridge.abi import Feature, Pass, Role, Status
 
-STATE = 13  # SDPA_ROLE_STATE
-_HAS_STATE = 1 << 11  # SDPA_FEATURE_STATE
 _IRREGULAR = -1
 _CLOSE_ON_EXEC = 1
 _CPU = 1  # kDLCPU
@@ -149,7 +147,7 @@ class Kernel:
         if not self._plugin:
             raise NotImplementedError(f"{name} is unavailable: {_reason()}")
         self.features = features.value
-        self.has_state = bool(features.value & _HAS_STATE)
+        self.has_state = bool(features.value & Feature.STATE)
         self.description = (description.value or b"").decode(errors="replace")
         self._call = _builtin()
 

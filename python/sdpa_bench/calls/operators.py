@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sdpa_bench.bridge.abi import Causal, Pass, Role
 from sdpa_bench.bridge.problem import GRADIENTS, QKV
-from sdpa_bench.calls.kernel import STATE, Kernel, Settings, kernel_for
+from sdpa_bench.calls.kernel import Kernel, Settings, kernel_for
 
 
 def _dense_like(tensor: Tensor, dim: int, **where: Any) -> Tensor:
@@ -56,7 +56,7 @@ def forward(
     out, state = _allocate(kernel, query, value.size(3)), _state_like(query)
     tensors = _operands(kernel, (query, key, value), out, mask)
     if kernel.has_state:
-        tensors[STATE] = state = kernel.fitted(state)
+        tensors[Role.STATE] = state = kernel.fitted(state)
     drawn = 0 if seed is None else int(seed)
     kernel.run(Pass.FORWARD, tensors, Settings(causal, scale, dropout, softcap, drawn))
     return out, state
@@ -88,7 +88,7 @@ def backward(
         **dict(zip(GRADIENTS, (dq, dk, dv), strict=True)),
     }
     if kernel.has_state:
-        tensors[STATE] = kernel.fitted(state.contiguous())
+        tensors[Role.STATE] = kernel.fitted(state.contiguous())
     settings = Settings(causal, scale, dropout, softcap, 0 if seed is None else int(seed))
     kernel.run(Pass.BACKWARD if kernel.has_state else Pass.TRAIN, tensors, settings)
     return dq, dk, dv
