@@ -143,7 +143,7 @@ def check(*backends: Backends, **keywords: Any) -> Run:
 def flops(
     config: Config | None = None, *, backends: Backends | None = None, **axes: Any
 ) -> list[dict[str, Any]]:
-    """As `sdpa-bench flops --json`. The counts are the same for all `backends`, so none is loaded."""
+    """As `sdpa-bench flops --json`. All `backends` have the same counts, so none is loaded."""
     if isinstance(config, Mapping):
         config = {key: value for key, value in config.items() if key != "backends"}
     arguments, stdin = _config_arguments(config)

@@ -31,7 +31,7 @@ def main() -> int:
         # Python ignores these two, and a signal that is ignored stays so after an exec.
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
-        os.execve(program, [program, *sys.argv[1:]], variables)
+        os.execve(program, [str(program), *sys.argv[1:]], variables)
     except (OSError, ValueError) as error:
         print(f"sdpa-bench: {error}", file=sys.stderr)
         return _BAD_USE

@@ -19,8 +19,8 @@ class InputError(ValueError):
 
 
 def ask(arguments: Sequence[str], stdin: str = "", quiet: bool = False) -> Any:
-    """The JSON that a command prints. What it says meanwhile goes to sys.stderr, as in a notebook."""
-    said = []
+    """The JSON that a command prints. Its progress goes to sys.stderr, which a notebook shows."""
+    said: list[str] = []
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as printed:
         given.write(stdin.encode())
         given.seek(0)

@@ -62,5 +62,6 @@ class Run:
         more = "These are the first rows. " if room < 0 else ""
         report = self.folder / "report.html"
         ending = f"{verdict['tally']}: {verdict['outcome']}. {more}The report is {report}."
+        parts.append(f"<p>{escape(ending)}</p>")
         # The classes keep a notebook from reading dollar signs as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}<p>{escape(ending)}</p></div>'
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -12,7 +12,8 @@ defaults: {batch: 2, heads: 4, head_dim: 16}
 sweeps:
   - {name: plain, seq: 40}
   - {name: square, seq: 40, causal: top_left, kv_heads: 2, scale: 0.5, layout: bshd, pass: train}
-  - {name: window, seq_kv: 40, causal: bottom_right, seq_q: 7, window: 9, softcap: 2, pass: backward}
+  - {name: window, seq_q: 7, seq_kv: 40, causal: bottom_right, window: 9, softcap: 2,
+     pass: backward}
   - {name: dropout, seq: 40, dropout: 0.25}
   - name: ragged
     cases: [{lengths: "3x40,9x30"}, {lengths: "40x40,9x9", causal: true, pass: train}]

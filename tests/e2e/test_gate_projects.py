@@ -137,7 +137,7 @@ def test_what_has_no_two_versions_is_refused(project):
         (["--backend", "flash"], "none of this run's backends is a file of the project"),
     ):
         assert_refused(project.ab(project.first, *flags), cause)
-    assert_refused(project.ab("HEAD", cwd=".."), "is in no git repository")
+    assert_refused(project.ab("HEAD", cwd="/"), "is in no git repository")
     same = execute(*CASE, *MINE, "--project", ".", "--against", ".", cwd=project.folder)
     assert_refused(same, "both sides are")
     git(project.folder, "bisect", "start")

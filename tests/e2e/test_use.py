@@ -1,4 +1,4 @@
-"""`use` sends each call to the verified winner of its case. The times are made up where they decide."""
+"""`use` sends each call to the verified winner of its case. The times are made up."""
 
 import json
 import shutil

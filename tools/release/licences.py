@@ -61,7 +61,7 @@ def from_debian(file: Path) -> tuple[str, list[Path]] | None:
 
 
 def copy_licences(libraries: list[Path], headers: Path, deps: Path, folder: Path) -> None:
-    """An install on one's own machine may lack some, so those are listed for a release to refuse."""
+    """A local install may lack some, so those are listed for a release to refuse."""
     files = [path.resolve() for path in (*libraries, *(headers / name for name in HEADERS))]
     packages = [from_conda(file) or from_debian(file) or (file.name, []) for file in files]
     for wheel in (path for pattern in WHEELS for path in deps.glob(pattern)):

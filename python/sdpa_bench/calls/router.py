@@ -68,9 +68,9 @@ def _on_four_axes(server: Server) -> Server:
     def attend(
         query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *rest: Any
     ) -> Tensor:
-        *tensors, out_shape = four_axes(query, key, value, mask, rest[3])
-        is_grouped = tensors[0].size(1) != tensors[1].size(1)
-        return server.attend(*tensors, *rest[:3], is_grouped).reshape(out_shape)
+        query, key, value, mask, out_shape = four_axes(query, key, value, mask, rest[3])
+        is_grouped = query.size(1) != key.size(1)
+        return server.attend(query, key, value, mask, *rest[:3], is_grouped).reshape(out_shape)
 
     return server._replace(attend=attend)
 
@@ -134,11 +134,11 @@ class Router:
                 if out is not None:
                     self.calls[shortcut[0]] += 1
                     return out
-            elif shortcuts is None and self._add_shortcuts(kind, query, value):
+            elif shortcuts is None and self._add_shortcuts(kind, query):
                 return self.attend(query, key, value, mask, dropout, causal, scale, enable_gqa)
         return self._route((query, key, value, mask, dropout, causal, scale, enable_gqa))
 
-    def _add_shortcuts(self, kind: tuple[Any, ...], query: Tensor, value: Tensor) -> bool:
+    def _add_shortcuts(self, kind: tuple[Any, ...], query: Tensor) -> bool:
         shape, dtype, kv_heads, dim_v, of_mask, causal, scale = kind
         if not query.is_cpu or len(shape) != 4 or 0 in shape or functional.is_observed():
             return False
@@ -148,7 +148,7 @@ class Router:
         if len(self._shortcuts) >= _MOST_REMEMBERED:
             self._shortcuts = {}
         family = Family(
-            "cpu", dtype, batch, heads, kv_heads, dim, dim_v, plainest(causal, seq_q, value.size(2)),
+            "cpu", dtype, batch, heads, kv_heads, dim, dim_v, plainest(causal, seq_q, 1),
             of_mask, 0.0, rounded_scale(scale, dim), False,
         )  # fmt: skip
         self._shortcuts[kind] = _Shortcuts(self._servers, family, seq_q)

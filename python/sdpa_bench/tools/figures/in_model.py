@@ -59,8 +59,9 @@ def generation(dtype: str, folder: Path) -> dict[str, Any]:
 
     pairs = []
     for pair in range(PAIRS):
-        sides = [("today", nullcontext()), ("best", sb.use(run))][:: -1 if pair % 2 else 1]
-        pairs.append({side: timed(generate, block) for side, block in sides})
+        blocks: dict[str, Any] = {"today": nullcontext(), "best": sb.use(run)}
+        sides = sorted(blocks, reverse=pair % 2 == 0)
+        pairs.append({side: timed(generate, blocks[side]) for side in sides})
     gains = run.verdict["recommendation"]["gains"]
     predicted = {gain["name"]: gain["times"][0] for gain in gains}
     return {"seconds": seconds, "predicted": predicted, "pairs": pairs}
@@ -69,7 +70,13 @@ def generation(dtype: str, folder: Path) -> dict[str, Any]:
 def overhead(folder: Path) -> dict[str, Any]:
     """A step of that model's decoding on lengths that are each new, and the kernel by itself."""
     middle, calls = 1040, {}
-    shape = {"heads": 9, "kv_heads": 3, "head_dim": 64, "seq_q": 1, "seq_kv": middle}
+    shape: dict[str, Any] = {
+        "heads": 9,
+        "kv_heads": 3,
+        "head_dim": 64,
+        "seq_q": 1,
+        "seq_kv": middle,
+    }
     run = sb.run(backends="flash", dtype=list(DTYPES), out=folder / "overhead", force=True, **shape)
     for result in run.results:
         dtype = DTYPES[result["case"]["dtype"]]
