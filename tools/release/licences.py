@@ -40,7 +40,8 @@ def from_conda(file: Path) -> tuple[str, list[Path]] | None:
                     *unpacked.glob("info/licenses/**/*"),
                     *unpacked.glob("share/licenses/**/*"),
                 ]
-                return package["name"], texts
+                # Such a package leaves its licence to that of the shared library.
+                return package["name"].partition("-devel")[0], texts
     return None
 
 
