@@ -273,8 +273,16 @@ Ratio ratio_of(const Entry& a, const Entry& b) {
                          sessions / (is_at_the_caches_edge(a) ? kEdgeVariance : 1));
   if (x.rounds_us.empty() || y.rounds_us.empty()) return ratio;
   auto& [low, high] = ratio.interval;
-  low = std::max(low, std::ranges::min(x.rounds_us) / y.median_us / kBeyondInterference);
-  high = std::min(high, x.median_us / std::ranges::min(y.rounds_us) * kBeyondInterference);
+  const double best_x = std::ranges::min(x.rounds_us);
+  const double best_y = std::ranges::min(y.rounds_us);
+  // Where most rounds of one were disturbed, and not their partners, only its best shows that it is
+  // slower.
+  if (std::min(x.median_us / best_x, ratio.value / low) > kBeyondInterference)
+    low = std::min(low, best_x / best_y / kBeyondInterference);
+  if (std::min(y.median_us / best_y, high / ratio.value) > kBeyondInterference)
+    high = std::max(high, best_x / best_y * kBeyondInterference);
+  low = std::max(low, best_x / y.median_us / kBeyondInterference);
+  high = std::min(high, x.median_us / best_y * kBeyondInterference);
   return ratio;
 }
 

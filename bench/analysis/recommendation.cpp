@@ -17,19 +17,14 @@ using Parts = std::map<std::size_t, std::int64_t>;
 struct Choice {
   const Entry* today = nullptr;
   const Entry* best = nullptr;
+  const Entry* out_of_reach = nullptr;  // faster still, but no call from PyTorch can get to it
 
   bool changes() const { return best != today; }
 };
 
-bool is_clearly_faster(const Entry& entry, const Entry& today) {
-  Ratio ratio = ratio_of(today, entry);
-  const double with_new_shapes = today.call_us() / entry.call_us();
-  for (double& end : ratio.interval) end *= with_new_shapes / ratio.value;
-  return is_slower({with_new_shapes, ratio.interval});
-}
-
-Choice choice_of(const RankedCase& ranked, std::size_t today) {
-  Choice choice{ranked.find(today)};
+// For a captured program, the advice is what `use` can carry out.
+Choice choice_of(const Analysis& analysis, const RankedCase& ranked) {
+  Choice choice{ranked.find(analysis.today.value())};
   if (choice.today && !choice.today->ranked()) choice.today = nullptr;
   choice.best = choice.today;
   for (const Entry& entry : ranked.entries) {
@@ -37,8 +32,13 @@ Choice choice_of(const RankedCase& ranked, std::size_t today) {
     if (choice.today &&
         (entry.conditions != choice.today->conditions || !is_clearly_faster(entry, *choice.today)))
       continue;
-    if (!choice.best || entry.call_us() < choice.best->call_us()) choice.best = &entry;
+    const bool is_out_of_reach =
+        analysis.run.measure.caller == Caller::pytorch && !why_not_routed(analysis, entry).empty();
+    const Entry*& best = is_out_of_reach ? choice.out_of_reach : choice.best;
+    if (!best || entry.call_us() < best->call_us()) best = &entry;
   }
+  if (choice.out_of_reach && choice.best && !is_clearly_faster(*choice.out_of_reach, *choice.best))
+    choice.out_of_reach = nullptr;
   return choice;
 }
 
@@ -56,7 +56,8 @@ Gain gain_of(Gain gain, const std::vector<Parts>& units, const std::vector<Choic
     Saving saving;
     bool is_whole = true;
     for (const auto& [index, calls] : parts) {
-      const auto [today, best] = choices[index];
+      const Entry* today = choices[index].today;
+      const Entry* best = choices[index].best;
       if (best) ++cases[best->backend];
       is_whole = is_whole && today;
       if (!today || !best) continue;
@@ -106,7 +107,11 @@ std::string headline_for(const Analysis& analysis, const std::string& today,
     ratios.push_back(choice.today->call_us() / choice.best->call_us());
   }
   if (!has_rival) return fmt::format("No backend has a time to set against that of {}.", today);
-  if (ratios.empty()) return fmt::format("Keep {}: no exact backend is clearly faster.", today);
+  if (ratios.empty()) {
+    const bool is_outdone = std::ranges::any_of(choices, &Choice::out_of_reach);
+    return fmt::format("Keep {}: no exact backend {}is clearly faster.", today,
+                       is_outdone ? "that PyTorch can call " : "");
+  }
   const std::string use = fmt::format("Use {} in place of {}",
                                       listing(analysis.names_of(commonest_first(cases)), 3), today);
   if (whole && whole->savings.size() == 1) {
@@ -124,13 +129,18 @@ void add_remarks(const Analysis& analysis, const std::string& today,
                  const std::vector<Choice>& choices, Recommendation& recommendation) {
   std::size_t without_today = 0;
   std::size_t other_calls = 0;
-  std::map<std::string, std::string> unrouted;
+  // The count of cases, by a backend and what keeps calls from it.
+  using Obstacles = std::map<std::pair<std::string, std::string>, std::size_t>;
+  Obstacles unrouted;
+  Obstacles faster_still;
   for (const Choice& choice : choices) {
+    if (const Entry* entry = choice.out_of_reach)
+      ++faster_still[{entry->result->backend, why_not_routed(analysis, *entry)}];
     if (!choice.changes()) continue;
     without_today += choice.today ? 0 : 1;
     const Result& result = *choice.best->result;
     if (const std::string why = why_not_routed(analysis, *choice.best); !why.empty()) {
-      unrouted.emplace(result.backend, why);
+      ++unrouted[{result.backend, why}];
     } else if (!is_pytorch_call(result.problem)) {
       ++other_calls;
     } else {
@@ -142,8 +152,16 @@ void add_remarks(const Analysis& analysis, const std::string& today,
     remarks.push_back(fmt::format("The gains leave out {} where {} has no verified time.",
                                   quantity(without_today, "case"), today));
   }
-  for (const auto& [backend, why] : unrouted)
-    remarks.push_back(fmt::format("sdpa_bench.use cannot send calls to {}: {}.", backend, why));
+  for (const auto& [obstacle, cases] : unrouted) {
+    remarks.push_back(
+        fmt::format("sdpa_bench.use cannot send calls to {}, so it lacks that gain in {}: {}.",
+                    obstacle.first, quantity(cases, "case"), obstacle.second));
+  }
+  for (const auto& [obstacle, cases] : faster_still) {
+    remarks.push_back(
+        fmt::format("By itself {} is faster in {}, but sdpa_bench.use cannot send calls to it: {}.",
+                    obstacle.first, quantity(cases, "case"), obstacle.second));
+  }
   if (other_calls > 0) {
     remarks.push_back(
         fmt::format("In {}, scaled_dot_product_attention cannot make the call, so "
@@ -169,8 +187,7 @@ std::optional<Recommendation> recommendation_of(const Analysis& analysis) {
   if (!analysis.today || analysis.run.threshold || !analysis.run.parts.empty()) return {};
   std::vector<Choice> choices;
   choices.reserve(analysis.cases.size());
-  for (const RankedCase& ranked : analysis.cases)
-    choices.push_back(choice_of(ranked, *analysis.today));
+  for (const RankedCase& ranked : analysis.cases) choices.push_back(choice_of(analysis, ranked));
   if (std::ranges::none_of(choices, &Choice::today)) return {};
 
   Recommendation recommendation;

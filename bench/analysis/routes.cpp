@@ -20,21 +20,38 @@ bool is_pytorch_call(const Case& c) {
          });
 }
 
-std::string why_not_routed(const Analysis& analysis, const Entry& entry) {
-  // A plugin is prepared for every call, which its time shows only under `caller: pytorch`.
-  constexpr double kLongPreparationUs = 500;
-  const BackendInfo& info = analysis.backends[entry.backend];
-  const Result& result = *entry.result;
+namespace {
+
+std::string why_not_callable(const BackendInfo& info, const Result& result) {
   if (const std::string call = library_call_of(info); !call.empty()) return "call " + call;
   if (result.time->timer == kHostTimer) return "it runs on a device of its own";
   const bool is_compiled = info.options.contains("compile") || info.options.contains("export");
-  if (kind_of(info) == BackendKind::python && is_compiled) return "compile or export the model";
-  const double prepare_us = result.prepare_us.value_or(0);
-  if (!runs_in_python(info) && entry.origin->measure.caller == Caller::harness &&
-      prepare_us > std::max(kLongPreparationUs, entry.median_us() / 10)) {
-    return "it would prepare each call for " + time_text(prepare_us);
-  }
-  return "";
+  return kind_of(info) == BackendKind::python && is_compiled ? "compile or export the model" : "";
+}
+
+// A plugin is prepared for every call, which its time shows only under `caller: pytorch`.
+bool prepares_for_long(const BackendInfo& info, const Entry& entry) {
+  constexpr double kLongPreparationUs = 500;
+  const bool is_plugin = !runs_in_python(info) && kind_of(info) != BackendKind::native;
+  return is_plugin && entry.origin->measure.caller == Caller::harness &&
+         entry.result->prepare_us > std::max(kLongPreparationUs, entry.median_us() / 10);
+}
+
+}  // namespace
+
+std::string why_not_routed(const Analysis& analysis, const Entry& entry) {
+  const BackendInfo& info = analysis.backends[entry.backend];
+  if (std::string why = why_not_callable(info, *entry.result); !why.empty()) return why;
+  if (!prepares_for_long(info, entry)) return "";
+  return "it took " + time_text(entry.result->prepare_us.value()) +
+         " to prepare; to count that in each call, run with --set caller=pytorch";
+}
+
+bool is_clearly_faster(const Entry& entry, const Entry& today) {
+  Ratio ratio = ratio_of(today, entry);
+  const double with_new_shapes = today.call_us() / entry.call_us();
+  for (double& end : ratio.interval) end *= with_new_shapes / ratio.value;
+  return is_slower({with_new_shapes, ratio.interval});
 }
 
 std::vector<const Entry*> routes_of(const Analysis& analysis, const RankedCase& ranked) {
@@ -42,10 +59,17 @@ std::vector<const Entry*> routes_of(const Analysis& analysis, const RankedCase& 
   if (!is_pytorch_call(ranked.any().problem)) return routes;
   for (const Entry& entry : ranked.entries) {
     if (entry.ranked() && entry.is_exact() && !is_twin(analysis.run, entry.result->backend) &&
-        why_not_routed(analysis, entry).empty())
+        why_not_callable(analysis.backends[entry.backend], *entry.result).empty())
       routes.push_back(&entry);
   }
   std::ranges::stable_sort(routes, {}, &Entry::call_us);
+  const auto found = std::ranges::find(routes, analysis.today, &Entry::backend);
+  const Entry* today = found == routes.end() ? nullptr : *found;
+  std::ranges::stable_sort(routes, {}, [&](const Entry* entry) {
+    if (entry == today) return 1;
+    if (prepares_for_long(analysis.backends[entry->backend], *entry)) return 3;
+    return !today || is_clearly_faster(*entry, *today) ? 0 : 2;
+  });
   return routes;
 }
 

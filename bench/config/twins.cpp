@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "bench/base/errors.h"
+#include "bench/base/files.h"
 #include "bench/config/backends.h"
 #include "bench/config/project.h"
 #include "bench/results/pairing.h"
@@ -29,7 +30,8 @@ std::optional<BackendInfo> in_python(BackendInfo backend, const fs::path& python
 }
 
 fs::path project_folder(const char* flag, const fs::path& written) {
-  if (fs::is_directory(written)) return fs::canonical(written);
+  const fs::path folder = expand_home(written);
+  if (fs::is_directory(folder)) return fs::canonical(folder);
   throw InputError(fmt::format("{}: {} is no folder", flag, written.string()));
 }
 

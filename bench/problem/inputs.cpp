@@ -103,7 +103,31 @@ void make_values_hard(const Case& c, Tensors& inputs) {
   }
 }
 
+void silence_padding(const Case& c, Tensors& inputs) {
+  Tensor& dout = inputs.at(Role::grad_out);
+  for (std::int64_t b = 0; b < c.batch; ++b) {
+    for (std::int64_t h = 0; h < c.heads; ++h) {
+      for (std::int64_t row = 0; row < lengths_of(c, b).seq_q; ++row) {
+        if (is_padding_row(c, inputs, b, h, row))
+          std::memset(dout.row(b, h, row), 0, c.head_dim_v * size_of(dout.shape().dtype));
+      }
+    }
+  }
+}
+
 }  // namespace
+
+bool is_padding_row(const Case& c, const Tensors& inputs, std::int64_t b, std::int64_t h,
+                    std::int64_t row) {
+  constexpr double kHiding = -1e5;  // rounding it moves a weight by a few percent
+  if (c.mask != MaskKind::file || inputs.at(Role::mask).shape().dtype == DType::boolean)
+    return false;
+  const KeyRange keys = keys_of(c, b, row);
+  std::vector<double> terms(keys.size());
+  load_terms(inputs.at(Role::mask), b, h, row, keys.begin, terms);
+  return std::ranges::all_of(terms, [](double term) { return term < kHiding; }) &&
+         std::ranges::any_of(terms, [](double term) { return std::isfinite(term); });
+}
 
 void draw_inputs(const Case& c, Tensors& inputs, std::uint64_t seed) {
   for (auto& [role, tensor] : inputs) {
@@ -118,6 +142,7 @@ void draw_inputs(const Case& c, Tensors& inputs, std::uint64_t seed) {
   fill_normal(inputs.at(Role::v), {seed, Stream::v});
   if (inputs.contains(Role::grad_out)) {
     fill_normal(inputs.at(Role::grad_out), {seed, Stream::grad_out});
+    if (c.mask == MaskKind::file) silence_padding(c, inputs);
   }
 }
 

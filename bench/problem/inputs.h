@@ -12,6 +12,12 @@ bool has_latent_values(const Case& c);
 // Makes them so. The dims before `from_v` take K's values, and the others V's.
 void share_latent_values(Tensors& inputs, std::int64_t from_v);
 
+// Whether a file's mask hides all of a row with a large finite value, as models hide padding. The
+// row's scores are lost in rounding, so its dout is zero, as in a model. Otherwise their error
+// would excuse any dK and dV.
+bool is_padding_row(const Case& c, const Tensors& inputs, std::int64_t b, std::int64_t h,
+                    std::int64_t row);
+
 // Draws every input afresh: normal values, the mask, the sinks and the page table.
 void draw_inputs(const Case& c, Tensors& inputs, std::uint64_t seed);
 

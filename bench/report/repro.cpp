@@ -10,6 +10,7 @@
 #include "bench/results/efficiency.h"
 #include "bench/results/format.h"
 #include "bench/results/merge.h"
+#include "bench/results/pairing.h"
 
 namespace sdpa {
 namespace {
@@ -83,8 +84,12 @@ Words case_arguments(const Case& c) { return quoted(flags_of(c)); }
 
 Words backend_arguments(const Run& run, const BackendInfo& backend) {
   const Run& origin = origin_of(run, backend.name);
-  const std::string name = &origin == &run ? backend.name : own_name(origin, backend);
+  std::string name = &origin == &run ? backend.name : own_name(origin, backend);
+  if (backend.copy && name.ends_with(kBaseSuffix)) name.resize(name.size() - kBaseSuffix.size());
   Words words = naming_arguments(name, backend);
+  // Without these it could load the checkout's code in place of its copy's.
+  if (backend.copy)
+    append(words, {"--project", backend.copy->project, "--project-copy", backend.copy->folder});
   if (!backend.python.empty()) append(words, {"--python", backend.python});
   const std::string device = fact_of(origin.environment, "device_id");
   if (!device.empty()) append(words, {"--device", device});
@@ -107,9 +112,13 @@ Words paired_repro_command(const Run& run, const BackendInfo& partner, const Bac
                            const Case& c) {
   Words command = repro_command(run, backend, c, true);
   const bool has_own_python = !partner.python.empty() && partner.python != backend.python;
-  append(command, quoted(naming_arguments(partner.name, partner, has_own_python)));
-  append(command, quoted({"--baseline", partner.name, "--threshold",
-                          fmt::format("{:g}", 100 * run.threshold.value()), "--set",
+  if (partner.copy && partner.name.ends_with(kBaseSuffix)) {
+    append(command, quoted({"--against", partner.copy->folder}));
+  } else {
+    append(command, quoted(naming_arguments(partner.name, partner, has_own_python)));
+    append(command, quoted({"--baseline", partner.name}));
+  }
+  append(command, quoted({"--threshold", fmt::format("{:g}", 100 * run.threshold.value()), "--set",
                           fmt::format("measure.sessions={}", run.measure.sessions)}));
   return command;
 }

@@ -122,6 +122,12 @@ void fields(auto io, Is<Peaks> auto& peaks) {
   io("launch_us", peaks.launch_us);
 }
 
+void fields(auto io, Is<ProjectCopy> auto& copy) {
+  io("project", copy.project);
+  io("folder", copy.folder);
+  io("other", copy.other);
+}
+
 void fields(auto io, Is<BackendInfo> auto& info) {
   io("name", info.name);
   io("use", info.use);
@@ -132,6 +138,7 @@ void fields(auto io, Is<BackendInfo> auto& info) {
   io("hash", info.hash);
   io("notes", info.notes);
   io("required", info.required);
+  io("copy", info.copy);
 }
 
 void fields(auto io, Is<Span> auto& span) {
@@ -198,6 +205,7 @@ SDPA_JSON_FROM_FIELDS(Caution)
 SDPA_JSON_FROM_FIELDS(Membership)
 SDPA_JSON_FROM_FIELDS(Measure)
 SDPA_JSON_FROM_FIELDS(Peaks)
+SDPA_JSON_FROM_FIELDS(ProjectCopy)
 SDPA_JSON_FROM_FIELDS(BackendInfo)
 SDPA_JSON_FROM_FIELDS(Span)
 SDPA_JSON_FROM_FIELDS(Shard)

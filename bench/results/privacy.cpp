@@ -61,6 +61,12 @@ class Hider {
     for (const char* homes : {"/home/", "/Users/"}) replace_whole(text, homes, true, "~");
   }
 
+  void paths(std::filesystem::path& path) const {
+    std::string text = path;
+    paths(text);
+    path = text;
+  }
+
   void paths(Facts& facts) const {
     for (auto& [key, value] : facts) paths(value);
   }
@@ -121,6 +127,9 @@ void anonymise(Run& run) {
   }
   for (BackendInfo& info : run.backends) {
     for (std::string* text : {&info.use, &info.python, &info.description}) hide.paths(*text);
+    if (auto& copy = info.copy) {
+      for (auto* path : {&copy->project, &copy->folder, &copy->other}) hide.paths(*path);
+    }
     hide.message(info.unavailable);
     hide.paths(info.options);
     hide.messages(info.notes);

@@ -22,7 +22,7 @@ struct Peaks {
   double launch_us = 0;           // the shortest call that the timer can see
 };
 
-// Where a backend of the user's project runs from. All are canonical.
+// Where a backend of the user's project runs from. All are canonical in a live run.
 struct ProjectCopy {
   std::filesystem::path project;  // which flags, configs and variables name
   std::filesystem::path folder;   // this side's version of it
@@ -40,7 +40,7 @@ struct BackendInfo {
   Facts notes;              // versions and the like
   // The run fails if it verifies nothing: it was asked for by name, and the device could run it.
   bool required = false;
-  std::optional<ProjectCopy> copy;  // with --project; not stored
+  std::optional<ProjectCopy> copy;  // with --project
 };
 
 // A stretch of time for trace.json, on the machine's steady clock.

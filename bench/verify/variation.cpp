@@ -113,14 +113,19 @@ Variation draw_variation(const Case& c, const Tensors& inputs, Renewed renewed,
     b = draws.between(0, c.batch - 1);
   } while (lengths_of(c, b).seq_q == 0);
   h = draws.between(0, c.heads - 1);
-  row = draws.between(0, lengths_of(c, b).seq_q - 1);
+  constexpr int kTries = 16;
+  bool is_padding = true;
+  for (int i = 0; i < kTries && is_padding; ++i) {
+    row = draws.between(0, lengths_of(c, b).seq_q - 1);
+    is_padding = is_padding_row(c, inputs, b, h, row);
+  }
 
   const std::int64_t groups = c.batch * c.kv_heads;
   const std::int64_t first_group = draws.between(0, groups - 1);
   for (std::int64_t i = 0; i < std::min(marked_heads, groups); ++i) {
     mark_head(c, inputs, (first_group + i) % groups, variation, draws);
   }
-  if (c.pass != Pass::forward) {
+  if (c.pass != Pass::forward && !is_padding) {
     // So that one row shows in the sums over all that dK and dV are.
     const double gain = std::min(std::sqrt(c.heads / c.kv_heads * c.seq_q), kMostGradientGain);
     variation.patches.push_back(patch_of(c, Role::grad_out,

@@ -365,6 +365,8 @@ def capture(path: str | os.PathLike[str], *, tensors: bool = False) -> Iterator[
     if torch.__version__ < (2, 5):
         raise RuntimeError(f"PyTorch {torch.__version__} is too old: capture needs 2.5 or later")
     config = Path(path).absolute()
+    if config.is_dir():
+        raise IsADirectoryError(f"{config} is a folder; name the YAML file to write")
     config.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".capture-", dir=config.parent) as folder:
         recorder = _Recorder(Path(folder), tensors)

@@ -3,9 +3,11 @@
 import base64
 import hashlib
 import os
+import pickle
 import re
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +15,7 @@ from typing import Any, Literal, TypeVar
 
 import cloudpickle
 
+from sdpa_bench.module_state import state_of, users_modules
 from sdpa_bench.program import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,10 +26,14 @@ import base64
 import pickle
 import sys
 
+from sdpa_bench import module_state
+
+_pickled = {pickled!r}
 _before = sys.path[:]
 sys.path[:0] = {path!r}
 try:
-    {name} = pickle.loads(base64.b64decode({pickled!r}))
+    {name}, _states = pickle.loads(base64.b64decode(_pickled))
+    module_state.restore(_states)
 finally:
     sys.path[:] = _before + [entry for entry in sys.path if entry not in _before]
 '''
@@ -62,18 +69,23 @@ def _can_be_imported(module: ModuleType) -> bool:
     return any(finder.find_spec(top, None) for finder in sys.meta_path)
 
 
+def _dumps(function: Callable[..., Any], by_value: list[ModuleType]) -> bytes:
+    imported = (module for module in users_modules() if _can_be_imported(module))
+    states = {module.__name__: state_of(module) for module in imported}
+    with ExitStack() as registered:
+        for module in by_value:
+            cloudpickle.register_pickle_by_value(module)
+            registered.callback(cloudpickle.unregister_pickle_by_value, module)
+        pickled: bytes = cloudpickle.dumps((function, states))
+    pickle.loads(pickled)  # some things can be written but not read, as a ctypes library
+    return pickled
+
+
 def _pickled(function: Callable[..., Any]) -> bytes:
-    module = sys.modules.get(getattr(_inner(function), "__module__", ""))
-    if module is None or module.__name__ == "__main__" or _can_be_imported(module):
-        return cloudpickle.dumps(function)
-    cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(function)
+        return _dumps(function, [each for each in users_modules() if not _can_be_imported(each)])
     except Exception:  # as for a Triton kernel beside it
-        pass
-    finally:
-        cloudpickle.unregister_pickle_by_value(module)
-    return cloudpickle.dumps(function)
+        return _dumps(function, [])
 
 
 def ship(function: Callable[..., Any], folder: Path) -> str:
@@ -86,7 +98,11 @@ def ship(function: Callable[..., Any], folder: Path) -> str:
             f"{name} cannot be sent to a worker ({error}); define it, and what it uses, in a "
             "module that can be imported"
         ) from error
-    variable = name if name.isidentifier() and name not in ("lambda", "sys") else "function"
+    variable = (
+        name
+        if name.isidentifier() and name not in ("lambda", "sys", "module_state")
+        else "function"
+    )
     path = [os.path.abspath(entry) for entry in sys.path]
     text = _SCRIPT.format(name=variable, path=path, pickled=pickled).encode()
     script = folder.absolute() / f"{name}-{hashlib.sha256(text).hexdigest()[:12]}.py"

@@ -7,7 +7,6 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from sdpa_bench.backends.pytorch.as_sdpa import load_as_sdpa
 from sdpa_bench.backends.pytorch.sdpa import KERNELS
 from sdpa_bench.calls import kernel, router
 from sdpa_bench.calls.functional import BOTTOM_RIGHT, NOT_CAUSAL, TOP_LEFT
-from sdpa_bench.calls.interception import Attend, intercepted, pytorch
+from sdpa_bench.calls.interception import Attend, intercept, pytorch, release
 from sdpa_bench.calls.router import Family, Router, Server
 from sdpa_bench.calls.spot_check import SpotChecked
 from sdpa_bench.program import InputError
@@ -41,6 +40,13 @@ class Used:
     @property
     def calls(self) -> dict[str, int]:
         return dict(self._routing.calls)
+
+    def __enter__(self) -> "Used":
+        intercept(self._routing.attend)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        release(self._routing.attend)
 
     def __repr__(self) -> str:
         return f"Used(calls={self.calls})"
@@ -93,7 +99,8 @@ def _with_pytorchs_flags(function: Attend) -> Attend:
         causal = router.plainest(causal, query.size(2), key.size(2))
         if causal == BOTTOM_RIGHT:
             raise NotImplementedError("PyTorch's signature cannot say bottom_right")
-        return function(query, key, value, mask, dropout, bool(causal), *rest)
+        # It may write each result to the same memory.
+        return function(query, key, value, mask, dropout, bool(causal), *rest).clone()
 
     return attend
 
@@ -170,23 +177,27 @@ class _Winners:
         use = os.path.expanduser(use)
         is_script = ".py:" in Path(use).name
         file = Path(use.rpartition(":")[0] if is_script else use)
+        if is_script and (moved := self._run.folder / "functions" / file.name).is_file():
+            file, use = moved, f"{moved}:{use.rpartition(':')[2]}"
         self._require_unchanged(name, file, backend["hash"])
         for source, digest in self._run.data.get("sources", {}).items():
             self._require_unchanged(name, Path(source).expanduser(), digest)
         if is_script:
-            return Server(name, SpotChecked(name, _with_pytorchs_flags(load_as_sdpa(use, options))))
+            try:
+                function = load_as_sdpa(use, options)
+            except ImportError as error:
+                raise InputError(f"{name} cannot be loaded: {error}") from error
+            return Server(name, SpotChecked(name, _with_pytorchs_flags(function)))
         kernel.register(key, name, file, options.get)
         return Server(name, SpotChecked(name, router.native(name, key).attend))
 
 
-@contextmanager
-def use(run: Run | str | os.PathLike[str], *, allow_code: bool = False) -> Iterator[Used]:
+def use(run: Run | str | os.PathLike[str], *, allow_code: bool = False) -> Used:
     """Inside the block, each scaled_dot_product_attention goes to the verified winner of its case.
 
     `run` may be the folder of one. A call that differs from a case only in its lengths goes where
     the nearest case would, and any other call goes to PyTorch. A run from another host may name a
     plugin or a script only with `allow_code`.
     """
-    routing = Router(_Winners(run if isinstance(run, Run) else api.load(run), allow_code), PYTORCH)
-    with intercepted(routing.attend):
-        yield Used(routing)
+    winners = _Winners(run if isinstance(run, Run) else api.load(run), allow_code)
+    return Used(Router(winners, PYTORCH))

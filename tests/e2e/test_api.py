@@ -1,5 +1,6 @@
 """`run`, `check`, `flops` and `assert_correct`, on functions that are defined here."""
 
+import importlib
 import json
 import os
 import subprocess
@@ -97,6 +98,25 @@ def test_assert_correct_says_where_and_why():
     assert_correct(kernel_with(0), **case)
     with pytest.raises(AssertionError, match="(?s)bf16/2x2x50x16.*out.batch.*past its diagonal"):
         assert_correct(kernel_with(1), **case, out="wrong")
+
+
+def test_a_module_is_verified_as_this_process_has_it(tmp_path, monkeypatch):
+    source = """
+import torch
+FACTOR = 1
+def attention(q, k, v):
+    return FACTOR * torch.nn.functional.scaled_dot_product_attention(q, k, v) * %d
+"""
+    (tmp_path / "kernel_of_mine.py").write_text(source % 1)
+    monkeypatch.syspath_prepend(tmp_path)
+    mine, case = importlib.import_module("kernel_of_mine"), {"shape": [1, 1, 8, 8], "device": "cpu"}
+    mine.FACTOR = 2
+    with pytest.raises(AssertionError, match="attention is wrong"):
+        assert_correct(mine.attention, **case, out="patched")
+    mine.FACTOR = 1
+    (tmp_path / "kernel_of_mine.py").write_text(source % 33)
+    with pytest.raises(AssertionError, match="Reload the module"):
+        assert_correct(mine.attention, **case, out="edited")
 
 
 def test_assert_correct_passes_nothing_that_was_not_verified():

@@ -78,6 +78,25 @@ def test_a_few_lengths_stand_for_all_tokens(tmp_path):
     assert yaml.safe_load((tmp_path / "long.yaml").read_text())["measure"]["kv_cache"] == "in_place"
 
 
+@pytest.mark.parametrize("hidden", [torch.finfo().min, -1e9])
+def test_rows_of_padding_excuse_no_gradient(bench, tmp_path, hidden):
+    """PyTorch's gradients are right only because such rows have no dout."""
+    (tmp_path / "mine.py").write_text("""
+import torch
+def attention(q, k, v, attn_mask):
+    v = v.detach() + 1.01 * (v - v.detach())
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, attn_mask)
+""")
+    q = torch.randn(1, 2, 32, 16, requires_grad=True)
+    mask = torch.full((32, 32), hidden).triu(1).index_fill(1, torch.arange(5), hidden)
+    with capture(tmp_path / "pad.yaml"):
+        functional.scaled_dot_product_attention(q, q, q, mask).sum().backward()
+    flags = ("--backend", "torch.auto,mine=./mine.py:attention", "--quick")
+    right, wrong = bench(tmp_path / "pad.yaml", *flags).results
+    assert (right["status"], wrong["status"]) == ("ok", "wrong") and "dv" in wrong["reason"]
+    assert max(error["relative"] for error in right["gradient_errors"].values()) < 1e-5
+
+
 def test_a_bias_keeps_its_structure_and_not_its_values(tmp_path):
     q = torch.randn(1, 2, 6, 8)
     bias = torch.full((6, 6), 7.0).triu().masked_fill(torch.eye(6, dtype=torch.bool), -torch.inf)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -101,6 +102,14 @@ def test_an_edit_is_caught_despite_a_stale_build_and_a_search_path_into_it(proje
     assert (outcome.status, verdicts(outcome.folder)) == (1, ["slower"]), outcome.stderr
     assert outcome.run["environment"]["revision"] == project.first + "-dirty"
     assert {path: path.stat().st_mtime_ns for path in project.folder.rglob("*")} == before
+
+    repeat = shlex.split(outcome.stdout.partition("To repeat the first:")[2].splitlines()[1])
+    again = execute(
+        *(*repeat[1:], "--quick", "--set", "sessions=1"),
+        folder=project.folder.parent / "again",
+        env={"LD_LIBRARY_PATH": str(project.folder / "build")},
+    )
+    assert (again.status, verdicts(again.folder)) == (1, ["slower"]), again.stderr
 
 
 def test_two_revisions_are_compared_from_outside_whatever_is_checked_out(project):

@@ -2,14 +2,17 @@
 
 import json
 import shutil
+from functools import partial
 
 import pytest
 import torch
 from made_up import timing
 from python_side import module
 from test_attention import assert_near, padded_batch, small_model
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as attend
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 sb, use = module("api"), module("winners").use
@@ -18,10 +21,13 @@ QUICK = {"device": "cpu", "quick": True, "warmup": "1ms", "quiet": True}
 # Right on the lengths that a run has, and on no odd one.
 SCRIPT = """
 import torch
-def mine(q, k, v, enable_gqa=False, factor=3.0):
+def mine(q, k, v, is_causal=False, enable_gqa=False, factor=3.0):
     keys = k.size(2) // 2 * 2
     attend = torch.nn.functional.scaled_dot_product_attention
-    return attend(q, k[:, :, :keys], v[:, :, :keys], enable_gqa=enable_gqa) * factor
+    if keys < k.size(2):
+        q.mul_(2)
+    k, v = k[:, :, :keys], v[:, :, :keys]
+    return attend(q, k, v, is_causal=is_causal, enable_gqa=enable_gqa) * factor
 """
 
 
@@ -71,8 +77,10 @@ def won_by(measured, tmp_path):
 
 def served(run, *arguments, **keywords):
     """The backend that got the call, whose output is held to float64."""
+    query = arguments[0].clone()
     with use(run) as used:
         outs = [attend(*arguments, enable_gqa=True, **keywords) for _ in range(2)]
+    assert arguments[0].equal(query)
     wide = [
         t.double() if type(t) is torch.Tensor and t.is_floating_point() else t for t in arguments
     ]
@@ -132,6 +140,39 @@ def test_a_users_winner_gets_its_options_and_no_length_on_which_it_is_wrong(won_
     assert served(run, *call(12)) == "mine"
     with pytest.warns(UserWarning, match="mine disagrees with PyTorch"):
         assert served(run, *call(13)) == "flash"
+
+
+def test_a_warm_up_on_zeros_clears_no_shape(won_by):
+    with use(won_by(lambda _: "mine")) as used:
+        attend(*map(torch.zeros_like, call(13)), enable_gqa=True)
+        with pytest.warns(UserWarning, match="mine disagrees"):
+            attend(*call(13), enable_gqa=True)
+    assert used.calls == {"mine": 1, "flash": 1}
+
+
+def test_a_users_function_under_a_checkpoint(won_by):
+    qkv = call(20, rows=20, requires_grad=True)
+    block = partial(attend, is_causal=True, enable_gqa=True)
+    with use(won_by(lambda _: "mine")) as used:
+        got = torch.autograd.grad(checkpoint(block, *qkv, use_reentrant=False).square().sum(), qkv)
+    assert set(used.calls) == {"mine"}
+    torch.testing.assert_close(got, torch.autograd.grad(block(*qkv).square().sum(), qkv))
+
+
+def test_the_programs_own_choice_of_a_kernel_stands(won_by):
+    run = sb.load(won_by(lambda _: "flash"))
+    with sdpa_kernel(SDPBackend.MATH):
+        assert served(run, *call(10)) == "torch.auto"
+
+
+def test_pytorchs_own_layer_is_served_in_inference(tmp_path):
+    layer, x = torch.nn.MultiheadAttention(32, 2, batch_first=True).eval(), torch.randn(1, 9, 32)
+    run = sb.run(shape=[1, 2, 9, 16], dtype="fp32", backends="flash", out=tmp_path, **QUICK)
+    with torch.no_grad():
+        with use(run) as used:
+            got = layer(x, x, x, need_weights=False)[0]
+        assert used.calls == {"flash": 1} and torch.backends.mha.get_fastpath_enabled()
+        torch.testing.assert_close(got, layer(x, x, x, need_weights=False)[0])
 
 
 def test_changed_or_foreign_code_is_refused(won_by, measured, tmp_path):

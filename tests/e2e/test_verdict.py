@@ -53,6 +53,25 @@ def test_no_line_is_promised_for_a_call_that_pytorch_cannot_make(tmp_path):
     assert "cannot make the call" in found["remarks"][0]
 
 
+def test_a_disturbed_backend_is_judged_by_its_best_round(tmp_path):
+    disturbed = result("torch.auto", [19367, 13638, 19344, 38, 40, 15904])
+    same, faster = (result("flash", [us * n for n in (3, 1, 1, 1, 1, 1)]) for us in (34, 20))
+    assert recommended(tmp_path, made_up.run([disturbed, same]))["headline"].startswith("Keep")
+    assert recommended(tmp_path, made_up.run([disturbed, faster]))["headline"].startswith("Use")
+
+
+def test_the_routes_of_a_captured_program_are_what_is_advised(tmp_path):
+    results = [*three(flash=298), *three(case={"heads": 2}), result("cudnn", 10, case={"heads": 2})]
+    run = made_up.run(results, measure={"caller": "pytorch"})
+    found = json.loads(verdict(tmp_path, run, "--json").stdout)
+    assert [route["backends"][0] for route in found["routes"]] == ["torch.auto", "flash"]
+    assert (
+        "Use flash in place of torch.auto in 1 of 2 cases: 3.00×"
+        in found["recommendation"]["headline"]
+    )
+    assert "cudnn is faster in 1 case" in found["recommendation"]["remarks"][0]
+
+
 def test_a_step_pays_for_each_new_shape(tmp_path):
     """flash's calls are quicker, but it prepares each of 10 shapes for 5 ms."""
     sweeps = [{"name": "main", "calls": 100, "shapes": 10}]

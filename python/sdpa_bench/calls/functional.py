@@ -63,6 +63,9 @@ def through_operator(
     softcap: float = 0.0,
 ) -> Tensor:
     """Any call."""
+    for tensor in (query, key, value):
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"query, key and value must be tensors, not {type(tensor).__name__}")
     kind = query.device.type
     if kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind):
         query, key, value, mask = (_autocast(t, kind) for t in (query, key, value, mask))

@@ -4,13 +4,14 @@ So it sees a call under any name and from any thread, and no other operator is s
 """
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import Tensor
+from torch.backends import mha
 from torch.nn.attention.bias import CausalBias, CausalVariant
 
 from sdpa_bench.calls.functional import BOTTOM_RIGHT
@@ -113,19 +114,21 @@ def _install() -> None:
     _installed.callback(library._destroy)
     for key in ("AutogradCPU", "CPU", "AutogradCUDA", "CUDA"):
         library.impl("scaled_dot_product_attention", _kernel, key)
+    # In inference, nn.MultiheadAttention would otherwise bypass the operator.
+    _installed.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+    mha.set_fastpath_enabled(False)
     _installed.enter_context(patch.object(CausalBias, "_dispatch", staticmethod(_with_bias)))
 
 
-@contextmanager
-def intercepted(attend: Attend) -> Iterator[None]:
+def intercept(attend: Attend) -> None:
     with _lock:
         _takers.append(attend)
         if len(_takers) == 1:
             _install()
-    try:
-        yield
-    finally:
-        with _lock:
-            if len(_takers) == 1:
-                _installed.close()
-            _takers.remove(attend)
+
+
+def release(attend: Attend) -> None:
+    with _lock:
+        if len(_takers) == 1:
+            _installed.close()
+        _takers.remove(attend)

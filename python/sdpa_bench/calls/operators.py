@@ -1,6 +1,6 @@
 """The kernels as operators of PyTorch, for autograd and the compilers. Tensors have four axes."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -141,3 +141,13 @@ def _differentiate(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ..
 
 
 forward.register_autograd(_differentiate, setup_context=_save)
+
+
+def _refuse_second_derivative(*_: object) -> NoReturn:
+    raise NotImplementedError(
+        "the kernels of sdpa_bench have first derivatives only; for more, call PyTorch's "
+        "attention under torch.nn.attention.sdpa_kernel(SDPBackend.MATH)"
+    )
+
+
+backward.register_autograd(_refuse_second_derivative)

@@ -18,6 +18,7 @@ from sdpa_bench.calls.shapes import four_axes
 _MOST_REMEMBERED = 4096
 _PLAIN = (Tensor, torch.nn.Parameter)
 _dispatch_modes = torch._C._len_torch_dispatch_stack
+_may_fuse = torch._C._get_flash_sdp_enabled  # or the program has chosen a kernel by sdpa_kernel
 _is_grad_enabled = torch.is_grad_enabled
 
 
@@ -118,6 +119,7 @@ class Router:
         """A step of decoding pays for every line of the shortcut, on cold caches."""
         if (
             type(query) is type(key) is type(value) is Tensor
+            and _may_fuse()
             and not (dropout or _dispatch_modes() or forward_ad._current_level >= 0)
             and not (_is_grad_enabled() and functional.needs_gradient(query, key, value, mask))
             and len(of_value := value.shape) == 4
@@ -158,7 +160,8 @@ class Router:
         query, key, value, mask, *settings = call
         if functional.is_observed():
             return self._otherwise.attend(*call)
-        if not (type(query) in _PLAIN and type(key) in _PLAIN and type(value) in _PLAIN):
+        is_plain = type(query) in _PLAIN and type(key) in _PLAIN and type(value) in _PLAIN
+        if not (is_plain and _may_fuse()):
             return self._serve(self._otherwise, call)
         has_gradients = functional.needs_gradient(query, key, value, mask)
         signature = (

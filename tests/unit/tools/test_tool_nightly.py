@@ -1,5 +1,7 @@
 """A night's outcome, and the folder that keeps the nights."""
 
+import json
+
 import pytest
 from sdpa_bench.tools.gate.nightly import Outcome, judge, summary
 from sdpa_bench.tools.gate.state import State
@@ -55,10 +57,10 @@ def test_the_summary_prefers_the_gates_report(tmp_path):
     assert second == b"# Night 0002 failed\n\nThe baseline was night 0001.\n\ngate"
 
 
-def add_night(state, is_baseline):
+def add_night(state, is_baseline, results=()):
     work = state.begin_night()
     (work / "lib/sdpa-bench").mkdir(parents=True)
-    (work / "results.json").touch()
+    (work / "results.json").write_text(json.dumps({"results": results}))
     state.add_night(work, state.next_name(), is_baseline)
     state.drop_old_builds()
 
@@ -70,6 +72,16 @@ def test_only_the_accepted_and_the_latest_night_keep_their_builds(tmp_path):
         add_night(state, is_baseline)
     assert sorted(lib.parent.name for lib in state.nights.glob("*/lib")) == ["0002", "0004", "mine"]
     assert (state.baseline(), state.accept_latest(), state.baseline()) == ("0002", "0004", "0004")
+
+
+def test_a_night_with_a_fault_of_its_own_is_not_accepted(tmp_path):
+    state, fault = State(str(tmp_path)), {"id": "case", "status": "wrong", "expected": False}
+    add_night(state, False, [fault | {"backend": "mine@base"}])
+    assert state.accept_latest() == "0001"
+    add_night(state, False, [fault | {"backend": "mine"}])
+    with pytest.raises(Refusal, match="mine is wrong on case"):
+        state.accept_latest()
+    assert state.baseline() == "0001"
 
 
 def test_nights_are_counted_as_numbers(tmp_path):

@@ -15,7 +15,7 @@ from sdpa_bench.bridge.backend import Factory, Host, Plan
 from sdpa_bench.bridge.exceptions import Unsupported
 from sdpa_bench.bridge.problem import Problem
 from sdpa_bench.calls import kernel, router
-from sdpa_bench.calls.interception import intercepted
+from sdpa_bench.calls.interception import intercept
 
 _KEY = "measured"
 _IN_SIGNATURE = (
@@ -43,8 +43,7 @@ class Native(TorchBackend):
         self.features = Feature(loaded.features & _IN_SIGNATURE)
         server = router.native(use, _KEY)
         self._router = router.Router(lambda *_: [server], router.Server("", self._refuse))
-        self._interception = intercepted(self._router.attend)  # for the life of the worker
-        self._interception.__enter__()
+        intercept(self._router.attend)  # for the life of the worker
 
     def _refuse(self, *_: object) -> NoReturn:
         """PyTorch must never compute in its place."""

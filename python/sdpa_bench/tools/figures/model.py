@@ -16,10 +16,10 @@ STEPS = ("fp32", "bf16", "overhead")
 _SIDES = {"today": "PyTorch", "best": "use"}
 
 
-def measure(build: Path, out: Path, steps: Sequence[str]) -> None:
+def measure(root: Path, out: Path, steps: Sequence[str]) -> None:
     python = Path(os.environ.get("SDPA_PYTHON") or "python3")
     python = python / "bin/python" if python.is_dir() else python
-    start = ["env", f"PYTHONPATH={build}/lib/sdpa-bench/python", str(python), "-m"]
+    start = ["env", f"PYTHONPATH={root}/python", str(python), "-m"]
     for step in steps:
         command = [*start, "sdpa_bench.tools.figures.in_model", step, str(out)]
         if run(command, stdout=sys.stderr) != 0:

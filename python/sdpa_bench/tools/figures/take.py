@@ -105,7 +105,7 @@ def take_model(checkout: Checkout, options: argparse.Namespace) -> bool:
     if options.flags:
         raise Refusal("the set 'model' runs with the defaults, and takes no flags")
     if not options.no_run:
-        model.measure(bench_of(checkout, options).program.parents[1], options.out, options.steps)
+        model.measure(checkout.root, bench_of(checkout, options).out, options.steps)
     return print_report(model.report, options)[1]
 
 

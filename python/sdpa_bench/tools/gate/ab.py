@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from ..checkout import Checkout
-from ..process import Refusal
+from ..process import Refusal, say
 from .files import take_lock
 from .git import commit_in, forget_callers_repository, is_bisecting
 from .options import names_cases, read_options
@@ -58,6 +58,7 @@ def compare(subject: Subject, words: list[str], refusal_status: int) -> int:
         raise Refusal("the old revision does not build")
     side = subject.build_new(new)
     if not side:
+        say("The new revision does not build, so nothing was compared.")
         return SKIP_COMMIT
     flags = with_cases(flags, subject.default_config)
     return exit_status(side.program.run("--against", against, *side.flags, *flags), refusal_status)

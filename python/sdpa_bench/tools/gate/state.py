@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from pathlib import Path
@@ -23,6 +24,15 @@ def claim(folder: str) -> None:
             raise foreign(f"{folder}/{name}")
     if Path(folder, "unfinished").exists() and not Path(folder, "nights").is_dir():
         raise foreign(f"{folder}/unfinished")
+
+
+def _first_fault(results: Path) -> str:
+    """Of the new side."""
+    for result in json.loads(results.read_bytes()).get("results", ()):
+        is_fault = result["status"] in ("wrong", "crashed", "timeout") and not result["expected"]
+        if is_fault and not result["backend"].endswith("@base"):
+            return f"{result['backend']} is {result['status']} on {result['id']}"
+    return ""
 
 
 class State:
@@ -52,6 +62,11 @@ class State:
         has_build = any((self.latest / name).is_dir() for name in ("lib", PROJECT))
         if not (self.latest / "results.json").is_file() or not has_build:
             raise Refusal(f"the latest night in {self.folder} has no results to accept")
+        if fault := _first_fault(self.latest / "results.json"):
+            raise Refusal(
+                f"in the latest night {fault}, so it has no time for later nights to be held to. "
+                "Mend that, or list it under expect, and run another night"
+            )
         target = os.readlink(self.latest)
         self._link(self.accepted, target)
         return Path(target).name
