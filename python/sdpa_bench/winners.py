@@ -118,11 +118,6 @@ class _Winners:
             self._measured[_family_of(route, self._device)].append(
                 _Measured(*lengths, route["backends"])
             )
-        self._unanimous = {
-            family
-            for family, cases in self._measured.items()
-            if all(case.backends == cases[0].backends for case in cases)
-        }
         winners = {route["backends"][0] for route in run.verdict["routes"] if route["backends"]}
         if not winners:
             raise InputError(
@@ -132,14 +127,18 @@ class _Winners:
         for name in sorted(winners):  # now, so that the block does not fail half-way
             self._server(name)
 
-    def __call__(self, family: Family, seq_q: int, seq_kv: int) -> Iterator[Server]:
+    def like_lengths(self, family: Family, seq_q: int, seq_kv: int) -> range:
+        winners = {tuple(case.backends[:1]) for case in self._measured.get(family, ())}
+        return router.ANY_LENGTH if len(winners) <= 1 else range(seq_kv, seq_kv + 1)
+
+    def of(self, family: Family, seq_q: int, seq_kv: int) -> Iterator[Server]:
         def distance(case: _Measured) -> float:
             return abs(math.log(case.seq_q / seq_q)) + abs(math.log(case.seq_kv / seq_kv))
 
         if family not in self._measured:
             return
         cases = self._measured[family]
-        for name in (cases[0] if family in self._unanimous else min(cases, key=distance)).backends:
+        for name in min(cases, key=distance).backends:
             try:
                 yield self._server(name)
             except InputError:  # a runner-up that has changed

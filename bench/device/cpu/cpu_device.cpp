@@ -153,6 +153,8 @@ class CpuDevice final : public Device {
     const bool leads_in = sustained || call_s * 1e6 < kRoundUs;
     if (leads_in) call_for(call, sustained ? kHeatUs : kWakeUs);
 
+    if (model_) model_->end_a_token();
+
     std::vector<double> calls_us;
     calls_us.reserve(kMostCalls);
     const double until_us = now_us() + (sustained ? kSustainedRoundUs : kRoundUs);

@@ -28,8 +28,12 @@ void* find_openmp() {
   return nullptr;
 }
 
-void rewrite(std::span<std::byte> memory) {
+// As a copy does, whose source takes as much room in the caches.
+void rewrite(std::span<std::byte> memory, std::span<const std::byte> source, std::size_t& from) {
   for (std::size_t i = 0; i < memory.size(); i += kLine) {
+    if (from + kLine > source.size()) from = 0;
+    [[maybe_unused]] const std::byte read = *static_cast<const volatile std::byte*>(&source[from]);
+    from += kLine;
     volatile std::byte* line = &memory[i];
     *line = *line;
   }
@@ -75,14 +79,19 @@ void ModelCache::on_each_thread(const std::function<void(int)>& work) {
              threads_, 0);
 }
 
+void ModelCache::end_a_token() {
+  on_each_thread([&](int thread) { read_all(weights_.part(thread), 1); });
+}
+
 void ModelCache::pass_a_layer(std::span<const InputMemory> inputs) {
   if (offset_ + bytes_per_thread_ > weights_.part(0).size()) offset_ = 0;
   on_each_thread([&](int thread) {
     read_all(weights_.part(thread).subspan(offset_, bytes_per_thread_), 1);
+    std::size_t from = offset_ + bytes_per_thread_;
     for (const auto& [memory, is_fresh] : inputs) {
       const std::size_t first = memory.size() * thread / threads_;
       const auto part = memory.subspan(first, memory.size() * (thread + 1) / threads_ - first);
-      is_fresh ? rewrite(part) : flush_to_memory(part);
+      is_fresh ? rewrite(part, weights_.part(thread), from) : flush_to_memory(part);
     }
   });
   offset_ += bytes_per_thread_;

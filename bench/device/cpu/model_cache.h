@@ -12,6 +12,10 @@ class ModelCache {
  public:
   explicit ModelCache(const Measure& measure);
 
+  // A token ends with the output layer, which leaves nothing in the caches. Code takes several
+  // layers to win its place back.
+  void end_a_token();
+
   // Reads the next layer's weights. Then the inputs are as that layer has left them.
   void pass_a_layer(std::span<const InputMemory> inputs);
 

@@ -50,14 +50,14 @@ void without_subnormals(const Body& body) {
 // little until it runs.
 class Runner {
  public:
-  Runner(const Job& job, const Pass& pass, Schedule schedule, Floats (*allocate)(std::size_t),
-         int threads)
+  Runner(const Job& job, const Pass& pass, std::shared_ptr<const Schedule> schedule,
+         Floats (*allocate)(std::size_t), int threads)
       : job_(job),
         pass_(pass),
         schedule_(std::move(schedule)),
-        partials_(allocate(schedule_.partials_size)),
-        mask_copy_(zeros(schedule_.mask_copy_size)) {
-    job_.tiling = schedule_.tiling;
+        partials_(allocate(schedule_->partials_size)),
+        mask_copy_(zeros(schedule_->mask_copy_size)) {
+    job_.tiling = schedule_->tiling;
     job_.partials = partials_.get();
     job_.mask_copy = mask_copy_.get();
     scratch_size_ = round_up(pass.scratch_size(job_) + 1, kPadding);
@@ -70,16 +70,17 @@ class Runner {
     // Waking the threads again takes longer than merging this many floats.
     constexpr std::int64_t kFewPartials = 64 << 10;
     job_.seed = seed;
-    run(threads, pass_.copy_mask, schedule_.mask_copies);
-    if (schedule_.has_equal_shares) {
-      threads.run_in_parts(std::ssize(schedule_.shares), [&](std::int64_t index, int thread) {
-        run_on(thread, pass_.run, schedule_.shares[index]);
+    run(threads, pass_.copy_mask, schedule_->mask_copies);
+    if (schedule_->has_equal_shares) {
+      threads.run_in_parts(std::ssize(schedule_->shares), [&](std::int64_t index, int thread) {
+        run_on(thread, pass_.run, schedule_->shares[index]);
       });
     } else {
-      run(threads, pass_.run, schedule_.shares);
+      run(threads, pass_.run, schedule_->shares);
     }
-    if (schedule_.partials_size > kFewPartials) return run(threads, pass_.merge, schedule_.merges);
-    for (const TaskRun& merge : schedule_.merges) run_on(0, pass_.merge, merge);
+    if (schedule_->partials_size > kFewPartials)
+      return run(threads, pass_.merge, schedule_->merges);
+    for (const TaskRun& merge : schedule_->merges) run_on(0, pass_.merge, merge);
   }
 
  private:
@@ -97,17 +98,35 @@ class Runner {
     if (!scratch_ || is_cleared_[thread] == 0) std::fill_n(scratch, scratch_size_, 0.0F);
     if (scratch_ && is_cleared_[thread] == 0) is_cleared_[thread] = 1;
     without_subnormals([&] {
-      kernel(job_, std::span(schedule_.tasks).subspan(tasks.first, tasks.count), scratch);
+      kernel(job_, std::span(schedule_->tasks).subspan(tasks.first, tasks.count), scratch);
     });
   }
 
   Job job_;
   Pass pass_;
-  Schedule schedule_;
+  std::shared_ptr<const Schedule> schedule_;
   Floats partials_, mask_copy_, scratch_;
   std::size_t scratch_size_ = 0;  // of each thread
   std::vector<char> is_cleared_;
 };
+
+// All layers of a model make the same call for one token, and so share the latest schedule.
+std::shared_ptr<const Schedule> forward_schedule(const Problem& p, const Pass& pass,
+                                                 const Machine& machine) {
+  const auto make = [&] { return std::make_shared<Schedule>(schedule_forward(p, pass, machine)); };
+  if (p.host_lengths != nullptr || mask_is_per_row(p)) return make();
+  const std::array sizes{p.batch,    p.heads,      p.kv_heads, p.seq_q,  p.seq_kv,
+                         p.head_dim, p.head_dim_v, p.causal,   p.window, machine.threads};
+  static std::remove_const_t<decltype(sizes)> latest_sizes;
+  static const Pass* latest_pass = nullptr;
+  static std::shared_ptr<const Schedule> latest;
+  if (sizes != latest_sizes || &pass != latest_pass) {
+    latest = make();
+    latest_sizes = sizes;
+    latest_pass = &pass;
+  }
+  return latest;
+}
 
 class FlashPlan final : public Plan {
  public:
@@ -119,10 +138,12 @@ class FlashPlan final : public Plan {
         statistics_.resize(std::int64_t{problem.batch} * problem.heads * problem.seq_q);
         job.statistics = statistics_.data();
       }
-      backward_.emplace(job, *path.backward, schedule_backward(problem, *path.backward, machine),
-                        zeros, threads_.size());
+      backward_.emplace(
+          job, *path.backward,
+          std::make_shared<Schedule>(schedule_backward(problem, *path.backward, machine)), zeros,
+          threads_.size());
     }
-    forward_.emplace(job, *path.forward, schedule_forward(problem, *path.forward, machine),
+    forward_.emplace(job, *path.forward, forward_schedule(problem, *path.forward, machine),
                      uninitialised, threads_.size());
   }
 

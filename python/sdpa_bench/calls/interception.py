@@ -28,19 +28,15 @@ _installed = ExitStack()
 _lock = threading.Lock()
 
 
-class _Thread(threading.local):
-    is_serving = False  # a backend's own calls go to PyTorch
-
-
-_thread = _Thread()
+_serving: list[int] = []  # the threads that are in a backend, whose own calls go to PyTorch
 
 
 def unintercepted(function: Attend, *arguments: Any, **keywords: Any) -> Tensor:
-    was_serving, _thread.is_serving = _thread.is_serving, True
+    _serving.append(threading.get_ident())
     try:
         return function(*arguments, **keywords)
     finally:
-        _thread.is_serving = was_serving
+        _serving.remove(threading.get_ident())
 
 
 def pytorch(
@@ -81,7 +77,7 @@ def _kernel(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    attend = pytorch if _thread.is_serving else _takers[-1]
+    attend = pytorch if _serving and threading.get_ident() in _serving else _takers[-1]
     return attend(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 
 
@@ -101,7 +97,7 @@ def _with_bias(
         attn_mask.variant != CausalVariant.LOWER_RIGHT
         or lengths != (query.size(-2), key.size(-2))
         or is_causal
-        or _thread.is_serving
+        or threading.get_ident() in _serving
         or torch.compiler.is_compiling()
         or torch.is_autocast_enabled(query.device.type)
     ):

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -45,7 +45,15 @@ class Server(NamedTuple):
     kernel: str = ""  # the key of a native backend, which takes any call
 
 
-Servers = Callable[[Family, int, int], Iterable[Server]]  # for seq_q and seq_kv, the best first
+class Servers(Protocol):
+    def of(self, family: Family, seq_q: int, seq_kv: int) -> Iterable[Server]:
+        """The best first."""
+
+    def like_lengths(self, family: Family, seq_q: int, seq_kv: int) -> range:
+        """Values of seq_kv that have the same best server, this one among them."""
+
+
+ANY_LENGTH = range(1, 1 << 62)
 
 
 def native(name: str, key: str) -> Server:
@@ -76,24 +84,12 @@ def _on_four_axes(server: Server) -> Server:
     return server._replace(attend=attend)
 
 
-class _Shortcuts(dict[int, tuple[str, Kernel] | None]):
-    """For calls that differ only in seq_kv: by that, the best server if it is a kernel on the CPU.
+class _Shortcut(NamedTuple):
+    """For calls that differ only in seq_kv, as a model's do from token to token."""
 
-    Every token of a model brings a new one.
-    """
-
-    def __init__(self, servers: Servers, family: Family, seq_q: int) -> None:
-        self._servers, self._family, self._seq_q = servers, family, seq_q
-
-    def __missing__(self, seq_kv: int) -> tuple[str, Kernel] | None:
-        if len(self) >= _MOST_REMEMBERED:
-            self.clear()
-        best = (
-            next(iter(self._servers(self._family, self._seq_q, seq_kv)), None) if seq_kv else None
-        )
-        found = (best.name, functional.on_cpu(best.kernel)) if best and best.kernel else None
-        self[seq_kv] = found
-        return found
+    lengths: range  # that have this best server
+    name: str
+    kernel: Kernel | None  # unless the server is no kernel on the CPU
 
 
 class Router:
@@ -103,7 +99,7 @@ class Router:
         self._servers = servers
         self._otherwise = otherwise
         self._known: dict[tuple[object, ...], Server] = {}
-        self._shortcuts: dict[tuple[object, ...], _Shortcuts] = {}
+        self._shortcuts: dict[tuple[object, ...], _Shortcut] = {}
 
     def attend(
         self,
@@ -127,34 +123,40 @@ class Router:
             _, kv_heads, seq_kv, dim_v = of_value
             of_mask = None if mask is None else mask.dtype
             kind = (query.shape, query.dtype, kv_heads, dim_v, of_mask, causal, scale)
-            shortcuts = self._shortcuts.get(kind)
-            if shortcuts is not None and (shortcut := shortcuts[seq_kv]):
-                try:
-                    out = shortcut[1].try_on_cpu(query, key, value, mask, causal, scale, enable_gqa)
-                except NotImplementedError:
-                    out = None
-                if out is not None:
-                    self.calls[shortcut[0]] += 1
-                    return out
-            elif shortcuts is None and self._add_shortcuts(kind, query):
-                return self.attend(query, key, value, mask, dropout, causal, scale, enable_gqa)
+            shortcut = self._shortcuts.get(kind)
+            if shortcut is None or seq_kv not in shortcut[0]:
+                shortcut = self._find_shortcut(kind, query, seq_kv)
+            _, name, kernel = shortcut
+            try:
+                out = kernel and kernel.try_on_cpu(
+                    query, key, value, mask, causal, scale, enable_gqa
+                )
+            except NotImplementedError:
+                out = None
+            if out is not None:
+                self.calls[name] += 1
+                return out
         return self._route((query, key, value, mask, dropout, causal, scale, enable_gqa))
 
-    def _add_shortcuts(self, kind: tuple[Any, ...], query: Tensor) -> bool:
+    def _find_shortcut(self, kind: tuple[Any, ...], query: Tensor, seq_kv: int) -> _Shortcut:
         shape, dtype, kv_heads, dim_v, of_mask, causal, scale = kind
-        if not query.is_cpu or len(shape) != 4 or 0 in shape or functional.is_observed():
-            return False
+        none = _Shortcut(ANY_LENGTH, "", None)
+        if not query.is_cpu or len(shape) != 4 or 0 in (*shape, seq_kv) or functional.is_observed():
+            return none
         batch, heads, seq_q, dim = shape
         if causal == BOTTOM_RIGHT and seq_q > 1:  # its family depends on seq_kv
-            return False
-        if len(self._shortcuts) >= _MOST_REMEMBERED:
-            self._shortcuts = {}
+            return none
         family = Family(
-            "cpu", dtype, batch, heads, kv_heads, dim, dim_v, plainest(causal, seq_q, 1),
+            "cpu", dtype, batch, heads, kv_heads, dim, dim_v, plainest(causal, seq_q, seq_kv),
             of_mask, 0.0, rounded_scale(scale, dim), False,
         )  # fmt: skip
-        self._shortcuts[kind] = _Shortcuts(self._servers, family, seq_q)
-        return True
+        best = next(iter(self._servers.of(family, seq_q, seq_kv)), self._otherwise)
+        kernel = functional.on_cpu(best.kernel) if best.kernel else None
+        if len(self._shortcuts) >= _MOST_REMEMBERED:
+            self._shortcuts = {}
+        lengths = self._servers.like_lengths(family, seq_q, seq_kv)
+        self._shortcuts[kind] = found = _Shortcut(lengths, best.name, kernel)
+        return found
 
     def _route(self, call: tuple[Any, ...]) -> Tensor:
         query, key, value, mask, *settings = call
@@ -215,7 +217,7 @@ class Router:
         )  # fmt: skip
         return (
             server if server.kernel or server is self._otherwise else _on_four_axes(server)
-            for server in self._servers(family, seq_q, seq_kv)
+            for server in self._servers.of(family, seq_q, seq_kv)
         )
 
     def _serve_first(

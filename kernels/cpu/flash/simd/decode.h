@@ -50,8 +50,13 @@ class Decode {
   template <class T>
   void stream() {
     const KeyRange keys = block_.task.keys;
+    // Later rows never begin or end earlier.
+    const KeyRange seen_by_all{block_.begin[block_.count - 1], std::min(block_.end[0], keys.end)};
+    const bool are_scores_products = !problem_.mask && !scoring_.rewrites();
     for (first_key_ = keys.begin; first_key_ < keys.end; first_key_ += kKeys) {
       count_ = std::min(kKeys, keys.end - first_key_);
+      is_plain_ = are_scores_products && first_key_ >= seen_by_all.begin &&
+                  first_key_ + kKeys <= seen_by_all.end;
       keys_.move_to(block_.task, first_key_);
       values_.move_to(block_.task, first_key_);
       if (problem_.mask && !load_bias()) continue;
@@ -82,7 +87,7 @@ class Decode {
   template <class T, int kUsed>
   HWY_NOINLINE void attend(int row) const {
     for (int key = 0; key < kKeys; key += kWide) multiply_keys<T, kUsed>(row, key);
-    weigh<kUsed>(row);
+    is_plain_ ? weigh<kUsed, true>(row) : weigh<kUsed, false>(row);
     const int dim = problem_.head_dim_v;
     const int wide = dim / (kWide * kLanes) * (kWide * kLanes);
     for (int first = 0; first < wide; first += kWide * kLanes) {
@@ -151,27 +156,38 @@ class Decode {
   }
 
   // Fills rows of weights_, with keys across the lanes.
-  template <int kUsed>
+  template <int kUsed, bool kIsPlain>
   HWY_NOINLINE void weigh(int first_row) const {
     constexpr int kVectors = kKeys / kLanes;
-    Floats weights[kUsed * kVectors];
+    const Scoring scoring = scoring_;
+    const Matrix products = products_, to = weights_.at(first_row, 0);
+    const float* const peaks = block_.peak + first_row;
+    float* const totals = totals_ + first_row * kLanes;
+    Floats weights[kUsed * kVectors], high[kUsed];
+    bool outgrows = false;
     SDPA_UNROLL for (int i = 0; i < kUsed; ++i) {
-      const int row = first_row + i;
-      Floats scores[kVectors], high = splat(kLowest);
+      high[i] = splat(kLowest);
       SDPA_UNROLL for (int j = 0; j < kVectors; ++j) {
-        scores[j] = score(row, j * kLanes, products_.row(i));
-        high = Max(scores[j], high);
+        Floats& weight = weights[i * kVectors + j];
+        weight = kIsPlain ? sum_each(products.row(i) + j * kLanes * kLanes)
+                          : score(first_row + i, j * kLanes, products.row(i));
+        high[i] = Max(weight, high[i]);
       }
-      if (scoring_.outgrows(high, splat(block_.peak[row]))) raise_peak(row, high);
-      SDPA_UNROLL for (int j = 0; j < kVectors; ++j) {
-        weights[i * kVectors + j] = scoring_.exponent(scores[j], splat(block_.peak[row]));
+      outgrows |= scoring.outgrows(high[i], splat(peaks[i]));
+    }
+    if (HWY_UNLIKELY(outgrows)) {
+      SDPA_UNROLL for (int i = 0; i < kUsed; ++i) {
+        if (scoring.outgrows(high[i], splat(peaks[i]))) raise_peak(first_row + i, high[i]);
       }
+    }
+    SDPA_UNROLL for (int i = 0; i < kUsed * kVectors; ++i) {
+      weights[i] = scoring.exponent(weights[i], splat(peaks[i / kVectors]));
     }
     exp2_each(weights);
     SDPA_UNROLL for (int i = 0; i < kUsed * kVectors; ++i) {
-      const int row = first_row + i / kVectors;
-      store(load(totals_ + row * kLanes) + weights[i], totals_ + row * kLanes);
-      store(weights[i], weights_.row(row) + i % kVectors * kLanes);
+      float* const total = totals + i / kVectors * kLanes;
+      store(load(total) + weights[i], total);
+      store(weights[i], to.row(i / kVectors) + i % kVectors * kLanes);
     }
     for (int i = 0; problem_.dropout > 0 && i < kUsed; ++i) drop(first_row + i);
   }
@@ -224,6 +240,7 @@ class Decode {
   CacheReader keys_, values_;
 
   int first_key_ = 0, count_ = 0;
+  bool is_plain_ = false;  // every row sees all of the tile, and nothing is added to its scores
 };
 
 SDPA_END_PATH

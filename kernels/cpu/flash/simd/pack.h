@@ -65,7 +65,17 @@ struct Panels {
 
 // to[i] = first + i * step.
 HWY_INLINE void list_rows(char* first, std::ptrdiff_t step, int count, void** to) {
-  SDPA_UNROLL_4 for (int i = 0; i < count; ++i, first += step) to[i] = first;
+  const hn::ScalableTag<std::int64_t> tag;
+  const int lanes = static_cast<int>(Lanes(tag));
+  int i = 0;
+  if (count >= 4 * lanes) {
+    std::int64_t offsets[kLanes];
+    for (int lane = 0; lane < lanes; ++lane) offsets[lane] = lane * step;
+    auto addresses = LoadU(tag, offsets) + Set(tag, reinterpret_cast<std::int64_t>(first));
+    for (; i + lanes <= count; i += lanes, addresses += Set(tag, lanes * step))
+      std::memcpy(static_cast<void*>(to + i), &addresses, sizeof addresses);
+  }
+  SDPA_UNROLL_4 for (; i < count; ++i) to[i] = first + i * step;
 }
 
 // The addresses of `count` rows of K, V or a gradient of theirs, padded to `padded_count`.

@@ -3,7 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
@@ -28,6 +28,16 @@ _IN_SIGNATURE = (
 )
 
 
+class _Only(NamedTuple):
+    server: router.Server
+
+    def of(self, *_: object) -> list[router.Server]:
+        return [self.server]
+
+    def like_lengths(self, *_: object) -> range:
+        return router.ANY_LENGTH
+
+
 class Native(TorchBackend):
     dtypes = ("fp32", "fp16", "bf16")
     replans = True
@@ -41,8 +51,9 @@ class Native(TorchBackend):
             raise Unsupported(str(refusal)) from refusal
         self.description = loaded.description
         self.features = Feature(loaded.features & _IN_SIGNATURE)
-        server = router.native(use, _KEY)
-        self._router = router.Router(lambda *_: [server], router.Server("", self._refuse))
+        self._router = router.Router(
+            _Only(router.native(use, _KEY)), router.Server("", self._refuse)
+        )
         intercept(self._router.attend)  # for the life of the worker
 
     def _refuse(self, *_: object) -> NoReturn:
