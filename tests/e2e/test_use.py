@@ -223,3 +223,14 @@ def test_from_capture_to_a_model_that_generates_the_same(tmp_path):
         got = generate(9)
     assert used.calls == {"flash": 2 * 9}
     assert got.equal(generate(9))
+
+
+def test_a_backend_that_pytorch_cannot_call_is_not_ranked_with_those_it_calls(bench):
+    call = ["--shape", "1,2,16,16", "--quick", "--set", "caller=pytorch"]
+    outcome = bench(*call)
+    assert outcome.status == 0
+    assert {r["backend"] for r in outcome.results if r["status"] == "ok"} == {
+        "flash", "math", "torch.auto"
+    }  # fmt: skip
+    outcome = bench(*call, "--backend", "flash,onednn")
+    assert outcome.status == 1 and "pass --set caller=harness" in outcome.stdout + outcome.stderr

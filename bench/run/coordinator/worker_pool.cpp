@@ -129,6 +129,9 @@ void WorkerPool::add_worker(BackendInfo info, Setup setup, const std::string& py
   info.required = info.required && lack.empty();
   // A vendor's adapter also tells whether its library is installed.
   if (kind == BackendKind::native || info.use.starts_with("torch.")) info.unavailable = lack;
+  // On the CPU, a time without the call from Python would beat those with it unfairly.
+  if (setup.measure.caller == Caller::pytorch && !in_python && !cuda && lack.empty())
+    info.unavailable = "PyTorch cannot call it; to time it by itself, pass --set caller=harness";
   if (kind == BackendKind::native && info.unavailable.empty()) {
     file = builtin_backend_file(library_folder(), cuda, info.use);
     if (!fs::exists(file)) info.unavailable = "this build was made without it";
