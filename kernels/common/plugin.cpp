@@ -66,7 +66,7 @@ Problem problem_of(const SdpaProblem& p) {
           .grad_q = tensor_of(p, SDPA_ROLE_GRAD_Q),
           .grad_k = tensor_of(p, SDPA_ROLE_GRAD_K),
           .grad_v = tensor_of(p, SDPA_ROLE_GRAD_V),
-          .state = tensor_of(p, SDPA_ROLE_STATE).data};
+          .state = tensor_of(p, SDPA_ROLE_STATE)};
 }
 
 void require_dtype(const Tensor& tensor, std::string_view name, DTypeSet taken) {
@@ -84,6 +84,7 @@ void require_dtypes(const Problem& p) {
   }
   require_dtype(p.lse, "the log-sum-exp", {DType::fp32});
   require_dtype(p.sinks, "sinks", {DType::fp32});
+  require_dtype(p.state, "a state", {DType::fp32});
   require_dtype(p.lengths, "lengths", {DType::int32});
   require_dtype(p.page_table, "a page table", {DType::int32});
 }

@@ -73,7 +73,7 @@ struct Problem {
   float scale = 0, dropout = 0, softcap = 0;
   const std::int32_t* host_lengths = nullptr;
   Tensor q, k, v, mask, out, lse, sinks, lengths, page_table, grad_out, grad_q, grad_k, grad_v;
-  void* state = nullptr;  // of SDPA_ROLE_STATE
+  Tensor state;
 
   SDPA_HOST_DEVICE DType dtype() const { return q.dtype; }
   SDPA_HOST_DEVICE int group() const { return heads / kv_heads; }

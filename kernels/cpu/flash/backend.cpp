@@ -132,9 +132,9 @@ class FlashPlan final : public Plan {
  public:
   FlashPlan(const Problem& problem, const Path& path, const Machine& machine)
       : threads_(machine.threads) {
-    Job job{.problem = problem, .statistics = static_cast<RowStatistics*>(problem.state)};
+    Job job{.problem = problem, .statistics = static_cast<RowStatistics*>(problem.state.data)};
     if (problem.pass != SDPA_PASS_FORWARD) {
-      if (problem.state == nullptr) {
+      if (problem.state.data == nullptr) {
         statistics_.resize(std::int64_t{problem.batch} * problem.heads * problem.seq_q);
         job.statistics = statistics_.data();
       }

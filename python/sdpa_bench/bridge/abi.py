@@ -67,6 +67,7 @@ class SdpaHost(Structure):
         ("option", CFUNCTYPE(c_char_p, c_char_p)),
         ("explain", CFUNCTYPE(None, c_char_p)),
         ("note", CFUNCTYPE(None, c_char_p, c_char_p)),
+        *((name, c_void_p) for name in ("parallel", "allocate", "deallocate", "stream")),
     ]
 
 

@@ -12,6 +12,7 @@ from sdpa_bench.bridge.problem import Problem
 _FIXED_DTYPES = {
     abi.Role.LSE: "fp32",
     abi.Role.SINKS: "fp32",
+    abi.Role.STATE: "fp32",
     abi.Role.LENGTHS: "int32",
     abi.Role.PAGE_TABLE: "int32",
 }
