@@ -134,7 +134,7 @@ def run(config: Config | None = None, *, backends: Backends | None = None, **key
 
 
 def check(*backends: Backends, **keywords: Any) -> Run:
-    """Verifies backends on the hard cases, as `sdpa-bench check` does. Keywords are as for `run`."""
+    """Verifies backends on the hard cases, as `sdpa-bench check` does. Keywords are `run`'s."""
     if backends:
         keywords["backends"] = [each for some in backends for each in _listed(some)]
     return execute("check", None, **keywords)

@@ -51,7 +51,8 @@ void safetensors(const std::string& bytes) {
 void results(const std::string& bytes) {
   const Run run = read_run(as_file(bytes));
   const Run again = read_run(as_file(run_to_text(run)));
-  terminal_report(run);
+  for (const bool with_tables : {false, true})
+    verdict_json(run, "folder", terminal_report(run, "folder", with_tables));
   terminal_support(run);
   terminal_check(run);
   compare_runs(run, again, 0.05);

@@ -54,8 +54,17 @@ std::span<std::byte> Ballast::part(int thread) const {
   return {memory_ + thread * part_bytes_, part_bytes_};
 }
 
+// Intel's last level keeps its lines against a stream that is read only once. So each stretch is
+// read twice, and is too long for the second read to be served by L2.
 void Ballast::evict_caches() const {
-  run_threads(threads_, [&](int thread) { read_all(part(thread), 1); });
+  constexpr std::size_t kStretch = 2 * kPiece;
+  run_threads(threads_, [&](int thread) {
+    for (std::size_t first = 0; first < part_bytes_; first += kStretch) {
+      const auto stretch = part(thread).subspan(first, std::min(kStretch, part_bytes_ - first));
+      read_all(stretch, 1);
+      read_all(stretch, 1);
+    }
+  });
 }
 
 }  // namespace sdpa::cpu

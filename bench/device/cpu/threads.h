@@ -13,7 +13,7 @@ namespace sdpa::cpu {
 void run_threads(int threads, const std::function<void(int)>& work);
 
 // Memory of several times the caches' size, in one part for each thread. Whoever reads
-// all of it reads main memory, and leaves nothing else in the caches.
+// all of it reads main memory.
 class Ballast {
  public:
   // A model's weights lie in small pages, so reading them also empties the TLB.
