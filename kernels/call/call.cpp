@@ -29,7 +29,7 @@ struct Lent {
 
 struct Plugin {
   Lent lent;
-  SdpaHost host{};
+  SdpaHost host{.device = {kDLCPU, 0}};
   SdpaBackend backend{};
   std::mutex mutex;
 };

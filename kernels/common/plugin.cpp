@@ -144,7 +144,7 @@ void Plan::backward(const SdpaCall& /*call*/) { throw Refusal("no backward pass"
 const SdpaHost& host() { return *current_host; }
 
 const SdpaHost& lender() {
-  static constexpr SdpaHost kNothing{};
+  static constexpr SdpaHost kNothing{.device = {kDLCPU, 0}};
   return current_host != nullptr && SDPA_HAS(current_host, stream) ? *current_host : kNothing;
 }
 

@@ -46,8 +46,9 @@ class Threads {
         const int part = (thread * parts / count_ + i) % parts;
         const std::int64_t first = count * part / parts, size = count * (part + 1) / parts - first;
         std::atomic<std::int64_t>& taken = all[part].taken;
-        for (std::int64_t next = 0; taken < size && (next = taken++) < size;)
-          task(first + next, thread);
+        while (taken < size) {
+          if (const std::int64_t next = taken++; next < size) task(first + next, thread);
+        }
       }
     };
     if (pool_ == nullptr) return on_lent_threads(count, drain);

@@ -35,7 +35,7 @@ TEST(Planner, AGateHasSeveralSessionsAndNeedsAPair) {
   EXPECT_THROW(plan_on("cpu", {.backends = {.names = {"flash"}}, .threshold = 0.05}), InputError);
 }
 
-std::string swept(Words names, Words options) {
+std::string swept(const Words& names, const Words& options) {
   return backends_of(plan_on("cpu", {.backends = {.names = names, .options = options}}));
 }
 
@@ -81,7 +81,7 @@ TEST(Planner, BadListsAreRefused) {
 
 TEST(Planner, EveryVariantHasItsTwin) {
   const Words pair{"m@base=math,m=flash"};
-  const auto gate = [&](Words options) {
+  const auto gate = [&](const Words& options) {
     return plan_on("cpu", {.backends = {.names = pair, .options = options}, .threshold = 0.05});
   };
   const Plan plan = gate({"m.k=1,2"});
