@@ -50,7 +50,14 @@ struct Case {
   std::int64_t head_dim = 0;
   std::int64_t head_dim_v = 0;
   Causal causal = Causal::none;
-  std::int64_t window = 0;  // 0: none
+  std::int64_t window = 0;                  // 0: none
+  std::optional<std::int64_t> window_left;  // keys before the diagonal; empty: no bound
+  std::optional<std::int64_t> window_right;
+  std::int64_t attention_chunk = 0;  // 0: none
+  std::int64_t prefix = 0;
+  bool alibi = false;
+  std::int64_t topk = 0;  // 0: none
+  std::int64_t topk_block = 1;
   double dropout = 0;
   std::optional<double> scale;  // empty: the default
   double softcap = 0;           // 0: none

@@ -38,6 +38,10 @@ Tensor tensor_of(const SdpaProblem& problem, std::int32_t role) {
 }
 
 Problem problem_of(const SdpaProblem& p) {
+  // An earlier host's struct ends before these fields, and never has their features.
+  const auto rule = [&](std::uint64_t feature, std::int64_t SdpaProblem::* field, int absent) {
+    return (p.features & feature) != 0 ? static_cast<int>(p.*field) : absent;
+  };
   return {.batch = static_cast<int>(p.batch),
           .heads = static_cast<int>(p.heads),
           .kv_heads = static_cast<int>(p.kv_heads),
@@ -48,6 +52,12 @@ Problem problem_of(const SdpaProblem& p) {
           .pass = p.pass,
           .causal = p.causal,
           .window = static_cast<int>(p.window),
+          .window_left = rule(SDPA_FEATURE_WINDOW_SIDES, &SdpaProblem::window_left, -1),
+          .window_right = rule(SDPA_FEATURE_WINDOW_SIDES, &SdpaProblem::window_right, -1),
+          .chunk = rule(SDPA_FEATURE_CHUNK, &SdpaProblem::attention_chunk, 0),
+          .prefix = rule(SDPA_FEATURE_PREFIX, &SdpaProblem::prefix, 0),
+          .topk = rule(SDPA_FEATURE_TOPK, &SdpaProblem::topk, 0),
+          .topk_block = rule(SDPA_FEATURE_TOPK, &SdpaProblem::topk_block, 1),
           .page_size = static_cast<int>(p.page_size),
           .scale = static_cast<float>(p.scale),
           .dropout = static_cast<float>(p.dropout),
@@ -66,7 +76,9 @@ Problem problem_of(const SdpaProblem& p) {
           .grad_q = tensor_of(p, SDPA_ROLE_GRAD_Q),
           .grad_k = tensor_of(p, SDPA_ROLE_GRAD_K),
           .grad_v = tensor_of(p, SDPA_ROLE_GRAD_V),
-          .state = tensor_of(p, SDPA_ROLE_STATE)};
+          .state = tensor_of(p, SDPA_ROLE_STATE),
+          .alibi_slopes = tensor_of(p, SDPA_ROLE_ALIBI_SLOPES),
+          .indices = tensor_of(p, SDPA_ROLE_INDICES)};
 }
 
 void require_dtype(const Tensor& tensor, std::string_view name, DTypeSet taken) {
@@ -85,6 +97,8 @@ void require_dtypes(const Problem& p) {
   require_dtype(p.lse, "the log-sum-exp", {DType::fp32});
   require_dtype(p.sinks, "sinks", {DType::fp32});
   require_dtype(p.state, "a state", {DType::fp32});
+  require_dtype(p.alibi_slopes, "ALiBi's slopes", {DType::fp32});
+  require_dtype(p.indices, "indices", {DType::int32});
   require_dtype(p.lengths, "lengths", {DType::int32});
   require_dtype(p.page_table, "a page table", {DType::int32});
 }

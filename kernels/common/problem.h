@@ -40,20 +40,43 @@ struct KeyRange {
   int end = 0;
 };
 
-// Which keys the rows of one batch entry see, before any mask. Both ends grow with the row.
+// Which keys the rows of one batch entry see, before any mask or indices: a range whose two ends
+// grow with the row, and the prefix.
 struct Band {
   int seq_q = 0;
   int seq_kv = 0;
   int causal = SDPA_CAUSAL_NONE;
   int window = 0;
+  int window_left = -1, window_right = -1;  // only without causality
+  int chunk = 0;
+  int prefix = 0;
 
   SDPA_HOST_DEVICE int diagonal(int row) const {
-    return causal == SDPA_CAUSAL_BOTTOM_RIGHT ? row + seq_kv - seq_q : row;
+    return causal == SDPA_CAUSAL_TOP_LEFT ? row : row + seq_kv - seq_q;
   }
+  // Without the prefix.
   SDPA_HOST_DEVICE KeyRange keys(int row) const {
-    if (causal == SDPA_CAUSAL_NONE) return {0, seq_kv};
-    const int past = diagonal(row) + 1;
-    return {window > 0 ? clamp(past - window) : 0, clamp(past)};
+    const int d = diagonal(row);
+    int begin = 0, end = seq_kv;
+    if (causal != SDPA_CAUSAL_NONE) {
+      end = d + 1;
+      if (window > 0) begin = end - window;
+    } else {
+      if (window_left >= 0) begin = d - window_left;
+      if (window_right >= 0 && window_right < seq_kv - d) end = d + 1 + window_right;
+    }
+    if (chunk > 0) {
+      if (d < 0) return {0, 0};
+      const int first = d - d % chunk;
+      if (begin < first) begin = first;
+      if (end - first > chunk) end = first + chunk;
+    }
+    return {clamp(begin), clamp(end)};
+  }
+  SDPA_HOST_DEVICE int prefix_end() const { return clamp(prefix); }
+  SDPA_HOST_DEVICE bool sees(int row, int key) const {
+    const KeyRange range = keys(row);
+    return key < prefix_end() || (range.begin <= key && key < range.end);
   }
 
  private:
@@ -69,11 +92,12 @@ struct Problem {
   int pass = SDPA_PASS_FORWARD;
   int causal = SDPA_CAUSAL_NONE;
   int window = 0;
+  int window_left = -1, window_right = -1, chunk = 0, prefix = 0, topk = 0, topk_block = 1;
   int page_size = 0;
   float scale = 0, dropout = 0, softcap = 0;
   const std::int32_t* host_lengths = nullptr;
   Tensor q, k, v, mask, out, lse, sinks, lengths, page_table, grad_out, grad_q, grad_k, grad_v;
-  Tensor state;
+  Tensor state, alibi_slopes, indices;
 
   SDPA_HOST_DEVICE DType dtype() const { return q.dtype; }
   SDPA_HOST_DEVICE int group() const { return heads / kv_heads; }
@@ -93,8 +117,9 @@ struct Problem {
 
  private:
   SDPA_HOST_DEVICE Band band_from(const std::int32_t* pairs, std::int64_t b) const {
-    if (pairs == nullptr) return {seq_q, seq_kv, causal, window};
-    return {pairs[2 * b], pairs[2 * b + 1], causal, window};
+    const int rows = pairs == nullptr ? seq_q : pairs[2 * b];
+    const int keys = pairs == nullptr ? seq_kv : pairs[2 * b + 1];
+    return {rows, keys, causal, window, window_left, window_right, chunk, prefix};
   }
 };
 

@@ -6,8 +6,8 @@
  * For each case the harness calls, from one thread:
  *   accept, prepare, { upload, [forward], run..., synchronize, download, output }..., release
  * It rewrites the values of Q, K, V and GRAD_OUT in place between calls, timed ones too, to verify.
- * A plan may depend on MASK, SINKS, LENGTHS and PAGE_TABLE: once those have changed, it is released
- * and prepared again on the same memory, unless the backend has `replan`.
+ * A plan may depend on the other inputs, such as MASK, LENGTHS and INDICES: once those have
+ * changed, it is released and prepared again on the same memory, unless the backend has `replan`.
  *
  * Inside a PyTorch program each call has a plan of its own, and calls may come from any thread, one
  * at a time. */
@@ -52,7 +52,12 @@ enum {
   SDPA_FEATURE_SINKS = 1 << 8,
   SDPA_FEATURE_RAGGED = 1 << 9,
   SDPA_FEATURE_PAGED = 1 << 10,
-  SDPA_FEATURE_STATE = 1 << 11 /* no case needs it; without it, PyTorch's backward pass is TRAIN */
+  SDPA_FEATURE_STATE = 1 << 11, /* no case needs it; without it, PyTorch's backward pass is TRAIN */
+  SDPA_FEATURE_WINDOW_SIDES = 1 << 12, /* window_left or window_right */
+  SDPA_FEATURE_CHUNK = 1 << 13,
+  SDPA_FEATURE_PREFIX = 1 << 14,
+  SDPA_FEATURE_ALIBI = 1 << 15,
+  SDPA_FEATURE_TOPK = 1 << 16
 };
 
 /* Shapes are as listed whatever the layout in memory. Strides are always given, in elements; the
@@ -76,7 +81,12 @@ enum {
   SDPA_ROLE_GRAD_V = 12,
   /* With SDPA_FEATURE_STATE: fp32 [batch, heads, seq_q, 2], contiguous. A forward pass leaves in it
    * what it likes. A BACKWARD plan that is given it, with that pass's OUT, gets no `forward`. */
-  SDPA_ROLE_STATE = 13
+  SDPA_ROLE_STATE = 13,
+  SDPA_ROLE_ALIBI_SLOPES = 14, /* fp32 [heads] */
+  /* int32 [batch, seq_q, topk], contiguous: all the keys that a row sees, for every head, before
+   * MASK. They are distinct, and every other rule lets them through. The keys of a block are
+   * together and ascend, blocks come in any order, and -1 pads the end. */
+  SDPA_ROLE_INDICES = 15
 };
 
 typedef struct SdpaTensor {
@@ -85,8 +95,10 @@ typedef struct SdpaTensor {
   DLTensor dl;
 } SdpaTensor;
 
-/* score = scale * q.k; then softcap * tanh(score / softcap); then the mask, causality and the
- * window. Dropout follows the softmax. A row that sees no key gives zeros and, without a sink, a
+/* Row i has its diagonal at key d = i under TOP_LEFT, and otherwise at d = i + seq_kv - seq_q. It
+ * sees key j if causality, the windows and the chunk all let it through, or if j is in the prefix.
+ * score = scale * q.k; then softcap * tanh(score / softcap); then -slope * |d - j| and the mask are
+ * added. Dropout follows the softmax. A row that sees no key gives zeros and, without a sink, a
  * log-sum-exp of -infinity. Query head h reads key head h / (heads / kv_heads). */
 typedef struct SdpaProblem {
   uint32_t size;
@@ -105,6 +117,20 @@ typedef struct SdpaProblem {
   int32_t causal; /* BOTTOM_RIGHT is given only where it differs from TOP_LEFT */
   int32_t tensor_count;
   const SdpaTensor* const* tensors;
+
+  /* Read each of these only where `features` has its bit. */
+
+  /* Keys d - left to d + right; -1: no bound. Never with causality, where it becomes `window`. */
+  int64_t window_left, window_right;
+  int64_t attention_chunk; /* 0, or C: key j where floor(j / C) == floor(d / C) */
+  int64_t prefix;          /* every row sees this many first keys, unless MASK hides them */
+  /* 0, or the length of a row of INDICES. Block n is keys n * topk_block to (n + 1) * topk_block,
+   * and a row that takes a block takes all of it that the other rules let through. */
+  int64_t topk, topk_block;
+
+  /* Read where SDPA_HAS holds. NULL, or the FlexAttention mask_mod of which MASK holds the values,
+   * as "/absolute/file.py:name". */
+  const char* mask_mod;
 } SdpaProblem;
 
 typedef struct SdpaCall {
@@ -170,8 +196,8 @@ typedef struct SdpaBackend {
   /* For a backend with an allocator of its own: the most bytes that it has held at once since
    * prepare began, without the harness's tensors; negative where unknown. */
   int64_t (*peak_memory)(void* plan);
-  /* Untimed, in place of release and prepare, after MASK, SINKS, LENGTHS, PAGE_TABLE and
-   * SdpaProblem.lengths have changed in place. */
+  /* Untimed, in place of release and prepare, after the inputs that a plan may depend on, and
+   * SdpaProblem.lengths, have changed in place. */
   SdpaStatus (*replan)(void* plan);
   /* Non-zero where this plan reads the harness's own tensors, and so can do without `upload`
    * between timed calls. */

@@ -23,15 +23,18 @@ Causal = IntEnum("Causal", "NONE TOP_LEFT BOTTOM_RIGHT", start=0)
 Pass = IntEnum("Pass", "FORWARD BACKWARD TRAIN", start=0)
 Feature = IntFlag(
     "Feature",
-    "CAUSAL BOTTOM_RIGHT GQA MASK DROPOUT WINDOW SOFTCAP BACKWARD SINKS RAGGED PAGED STATE",
+    "CAUSAL BOTTOM_RIGHT GQA MASK DROPOUT WINDOW SOFTCAP BACKWARD SINKS RAGGED PAGED STATE "
+    "WINDOW_SIDES CHUNK PREFIX ALIBI TOPK",
 )
 Role = IntEnum(
     "Role",
-    "Q K V MASK OUT LSE SINKS LENGTHS PAGE_TABLE GRAD_OUT GRAD_Q GRAD_K GRAD_V STATE",
+    "Q K V MASK OUT LSE SINKS LENGTHS PAGE_TABLE GRAD_OUT GRAD_Q GRAD_K GRAD_V STATE "
+    "ALIBI_SLOPES INDICES",
     start=0,
 )
 
 EXTENTS = "batch heads kv_heads seq_q seq_kv head_dim head_dim_v window page_size".split()  # noqa: SIM905
+KEY_RULES = ["window_left", "window_right", "attention_chunk", "prefix", "topk", "topk_block"]
 
 
 class SdpaTensor(Structure):
@@ -51,6 +54,8 @@ class SdpaProblem(Structure):
         ("causal", c_int32),
         ("tensor_count", c_int32),
         ("tensors", POINTER(POINTER(SdpaTensor))),
+        *((name, c_int64) for name in KEY_RULES),
+        ("mask_mod", c_char_p),
     ]
 
 
