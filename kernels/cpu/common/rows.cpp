@@ -6,32 +6,33 @@
 namespace sdpa::kernels::cpu {
 namespace {
 
-template <class T, class Convert>
-void gather(const void* data, std::int64_t offset, std::int64_t step, int count, float* values,
-            Convert convert) {
-  const T* first = static_cast<const T*>(data) + offset;
-  if (step == 1) {
-    std::transform(first, first + count, values, convert);
+// Calls body(elements, convert) with a tensor's own elements from `offset` on.
+template <class Body>
+void with_elements(const Tensor& tensor, std::int64_t offset, const Body& body) {
+  const auto from = [&]<class T>(T) { return static_cast<const T*>(tensor.data) + offset; };
+  if (tensor.dtype == DType::bf16) {
+    body(from(std::uint16_t{}), [](auto x) { return from_bf16(x); });
+  } else if (tensor.dtype == DType::fp16) {
+    body(from(std::uint16_t{}), [](auto x) { return from_fp16(x); });
+  } else if (tensor.dtype == DType::boolean) {
+    body(from(std::uint8_t{}), [](auto attends) {
+      return attends != 0 ? 0.0F : -std::numeric_limits<float>::infinity();
+    });
+  } else if (tensor.dtype == DType::fp32) {
+    body(from(float{}), [](float x) { return x; });
   } else {
-    for (int i = 0; i < count; ++i) values[i] = convert(first[i * step]);
+    refuse_dtype(tensor.dtype);
   }
 }
 
 void load(const Tensor& tensor, std::int64_t offset, std::int64_t step, int count, float* values) {
-  const void* data = tensor.data;
-  if (tensor.dtype == DType::bf16) {
-    gather<std::uint16_t>(data, offset, step, count, values, [](auto x) { return from_bf16(x); });
-  } else if (tensor.dtype == DType::fp16) {
-    gather<std::uint16_t>(data, offset, step, count, values, [](auto x) { return from_fp16(x); });
-  } else if (tensor.dtype == DType::boolean) {
-    gather<std::uint8_t>(data, offset, step, count, values, [](auto attends) {
-      return attends != 0 ? 0.0F : -std::numeric_limits<float>::infinity();
-    });
-  } else if (tensor.dtype == DType::fp32) {
-    gather<float>(data, offset, step, count, values, [](float x) { return x; });
-  } else {
-    refuse_dtype(tensor.dtype);
-  }
+  with_elements(tensor, offset, [=](const auto* first, auto convert) {
+    if (step == 1) {
+      std::transform(first, first + count, values, convert);
+    } else {
+      for (int i = 0; i < count; ++i) values[i] = convert(first[i * step]);
+    }
+  });
 }
 
 }  // namespace
@@ -58,6 +59,14 @@ void store_row(const Tensor& tensor, std::int64_t offset, int count, const float
 void load_mask(const Tensor& mask, int b, int head, int row, int first_key, int count,
                float* bias) {
   load(mask, mask.offset(b, head, row) + first_key * mask.stride[3], mask.stride[3], count, bias);
+}
+
+void gather_mask(const Tensor& mask, int b, int head, int row, std::span<const std::int32_t> keys,
+                 float* bias) {
+  with_elements(mask, mask.offset(b, head, row), [&](const auto* first, auto convert) {
+    std::ranges::transform(keys, bias,
+                           [&](auto key) { return convert(first[key * mask.stride[3]]); });
+  });
 }
 
 }  // namespace sdpa::kernels::cpu

@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <span>
 
 #include "kernels/common/problem.h"
 
@@ -48,5 +49,8 @@ void store_row(const Tensor& tensor, std::int64_t offset, int count, const float
 // What a mask of any type and strides adds to the scores of `count` keys from `first_key` on.
 // A bool mask adds 0 or -infinity.
 void load_mask(const Tensor& mask, int b, int head, int row, int first_key, int count, float* bias);
+// The same for keys in any order.
+void gather_mask(const Tensor& mask, int b, int head, int row, std::span<const std::int32_t> keys,
+                 float* bias);
 
 }  // namespace sdpa::kernels::cpu

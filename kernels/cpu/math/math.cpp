@@ -7,7 +7,9 @@
 #include <algorithm>
 
 #include "kernels/common/plugin.h"
+#include "kernels/cpu/common/chosen_keys.h"
 #include "kernels/cpu/common/rows.h"
+#include "kernels/cpu/common/subnormals.h"
 #include "kernels/cpu/common/threads.h"
 #include "kernels/cpu/math/slice.h"
 
@@ -43,7 +45,8 @@ class MathPlan : public Plan {
   void forward(const SdpaCall& call) override {
     pool_.run(units_ * slices_, [&](std::int64_t task, int thread) {
       const Slice slice = slice_of(task / slices_, slices_ - 1 - task % slices_);  // longest first
-      if (slice.rows > 0) workers_[thread].forward(slice, call.seed);
+      if (slice.rows == 0) return;
+      cpu::without_subnormals([&] { workers_[thread].forward(slice, call.seed); });
     });
   }
 
@@ -56,7 +59,8 @@ class MathPlan : public Plan {
       std::ranges::fill(sums.v, 0.F);
       for (std::int64_t index = task % parts_; index < slices_; index += parts_) {
         const Slice slice = slice_of(task / parts_, index);
-        if (slice.rows > 0) workers_[thread].backward(slice, call.seed, sums);
+        if (slice.rows == 0) continue;
+        cpu::without_subnormals([&] { workers_[thread].backward(slice, call.seed, sums); });
       }
       if (parts_ == 1) store(task, sums);
     });
@@ -109,9 +113,12 @@ Definition define() {
           .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
                       SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
                       SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
-                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED,
+                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED | SDPA_FEATURE_WINDOW_SIDES |
+                      SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_ALIBI |
+                      SDPA_FEATURE_TOPK,
           .dtypes = {DType::fp32, DType::fp16, DType::bf16},
           .mask_dtypes = {DType::boolean, DType::fp32, DType::fp16, DType::bf16},
+          .accept = cpu::refuse_topk_gradients,
           .prepare = [](const Problem& problem) -> std::unique_ptr<Plan> {
             return std::make_unique<MathPlan>(problem);
           }};

@@ -39,6 +39,14 @@ SDPA_VECTORISED void softcap_slopes(std::span<const float> capped, float scale, 
   }
 }
 
+SDPA_VECTORISED void add_alibi(std::span<float> scores, float slope, int diagonal,
+                               const std::int32_t* keys) {
+#pragma omp simd
+  for (std::size_t i = 0; i < scores.size(); ++i) {
+    scores[i] -= slope * std::abs(static_cast<float>(diagonal - keys[i]));
+  }
+}
+
 SDPA_VECTORISED Normaliser exponentiate(std::span<float> scores, float sink) {
   float largest = sink;
 #pragma omp simd reduction(max : largest)

@@ -1,6 +1,7 @@
 // The softmax of one materialised row of scores, and its derivative.
 #pragma once
 
+#include <cstdint>
 #include <span>
 
 namespace sdpa::kernels::math {
@@ -10,6 +11,9 @@ void scale_scores(std::span<float> scores, float scale, float softcap);
 
 // The derivative of each capped score by its product q.k.
 void softcap_slopes(std::span<const float> capped, float scale, float softcap, float* slopes);
+
+// scores -= slope * |diagonal - keys|
+void add_alibi(std::span<float> scores, float slope, int diagonal, const std::int32_t* keys);
 
 struct Normaliser {
   float inverse_sum = 0;  // turns the row's weights into probabilities; 0 for an empty row

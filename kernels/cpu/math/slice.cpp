@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "kernels/cpu/common/chosen_keys.h"
 #include "kernels/cpu/common/dropout.h"
 #include "kernels/cpu/common/rows.h"
 
@@ -12,6 +13,7 @@ namespace sdpa::kernels::math {
 namespace {
 
 constexpr int kChunkKeys = 512;  // widened at a time: few enough to stay in the cache
+constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
 int dim_of(const Tensor& tensor) { return static_cast<int>(tensor.shape[3]); }
 
@@ -23,6 +25,7 @@ std::vector<float> matrix(std::int64_t rows, std::int64_t columns, bool needed =
 
 SliceWorker::SliceWorker(const Problem& problem, int max_rows)
     : p_(problem),
+      columns_(problem),
       q_(matrix(max_rows, p_.head_dim)),
       out_(matrix(max_rows, p_.head_dim_v)),
       grad_q_(matrix(max_rows, p_.head_dim, p_.pass != SDPA_PASS_FORWARD)),
@@ -40,14 +43,13 @@ int SliceWorker::head_of(int i) const {
 int SliceWorker::query_of(int i) const { return static_cast<int>((slice_.first + i) / p_.group()); }
 
 std::span<float> SliceWorker::row_of(std::vector<float>& matrix, int i) const {
-  return std::span(matrix).subspan(static_cast<std::size_t>(i) * keys_, keys_);
+  return std::span(matrix).subspan(static_cast<std::size_t>(i) * columns_.size(), columns_.size());
 }
 
 void SliceWorker::select(const Slice& slice) {
   slice_ = slice;
   band_ = p_.band(slice.b);
-  first_key_ = band_.keys(query_of(0)).begin;
-  keys_ = band_.keys(query_of(slice.rows - 1)).end - first_key_;
+  columns_.select(p_, slice.b, query_of(0), query_of(slice.rows - 1));
 }
 
 void SliceWorker::load(const Tensor& tensor, std::vector<float>& rows) const {
@@ -70,15 +72,15 @@ void SliceWorker::for_each_chunk(const Tensor& cache, const Use& use) {
   const int dim = dim_of(cache);
   const bool in_place = cache.dtype == DType::fp32 && p_.page_size == 0 && cache.stride[2] >= dim &&
                         cache.stride[2] <= std::numeric_limits<int>::max();
-  for (int column = 0; column < keys_; column += kChunkKeys) {
-    const int count = std::min(kChunkKeys, keys_ - column);
-    const int key = first_key_ + column;
-    if (in_place) {
+  for (int column = 0; column < columns_.size(); column += kChunkKeys) {
+    const int count = std::min(kChunkKeys, columns_.size() - column);
+    const auto keys = columns_.keys().subspan(column, count);
+    if (const int key = keys.front(); in_place && keys.back() - key < count) {
       use(column, count, cache.row<const float>(slice_.b, slice_.kv_head, key), cache.stride[2]);
       continue;
     }
     for (int j = 0; j < count; ++j) {
-      cpu::load_row(cache, p_.key_offset(cache, slice_.b, slice_.kv_head, key + j), dim,
+      cpu::load_row(cache, p_.key_offset(cache, slice_.b, slice_.kv_head, keys[j]), dim,
                     &chunk_[j * cache.shape[3]]);
     }
     use(column, count, chunk_.data(), dim);
@@ -91,7 +93,7 @@ void SliceWorker::dot_with_keys(const std::vector<float>& rows, const Tensor& ca
   const int dim = dim_of(cache);
   for_each_chunk(cache, [&](int column, int count, const float* data, int stride) {
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, slice_.rows, count, dim, 1, rows.data(),
-                dim, data, stride, 0, matrix + column, keys_);
+                dim, data, stride, 0, matrix + column, columns_.size());
   });
 }
 
@@ -101,42 +103,77 @@ void SliceWorker::weigh_keys(const float* matrix, const Tensor& cache, std::vect
   std::fill_n(rows.begin(), slice_.rows * cache.shape[3], 0.F);
   for_each_chunk(cache, [&](int column, int count, const float* data, int stride) {
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, slice_.rows, dim, count, 1,
-                matrix + column, keys_, data, stride, 1, rows.data(), dim);
+                matrix + column, columns_.size(), data, stride, 1, rows.data(), dim);
   });
 }
 
 // sums += transpose(matrix) * rows
 void SliceWorker::add_to_keys(const float* matrix, const float* rows, int dim, float* sums) const {
-  if (keys_ == 0) return;
-  cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, keys_, dim, slice_.rows, 1, matrix, keys_,
-              rows, dim, 1, sums + std::int64_t{first_key_} * dim, dim);
+  for (const KeyRun& run : columns_.runs()) {
+    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, run.count, dim, slice_.rows, 1,
+                matrix + run.column, columns_.size(), rows, dim, 1,
+                sums + std::int64_t{run.key} * dim, dim);
+  }
+}
+
+// Adds ALiBi's term and the mask to these columns of row i.
+void SliceWorker::add_biases(int i, KeyRange columns) {
+  const int count = columns.end - columns.begin;
+  if (count == 0) return;
+  const int head = head_of(i), query = query_of(i);
+  const std::span<float> scores = row_of(scores_, i).subspan(columns.begin, count);
+  const auto keys = columns_.keys().subspan(columns.begin, count);
+  if (p_.alibi_slopes) {
+    add_alibi(scores, *p_.alibi_slopes.row<const float>(head, 0, 0), band_.diagonal(query),
+              keys.data());
+  }
+  if (!p_.mask) return;
+  if (keys.back() - keys.front() < count) {
+    cpu::load_mask(p_.mask, slice_.b, head, query, keys.front(), count, bias_.data());
+  } else {
+    cpu::gather_mask(p_.mask, slice_.b, head, query, keys, bias_.data());
+  }
+  add(scores, bias_.data());
+}
+
+// Hides those of these columns of row i that its query has not chosen.
+void SliceWorker::keep_chosen(int i, KeyRange columns) {
+  const std::span<float> row = row_of(scores_, i);
+  std::ranges::copy(row, bias_.begin());
+  std::fill(row.begin() + columns.begin, row.begin() + columns.end, kHidden);
+  for (const int key : cpu::chosen_keys(p_, slice_.b, query_of(i))) {
+    row[columns_.of_chosen(key)] = bias_[columns_.of_chosen(key)];
+  }
 }
 
 // Turns row i of products into the softmax's weights, not yet normalised, and zero where hidden.
 Normaliser SliceWorker::weights(int i) {
-  const int head = head_of(i);
-  const KeyRange seen = band_.keys(query_of(i));
-  const int skipped = seen.begin - first_key_;
-  const int count = seen.end - seen.begin;
+  const KeyRange keys = band_.keys(query_of(i));
+  const KeyRange band{columns_.before(keys.begin), columns_.before(keys.end)};
+  const int prefix = columns_.before(band_.prefix_end());
+  const KeyRange seen{prefix > 0 ? 0 : band.begin, std::max(band.end, prefix)};
   const std::span<float> row = row_of(scores_, i);
-  std::ranges::fill(row.first(skipped), 0.F);
-  std::ranges::fill(row.subspan(skipped + count), 0.F);
+  std::ranges::fill(row.first(seen.begin), 0.F);
+  std::ranges::fill(row.subspan(seen.end), 0.F);
 
-  const std::span<float> scores = row.subspan(skipped, count);
+  const std::span<float> scores = row.subspan(seen.begin, seen.end - seen.begin);
   scale_scores(scores, p_.scale, p_.softcap);
   if (!slopes_.empty()) softcap_slopes(row, p_.scale, p_.softcap, slopes_.data());
-  if (p_.mask) {
-    cpu::load_mask(p_.mask, slice_.b, head, query_of(i), seen.begin, count, bias_.data());
-    add(scores, bias_.data());
+  add_biases(i, seen);
+  if (p_.topk > 0) {
+    keep_chosen(i, seen);
+  } else if (prefix > 0 && band.begin > prefix) {
+    std::ranges::fill(row.subspan(prefix, band.begin - prefix), kHidden);
   }
-  return exponentiate(scores, p_.sinks ? *p_.sinks.row<const float>(head, 0, 0)
-                                       : -std::numeric_limits<float>::infinity());
+  return exponentiate(scores, p_.sinks ? *p_.sinks.row<const float>(head_of(i), 0, 0) : kHidden);
 }
 
 void SliceWorker::drop(int i, std::uint64_t seed, std::span<float> row) const {
   if (p_.dropout == 0) return;
-  cpu::apply_dropout(cpu::dropout_stream(seed, slice_.b, head_of(i), query_of(i)), p_.dropout,
-                     first_key_, keys_, row.data());
+  const cpu::DropoutStream stream = cpu::dropout_stream(seed, slice_.b, head_of(i), query_of(i));
+  for (const KeyRun& run : columns_.runs()) {
+    cpu::apply_dropout(stream, p_.dropout, run.key, run.count, &row[run.column]);
+  }
 }
 
 void SliceWorker::forward(const Slice& slice, std::uint64_t seed) {

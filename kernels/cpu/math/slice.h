@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/common/problem.h"
+#include "kernels/cpu/math/columns.h"
 #include "kernels/cpu/math/rows.h"
 
 namespace sdpa::kernels::math {
@@ -46,17 +47,18 @@ class SliceWorker {
   void dot_with_keys(const std::vector<float>& rows, const Tensor& cache, float* matrix);
   void weigh_keys(const float* matrix, const Tensor& cache, std::vector<float>& rows);
   void add_to_keys(const float* matrix, const float* rows, int dim, float* sums) const;
+  void add_biases(int i, KeyRange columns);
+  void keep_chosen(int i, KeyRange columns);
   Normaliser weights(int i);
   void drop(int i, std::uint64_t seed, std::span<float> row) const;
 
   Problem p_;
   Slice slice_;
   Band band_;
-  int first_key_ = 0;  // the slice's matrices hold the keys that any of its rows sees
-  int keys_ = 0;
+  Columns columns_;
   std::vector<float> q_, out_, grad_q_;      // [rows, dim]; out_ holds dO in the backward pass
-  std::vector<float> scores_, grad_scores_;  // [rows, keys_]
-  std::vector<float> bias_, slopes_;         // [keys_]
+  std::vector<float> scores_, grad_scores_;  // [rows, columns]
+  std::vector<float> bias_, slopes_;         // [columns]
   std::vector<float> chunk_;                 // keys or values, gathered and widened
   std::vector<float> inverse_sums_;          // [rows]
 };
