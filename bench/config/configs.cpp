@@ -185,7 +185,7 @@ class CaseList {
   }
 
   void add(Case c, const std::string& sweep, const SweepSpec::Origin& origin) {
-    unmasked_work(c);  // refuses counts that overflow
+    rough_work(c);  // refuses counts that overflow
     ++offered_;
     std::string id = id_of(c);
     if (filter_ && !filter_(id)) return;

@@ -40,6 +40,9 @@ void draw_lengths(const LengthDistribution& distribution, Case& c) {
 }
 
 void take_operands(const Case& stored, Case& c) {
+  if (c.page_size > 0) throw InputError("page_size cannot be combined with inputs of q, k and v");
+  if (c.layout == Layout::broadcast)
+    throw InputError("layout: broadcast cannot be combined with inputs of q, k and v");
   const auto take = [&](const char* name, std::int64_t Case::* size) {
     if (c.*size != 0 && c.*size != stored.*size) {
       throw InputError(

@@ -12,7 +12,7 @@ std::vector<PlannedCase> shard_of(std::vector<PlannedCase> cases, Shard shard) {
   costs.reserve(cases.size());
   for (const PlannedCase& planned : cases) {
     // The rounds of the smallest case take as long as some gigaFLOPs do.
-    const Work rough = unmasked_work(planned.problem);
+    const Work rough = rough_work(planned.problem);
     costs.push_back(5e9 + rough.useful + 100.0 * rough.bytes);
   }
   std::vector<std::size_t> order(cases.size());

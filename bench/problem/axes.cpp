@@ -39,6 +39,28 @@ Axis optional_size_axis(std::string_view name, std::int64_t Case::* field, std::
           [=](const Case& c) { return c.*field == 0 ? "none" : std::to_string(c.*field); }};
 }
 
+// A window's side, which may be 0. FlashAttention writes no bound as -1.
+Axis side_axis(std::string_view name, std::optional<std::int64_t> Case::* field,
+               std::string_view help) {
+  return {name,
+          help,
+          Type::integer,
+          {"none"},
+          [=](Case& c, std::string_view text) {
+            (c.*field).reset();
+            if (!is_none(text) && text != "-1") c.*field = parse_integer(text, 0, kMaxSize);
+          },
+          [=](const Case& c) { return c.*field ? std::to_string(*(c.*field)) : "none"; }};
+}
+
+Axis prefix_axis() {
+  Axis axis = optional_size_axis("prefix", &Case::prefix, "First keys that every row sees");
+  axis.parse = [](Case& c, std::string_view text) {
+    c.prefix = is_none(text) ? 0 : parse_integer(text, 0, kMaxSize);
+  };
+  return axis;
+}
+
 Axis switch_axis(std::string_view name, bool Case::* field, std::string_view help) {
   return {name,
           help,
@@ -96,6 +118,27 @@ std::string usual_causal(std::string_view text) {
 std::string usual_mask(std::string_view text) {
   if (is_none(text)) return "none";
   return folded(text) == "boolean" ? "bool" : folded(text);
+}
+
+Axis mask_axis() {
+  Axis axis = word_axis("mask", &Case::mask,
+                        {{MaskKind::none, "none"},
+                         {MaskKind::boolean, "bool"},
+                         {MaskKind::additive, "additive"},
+                         {MaskKind::padding, "padding"},
+                         {MaskKind::document, "document"},
+                         {MaskKind::file, "file"}},
+                        "Kind of mask, or a FlexAttention mask_mod as FILE.py:NAME", usual_mask);
+  axis.parse = [parse_kind = axis.parse](Case& c, std::string_view text) {
+    c.mask_mod = {};
+    if (!names_a_mask_mod(text)) return parse_kind(c, text);
+    c.mask = MaskKind::mod;
+    c.mask_mod.function = text;
+  };
+  axis.text = [kind_text = axis.text](const Case& c) {
+    return c.mask == MaskKind::mod ? c.mask_mod.function : kind_text(c);
+  };
+  return axis;
 }
 
 double parse_within(std::string_view text, double low, double high, std::string_view range) {
@@ -187,6 +230,14 @@ std::vector<Axis> declare_axes() {
                  {Causal::bottom_right, "bottom_right"}},
                 "Alignment of the causal diagonal; true is top_left", usual_causal),
       optional_size_axis("window", &Case::window, "Keys that a causal row sees"),
+      side_axis("window_left", &Case::window_left, "Keys before its diagonal that a row sees"),
+      side_axis("window_right", &Case::window_right, "Keys after its diagonal that a row sees"),
+      optional_size_axis("attention_chunk", &Case::attention_chunk,
+                         "A row sees only the chunk of so many keys that holds its diagonal"),
+      prefix_axis(),
+      optional_size_axis("topk", &Case::topk, "The most keys that a row sees, as seeded blocks"),
+      size_axis("topk_block", &Case::topk_block, "Keys in each block of topk"),
+      switch_axis("alibi", &Case::alibi, "Add ALiBi's bias to the scores"),
       {"dropout",
        "Probability of dropping a weight",
        Type::number,
@@ -199,14 +250,7 @@ std::vector<Axis> declare_axes() {
        {"default"},
        parse_scale,
        [](const Case& c) { return number_or(c.scale, "default"); }},
-      word_axis("mask", &Case::mask,
-                {{MaskKind::none, "none"},
-                 {MaskKind::boolean, "bool"},
-                 {MaskKind::additive, "additive"},
-                 {MaskKind::padding, "padding"},
-                 {MaskKind::document, "document"},
-                 {MaskKind::file, "file"}},
-                "Kind of mask", usual_mask),
+      mask_axis(),
       {"mask_shape",
        "The mask's sizes, such as 2x1x64x64",
        Type::list,
@@ -279,6 +323,9 @@ std::string id_value(const Axis& axis, const Case& c) {
   if (axis.name == "inputs") {
     return fmt::format("{}@{}", std::filesystem::path(c.inputs).stem().string(), c.inputs_digest);
   }
+  if (axis.name == "mask" && c.mask == MaskKind::mod) {
+    return fmt::format("{}@{}", mask_mod_name(c.mask_mod.function), c.mask_mod.digest);
+  }
   std::string text = axis.text(c);
   if (axis.type == Type::list && text.size() > kLongestList) return "@" + digest(text).substr(0, 8);
   return text;
@@ -301,6 +348,12 @@ const Axis* find_axis(std::string_view name) {
   return found == axes().end() ? nullptr : &*found;
 }
 
+bool names_a_mask_mod(std::string_view text) { return text.find(".py:") != text.npos; }
+
+std::string mask_mod_name(const std::string& function) {
+  return function.substr(function.rfind(':') + 1);
+}
+
 bool is_default(const Axis& axis, const Case& c) {
   return axis.text(c) == axis.text({.kv_heads = c.heads, .head_dim_v = c.head_dim});
 }
@@ -321,6 +374,7 @@ std::vector<std::string> flags_of(const Case& c) {
   for (const Axis& axis : axes()) {
     // The other axes already hold the model's geometry.
     if (axis.name == "model" || (axis.name != "dtype" && is_default(axis, c))) continue;
+    if (axis.name == "mask_shape" && c.mask == MaskKind::mod) continue;
     std::string flag = fmt::format("--{}", axis.name);
     std::ranges::replace(flag, '_', '-');
     flags.insert(flags.end(), {flag, axis.text(c)});

@@ -31,6 +31,10 @@ struct Axis {
 std::span<const Axis> axes();
 const Axis* find_axis(std::string_view name);
 
+// Whether a value of `mask` is FILE.py:NAME, and that NAME.
+bool names_a_mask_mod(std::string_view text);
+std::string mask_mod_name(const std::string& function);
+
 // Whether leaving the axis out of a config gives this case's value.
 bool is_default(const Axis& axis, const Case& c);
 

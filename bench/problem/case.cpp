@@ -31,16 +31,35 @@ void take_sizes_from_lengths(Case& c) {
   c.seq_kv = seq_kv;
 }
 
+void complete_topk(Case& c) {
+  if (c.topk == 0) {
+    c.topk_block = 1;
+    return;
+  }
+  require(c.topk >= c.topk_block, "topk ({}) is less than one topk_block ({})", c.topk,
+          c.topk_block);
+  const auto blocks_of = [&](std::int64_t keys) {
+    return (keys + c.topk_block - 1) / c.topk_block;
+  };
+  const std::int64_t least = std::min(blocks_of(c.prefix) + 1, blocks_of(c.seq_kv)) * c.topk_block;
+  require(c.topk >= least,
+          "topk ({}) must be at least {}, to hold the prefix ({}) and the diagonal's block", c.topk,
+          least, c.prefix);
+  require(1.0 * c.batch * c.seq_q * c.topk <= kMaxTensorElements,
+          "the indices of topk would have over 2^44 elements");
+}
+
 void complete_mask(Case& c) {
-  if (c.mask == MaskKind::none || c.mask == MaskKind::file) {
+  if (c.mask == MaskKind::none || c.mask == MaskKind::file || c.mask == MaskKind::mod) {
     c.mask_density.reset();
     c.mask_pattern = MaskPattern::none;
   }
-  if (c.mask == MaskKind::none) {
+  if (c.mask == MaskKind::none || c.mask == MaskKind::mod) c.mask_dtype.reset();
+  if (c.mask != MaskKind::mod) c.mask_mod = {};
+  // A mask_mod's shape comes with its values.
+  if (c.mask == MaskKind::none || (c.mask == MaskKind::mod && c.mask_mod.digest.empty()))
     c.mask_shape.reset();
-    c.mask_dtype.reset();
-    return;
-  }
+  if (c.mask == MaskKind::none) return;
   require(c.mask != MaskKind::file || !c.inputs.empty(), "mask 'file' needs inputs with a mask");
   const Extents size = mask_shape_of(c);
   const Extents full{c.batch, c.heads, c.seq_q, c.seq_kv};
@@ -79,14 +98,6 @@ Extents mask_shape_of(const Case& c) {
   return {1, 1, c.seq_q, c.seq_kv};
 }
 
-KeyRange keys_of(const Case& c, std::int64_t batch_entry, std::int64_t row) {
-  const auto [seq_q, seq_kv] = lengths_of(c, batch_entry);
-  if (c.causal == Causal::none) return {0, seq_kv};
-  const std::int64_t past = row + 1 + (c.causal == Causal::bottom_right ? seq_kv - seq_q : 0);
-  return {c.window > 0 ? std::clamp<std::int64_t>(past - c.window, 0, seq_kv) : 0,
-          std::clamp<std::int64_t>(past, 0, seq_kv)};
-}
-
 void complete(Case& c) {
   if (!c.lengths.empty()) take_sizes_from_lengths(c);
   require(c.heads > 0, "heads is required (or shape, model or inputs)");
@@ -101,18 +112,17 @@ void complete(Case& c) {
               kMaxTensorElements,
           "a tensor would have over 2^44 elements");
   require(c.window == 0 || c.causal != Causal::none,
-          "window needs causal (or exclude this combination)");
+          "window needs causal (or exclude this combination); without it, use window_left and "
+          "window_right");
   require(c.page_size == 0 || c.pass == Pass::forward, "page_size needs pass: forward");
-  require(c.page_size == 0 || c.inputs.empty(), "page_size cannot be combined with inputs");
   require(c.values != Values::nan_row || (c.pass == Pass::forward && c.dropout == 0),
           "values: nan_row needs pass: forward, without dropout");
   if (c.page_size == 0) c.page_table = PageTable::shuffled;
   if (c.page_size == 0 && c.lengths.empty()) c.unused_slots = UnusedSlots::finite;
   require(c.page_table != PageTable::shared || c.dropout == 0,
           "page_table: shared cannot be combined with dropout");
-  require(c.layout != Layout::broadcast || c.inputs.empty(),
-          "layout: broadcast cannot be combined with inputs");
   if (c.scale && std::abs(*c.scale * std::sqrt(c.head_dim) - 1) < 1e-12) c.scale.reset();
+  complete_topk(c);
   complete_mask(c);
 }
 

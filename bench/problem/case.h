@@ -26,7 +26,20 @@ enum class PageTable : std::uint8_t { shuffled, shared, sparse };
 // What the slots past a length and the pages that no entry uses hold.
 enum class UnusedSlots : std::uint8_t { finite, nan };
 
-enum class MaskKind : std::uint8_t { none, boolean, additive, padding, document, file };
+enum class MaskKind : std::uint8_t { none, boolean, additive, padding, document, file, mod };
+
+// A FlexAttention mask_mod, and the values that it has at a case's sizes.
+struct MaskMod {
+  std::string function;  // "/absolute/file.py:name"
+  std::string digest;    // the start of the values' SHA-256
+  // Where the values lie while the program that planned the case runs. No result holds this.
+  std::string file;
+  std::int64_t offset = 0;
+
+  bool operator==(const MaskMod& other) const {
+    return function == other.function && digest == other.digest;
+  }
+};
 
 // Laid over a generated mask, to make a hard case.
 enum class MaskPattern : std::uint8_t { none, empty_rows, lowest_row, hidden_prefix };
@@ -63,6 +76,7 @@ struct Case {
   double softcap = 0;           // 0: none
   bool sinks = false;
   MaskKind mask = MaskKind::none;
+  MaskMod mask_mod;
   std::optional<std::array<std::int64_t, 4>> mask_shape;
   std::optional<double> mask_density;
   std::optional<DType> mask_dtype;
@@ -93,17 +107,6 @@ bool has_aliased_rows(const Case& c);
 // The type and the four sizes of the case's mask, if it has one.
 DType mask_dtype_of(const Case& c);
 std::array<std::int64_t, 4> mask_shape_of(const Case& c);
-
-// Keys [begin, end).
-struct KeyRange {
-  std::int64_t begin = 0;
-  std::int64_t end = 0;
-  std::int64_t size() const { return end - begin; }
-  bool contains(std::int64_t key) const { return begin <= key && key < end; }
-};
-
-// The keys that causality, the window and the lengths leave a row, before any mask.
-KeyRange keys_of(const Case& c, std::int64_t batch_entry, std::int64_t row);
 
 // Fills in the axes that follow from others, and drops those without effect.
 // Throws InputError where axes are missing or contradict each other.

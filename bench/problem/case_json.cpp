@@ -68,12 +68,14 @@ Json case_to_json(const Case& c) {
     json[std::string(axis.name)] = field_of(axis, c);
   }
   if (!c.inputs.empty()) json["inputs_digest"] = c.inputs_digest;
+  if (c.mask == MaskKind::mod) json["mask_digest"] = c.mask_mod.digest;
   return json;
 }
 
 Case case_from_json(const Json& json) {
   for (const auto& [key, field] : json.items()) {
-    if (find_axis(key) || key == "inputs_digest" || field.is_null()) continue;
+    if (find_axis(key) || key == "inputs_digest" || key == "mask_digest" || field.is_null())
+      continue;
     throw InputError("a case has the axis '" + key +
                      "', which this version lacks; use a later one");
   }
@@ -83,6 +85,7 @@ Case case_from_json(const Json& json) {
     if (field != json.end() && !field->is_null()) axis.parse(c, field_text(*field));
   }
   c.inputs_digest = json.value("inputs_digest", "");
+  c.mask_mod.digest = json.value("mask_digest", "");
   complete(c);
   return c;
 }

@@ -31,6 +31,12 @@ std::vector<AxisFeature> axis_features(const Case& c) {
       {"sinks", {SDPA_FEATURE_SINKS, "sinks"}, c.sinks},
       {"lengths", {SDPA_FEATURE_RAGGED, "lengths"}, !c.lengths.empty()},
       {"page_size", {SDPA_FEATURE_PAGED, "page_size"}, c.page_size > 0},
+      {"window_left", {SDPA_FEATURE_WINDOW_SIDES, "window_left"}, c.window_left.has_value()},
+      {"window_right", {SDPA_FEATURE_WINDOW_SIDES, "window_right"}, c.window_right.has_value()},
+      {"attention_chunk", {SDPA_FEATURE_CHUNK, "attention_chunk"}, c.attention_chunk > 0},
+      {"prefix", {SDPA_FEATURE_PREFIX, "prefix"}, c.prefix > 0},
+      {"alibi", {SDPA_FEATURE_ALIBI, "alibi"}, c.alibi},
+      {"topk", {SDPA_FEATURE_TOPK, "topk"}, c.topk > 0},
   };
 }
 
@@ -39,7 +45,7 @@ std::vector<AxisFeature> axis_features(const Case& c) {
 constexpr auto kAxesWithoutFeature = std::to_array<std::string_view>(
     {"dtype", "batch", "heads", "seq_q", "seq_kv", "head_dim", "head_dim_v", "scale", "mask_shape",
      "mask_density", "mask_dtype", "mask_pattern", "layout", "page_table", "unused_slots", "values",
-     "inputs", "model"});
+     "topk_block", "inputs", "model"});
 
 // A plugin may take the types of the first ABI for all that there are, so any other needs a bit.
 std::optional<std::uint64_t> feature_bit_of(DType dtype) {

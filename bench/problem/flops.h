@@ -17,12 +17,13 @@ struct Work {
   std::uint64_t bytes = 0;   // the least that must be read and written
 };
 
-// `seed` draws the mask. Throws InputError where a count does not fit 64 bits.
-// A mask is counted row by row, which can take minutes. `at_each_row` may throw to end that.
+// `seed` draws the mask and the top-k choices. Throws InputError where a count does not fit 64
+// bits. A mask is counted row by row, which can take minutes. `at_each_row` may throw to end that.
 Work count_work(const Case& c, std::uint64_t seed, void (*at_each_row)() = nullptr);
 
-// As if the case had no mask, which takes no time to count.
-Work unmasked_work(Case c);
+// As if the case had no mask, and its rows' top-k choices were full and had no key in common. That
+// takes no time to count.
+Work rough_work(const Case& c);
 
 // The part of `bytes` that is written: the output, the gradients, or both.
 double written_bytes(const Case& c);

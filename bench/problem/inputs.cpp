@@ -5,8 +5,10 @@
 #include <cstring>
 #include <numeric>
 
+#include "bench/problem/alibi.h"
 #include "bench/problem/mask.h"
 #include "bench/problem/stored.h"
+#include "bench/problem/topk.h"
 #include "bench/tensor/random.h"
 
 namespace sdpa {
@@ -122,9 +124,8 @@ bool is_padding_row(const Case& c, const Tensors& inputs, std::int64_t b, std::i
   constexpr double kHiding = -1e5;  // rounding it moves a weight by a few percent
   if (c.mask != MaskKind::file || inputs.at(Role::mask).shape().dtype == DType::boolean)
     return false;
-  const KeyRange keys = keys_of(c, b, row);
-  std::vector<double> terms(keys.size());
-  load_terms(inputs.at(Role::mask), b, h, row, keys.begin, terms);
+  const std::vector<double> terms =
+      mask_terms(inputs.at(Role::mask), b, h, row, seen_keys(c, inputs, b, row));
   return std::ranges::all_of(terms, [](double term) { return term < kHiding; }) &&
          std::ranges::any_of(terms, [](double term) { return std::isfinite(term); });
 }
@@ -133,6 +134,8 @@ void draw_inputs(const Case& c, Tensors& inputs, std::uint64_t seed) {
   for (auto& [role, tensor] : inputs) {
     if (role == Role::mask) MaskSource(c, seed).fill(tensor);
     if (role == Role::sinks) fill_sinks(seed, tensor);
+    if (role == Role::alibi_slopes) fill_usual_slopes(tensor);
+    if (role == Role::indices) fill_indices(c, seed, tensor);
     if (role == Role::lengths) fill_lengths(c, tensor);
     if (role == Role::page_table)
       fill_page_table(c, seed, inputs.at(Role::k).shape().size[0], tensor);

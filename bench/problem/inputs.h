@@ -18,7 +18,7 @@ void share_latent_values(Tensors& inputs, std::int64_t from_v);
 bool is_padding_row(const Case& c, const Tensors& inputs, std::int64_t b, std::int64_t h,
                     std::int64_t row);
 
-// Draws every input afresh: normal values, the mask, the sinks and the page table.
+// Draws every input afresh: normal values, the mask, the sinks, the page table and the indices.
 void draw_inputs(const Case& c, Tensors& inputs, std::uint64_t seed);
 
 }  // namespace sdpa

@@ -108,6 +108,8 @@ Shapes shapes_of(const Case& c) {
   if (c.sinks) add_plain(Role::sinks, {c.heads, 1, 1, 1}, 1);
   if (!c.lengths.empty()) add_plain(Role::lengths, {c.batch, 2, 1, 1}, 2);
   if (paged) add_plain(Role::page_table, {c.batch, pages, 1, 1}, 2);
+  if (c.alibi) add_plain(Role::alibi_slopes, {c.heads, 1, 1, 1}, 1);
+  if (c.topk > 0) add_plain(Role::indices, {c.batch, c.seq_q, c.topk, 1}, 3);
   return shapes;
 }
 

@@ -23,6 +23,7 @@ void show_only(KeyRange keys, std::span<double> terms) {
 MaskSource::MaskSource(const Case& c, std::uint64_t seed)
     : case_(c), seed_(seed), size_(mask_shape_of(c)) {
   if (c.mask == MaskKind::file) stored_ = read_stored(c, Role::mask);
+  if (c.mask == MaskKind::mod) values_.emplace(c);
 }
 
 KeyRange MaskSource::document(std::int64_t plane, std::int64_t index) const {
@@ -42,15 +43,21 @@ KeyRange MaskSource::document(std::int64_t plane, std::int64_t index) const {
   return range;
 }
 
-void MaskSource::generate(std::int64_t plane, std::int64_t index, std::span<double> terms) const {
-  const std::int64_t keys = size_[3];
-  if (case_.mask == MaskKind::document) return show_only(document(plane, index), terms);
-  if (case_.mask == MaskKind::padding) {
-    const auto least =
-        static_cast<std::int64_t>(std::ceil(keys * case_.mask_density.value_or(0.5)));
-    return show_only({0, Draws({seed_, Stream::mask}, plane).between(least, keys)}, terms);
-  }
+bool MaskSource::has_one_run() const {
+  return case_.mask == MaskKind::document || case_.mask == MaskKind::padding;
+}
 
+KeyRange MaskSource::run(std::int64_t plane, std::int64_t index) const {
+  if (case_.mask == MaskKind::document) return document(plane, index);
+  const std::int64_t keys = size_[3];
+  const auto least = static_cast<std::int64_t>(std::ceil(keys * case_.mask_density.value_or(0.5)));
+  return {0, Draws({seed_, Stream::mask}, plane).between(least, keys)};
+}
+
+void MaskSource::generate(std::int64_t plane, std::int64_t index, std::span<double> terms) const {
+  if (has_one_run()) return show_only(run(plane, index), terms);
+
+  const std::int64_t keys = size_[3];
   const std::int64_t row = plane * size_[2] + index;
   std::vector<std::uint16_t> draws(keys);
   const bool additive = case_.mask == MaskKind::additive;
@@ -84,8 +91,33 @@ void MaskSource::row(std::int64_t b, std::int64_t h, std::int64_t index,
   lay_pattern(index, terms);
 }
 
-void MaskSource::fill(Tensor& mask) const {
+KeySet MaskSource::shown(std::int64_t b, std::int64_t h, std::int64_t index) {
+  const std::int64_t plane = b * size_[1] + h;
+  if (values_) return values_->row(plane * size_[2] + index);
+  if (has_one_run() && case_.mask_pattern == MaskPattern::none && size_[3] > 1)
+    return KeySet(run(plane, index));
+  // A case's own lowest value hides a pair in a wider mask too.
+  const DType dtype = mask_dtype_of(case_);
+  const double hidden = std::max(lowest_value(dtype == DType::boolean ? case_.dtype : dtype),
+                                 lowest_value(case_.dtype));
+  std::vector<double> terms(size_[3]);
+  row(b, h, index, terms);
+  const KeySet places = places_above(terms, hidden);
+  return size_[3] > 1 ? places : KeySet(KeyRange{0, places.size() * case_.seq_kv});
+}
+
+void MaskSource::fill(Tensor& mask) {
   const Shape& shape = mask.shape();
+  if (values_) {
+    std::ranges::fill(mask.bytes(), std::byte{0});
+    for (std::int64_t i = 0; i < shape.rows(); ++i) {
+      const KeySet keys = intersection_of(values_->row(i), KeySet(KeyRange{0, size_[3]}));
+      for (const KeyRange range : keys.ranges())
+        std::fill_n(mask.bytes().data() + shape.offset(i) + range.begin, range.size(),
+                    std::byte{1});
+    }
+    return;
+  }
   if (case_.mask == MaskKind::file) {
     return copy_elements(stored_.bytes().data(), stored_.shape(), mask);
   }
@@ -112,6 +144,31 @@ void load_terms(const Tensor& mask, std::int64_t b, std::int64_t h, std::int64_t
   if (dtype != DType::boolean) return;
   const std::array<double, 2> term_of{kHidden, 0};
   for (double& term : terms) term = term_of[term != 0];
+}
+
+std::vector<double> mask_terms(const Tensor& mask, std::int64_t b, std::int64_t h, std::int64_t row,
+                               const KeySet& keys) {
+  std::vector<double> terms(keys.size());
+  std::span<double> rest = terms;
+  for (const KeyRange range : keys.ranges()) {
+    load_terms(mask, b, h, row, range.begin, rest.first(range.size()));
+    rest = rest.subspan(range.size());
+  }
+  return terms;
+}
+
+// Without a branch for each term, which a random mask would make a coin toss.
+KeySet places_above(std::span<const double> terms, double hidden) {
+  std::vector<std::int64_t> edges(terms.size() + 1);
+  std::size_t count = 0;
+  for (std::int64_t place = 0; place < std::ssize(terms); ++place) {
+    edges[count] = place;
+    count += (count % 2 == 0) != (terms[place] <= hidden) ? 1 : 0;
+  }
+  edges[count] = std::ssize(terms);
+  KeySet places;
+  for (std::size_t i = 0; i < count; i += 2) places.append({edges[i], edges[i + 1]});
+  return places;
 }
 
 }  // namespace sdpa

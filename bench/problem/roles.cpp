@@ -36,6 +36,8 @@ constexpr auto kRoles = std::to_array<RoleTraits>({
     {Role::grad_q, "dq", Flow::query_gradient, as_the_case},
     {Role::grad_k, "dk", Flow::key_gradient, as_the_case},
     {Role::grad_v, "dv", Flow::key_gradient, as_the_case},
+    {Role::alibi_slopes, "alibi_slopes", Flow::input, always<DType::fp32>},
+    {Role::indices, "indices", Flow::input, always<DType::int32>},
 });
 
 Flow flow_of(Role role) { return row_for(role, kRoles).flow; }

@@ -25,7 +25,9 @@ enum class Role : std::uint8_t {
   grad_out = SDPA_ROLE_GRAD_OUT,
   grad_q = SDPA_ROLE_GRAD_Q,
   grad_k = SDPA_ROLE_GRAD_K,
-  grad_v = SDPA_ROLE_GRAD_V
+  grad_v = SDPA_ROLE_GRAD_V,
+  alibi_slopes = SDPA_ROLE_ALIBI_SLOPES,
+  indices = SDPA_ROLE_INDICES
 };
 
 inline constexpr std::array kGradients{Role::grad_q, Role::grad_k, Role::grad_v};

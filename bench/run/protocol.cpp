@@ -117,7 +117,11 @@ auto decode(const std::string& line, Read read) {
 std::string encode(const Request& request) {
   Json json;
   fields(Writer{json}, request);
-  if (request.problem) json["case"] = case_to_json(*request.problem);
+  if (request.problem) {
+    json["case"] = case_to_json(*request.problem);
+    json["mask_file"] = request.problem->mask_mod.file;
+    json["mask_offset"] = request.problem->mask_mod.offset;
+  }
   return to_text(json);
 }
 
@@ -131,7 +135,10 @@ Request decode_request(const std::string& line) {
   return decode(line, [](const Json& json) {
     Request request;
     fields(Reader{json}, request);
-    if (json.contains("case")) request.problem = case_from_json(json["case"]);
+    if (!json.contains("case")) return request;
+    MaskMod& mask_mod = request.problem.emplace(case_from_json(json["case"])).mask_mod;
+    mask_mod.file = json.value("mask_file", "");
+    mask_mod.offset = json.value("mask_offset", std::int64_t{0});
     return request;
   });
 }

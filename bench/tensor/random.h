@@ -25,7 +25,9 @@ enum class Stream : std::uint8_t {
   planting = 10,
   order = 11,
   cases = 12,
-  variation = 13
+  variation = 13,
+  indices = 14,
+  slopes = 15
 };
 
 struct RandomKey {

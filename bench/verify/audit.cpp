@@ -8,6 +8,7 @@
 #include <random>
 #include <utility>
 
+#include "bench/problem/topk.h"
 #include "bench/verify/gradient_sums.h"
 
 namespace sdpa {
@@ -235,8 +236,8 @@ void Audit::judge_under_dropout(const Variation& variation) const {
   const ReferenceRows kept =
       compute_reference(case_, inputs_, groups, {keep_key, verifier_.accuracy()})[Role::out];
   double longest = 0;
-  const KeyRange seen = keys_of(case_, variation.row.b, variation.row.row);
-  for (std::int64_t key = seen.begin; key < seen.end; ++key) {
+  for (const std::int64_t key :
+       seen_keys(case_, inputs_, variation.row.b, variation.row.row).list()) {
     if (key != *variation.key) longest = std::max(longest, value_of(key));
   }
   const double size = norm_of(kept.values);

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <numeric>
 
 #include "bench/results/statistics.h"
+#include "bench/verify/mistakes.h"
 #include "bench/verify/rows.h"
 
 namespace sdpa {
@@ -15,103 +15,15 @@ namespace {
 
 constexpr std::size_t kRowsTried = 6;
 
-struct Attempt {
-  Case c;
-  std::vector<Group> groups;
-  ReferenceOptions options;
-  bool pages_in_order = false;
-  double factor = 1;  // on the result
-};
-
-struct Mistake {
-  const char* name;
-  bool possible;
-  std::function<void(Attempt&)> make;
-};
-
-// `change` takes the keys that a row should see, and seq_kv.
-Mistake seeing(const char* name, bool possible,
-               const std::function<KeyRange(KeyRange, std::int64_t)>& change) {
-  return {name, possible, [=](Attempt& a) { a.options.keys = change; }};
-}
-
-std::vector<Mistake> mistakes_in_keys(const Case& c) {
-  const bool causal = c.causal != Causal::none;
-  std::vector<Mistake> mistakes{
-      seeing("each row misses the last key that it should see", true,
-             [](KeyRange k, std::int64_t) { return KeyRange{k.begin, k.end - 1}; }),
-      seeing("each row sees one key past its diagonal", causal,
-             [](KeyRange k, std::int64_t) { return KeyRange{k.begin, k.end + 1}; }),
-      seeing("the first key is lost", true, [](KeyRange k, std::int64_t) {
-        return KeyRange{std::max<std::int64_t>(k.begin, 1), k.end};
-      })};
-  for (const std::int64_t tile : {64, 128, 32, 16, 256, 512}) {
-    const auto before = [=](std::int64_t key) {
-      return std::max<std::int64_t>(key, 0) / tile * tile;
-    };
-    // A tile that holds all keys is lost in the same way as any fault that gives zeros.
-    const bool possible = c.seq_kv > tile;
-    mistakes.insert(
-        mistakes.end(),
-        {seeing("the last tile of keys is lost", possible,
-                [=](KeyRange k, std::int64_t keys) {
-                  return KeyRange{k.begin, std::min(k.end, before(keys - 1))};
-                }),
-         seeing("the last tile of keys is lost", possible && !c.lengths.empty(),
-                [=](KeyRange k, std::int64_t keys) {
-                  return KeyRange{k.begin, std::min(k.end, before(keys))};
-                }),
-         seeing("the tile of keys on the diagonal is lost", possible && causal,
-                [=](KeyRange k, std::int64_t) { return KeyRange{k.begin, before(k.end - 1)}; }),
-         seeing(
-             "the tile of keys on the diagonal is not masked", causal,
-             [=](KeyRange k, std::int64_t) { return KeyRange{k.begin, before(k.end + tile - 1)}; }),
-         seeing("the first tile of keys is lost", possible, [=](KeyRange k, std::int64_t) {
-           return KeyRange{before(k.begin) + tile, k.end};
-         })});
-  }
-  return mistakes;
-}
-
-std::vector<Mistake> mistakes_in(const Case& c, Role role) {
-  const bool causal = c.causal != Causal::none;
-  const auto align = [](Causal alignment) { return [=](Attempt& a) { a.c.causal = alignment; }; };
-  const auto tile = [](Attempt& a) {
-    for (Group& group : a.groups) group.kv_head = group.rows[0].h % a.c.kv_heads;
-  };
-  std::vector<Mistake> mistakes{
-      {"the other causal alignment: the diagonal is at the top left",
-       c.causal == Causal::bottom_right, align(Causal::top_left)},
-      {"the other causal alignment: the diagonal is at the bottom right",
-       c.causal == Causal::top_left, align(Causal::bottom_right)},
-      {"the window is ignored", c.window > 0, [](Attempt& a) { a.c.window = 0; }},
-      {"the window is one key too wide", c.window > 0, [](Attempt& a) { ++a.c.window; }},
-      {"the window is one key too narrow", c.window > 1, [](Attempt& a) { --a.c.window; }},
-      {"causality is ignored", causal, align(Causal::none)},
-      {"the scale is missing", scale_of(c) != 1, [](Attempt& a) { a.c.scale = 1; }},
-      {"the scale is ignored: it is 1/√head_dim", c.scale.has_value(),
-       [](Attempt& a) { a.c.scale.reset(); }},
-      {"GQA heads are tiled: head h reads key head h % kv_heads, not h / group size",
-       c.kv_heads > 1 && c.kv_heads < c.heads, tile},
-      {"the mask is ignored", c.mask != MaskKind::none,
-       [](Attempt& a) { a.c.mask = MaskKind::none; }},
-      {"the softcap is ignored", c.softcap > 0, [](Attempt& a) { a.c.softcap = 0; }},
-      {"the sinks are ignored", c.sinks, [](Attempt& a) { a.c.sinks = false; }},
-      {"the lengths are ignored", !c.lengths.empty(), [](Attempt& a) { a.c.lengths.clear(); }},
-      {"the page table is ignored", c.page_size > 0, [](Attempt& a) { a.pages_in_order = true; }},
-      {"the logarithm is to base 2, not natural", role == Role::lse,
-       [](Attempt& a) { a.factor = std::numbers::log2e; }},
-  };
-  std::ranges::move(mistakes_in_keys(c), std::back_inserter(mistakes));
-  return mistakes;
-}
-
-Tensors with_pages_in_order(Tensors inputs) {
-  Tensor& table = inputs.at(Role::page_table);
-  for (std::int64_t page = 0; page < table.shape().rows(); ++page) {
-    store(DType::int32, page, table.bytes().data() + table.shape().offset(page));
-  }
-  return inputs;
+// Inputs are copied once, and only if some mistake changes one.
+Reference commit(const Attempt& attempt, const Tensors& inputs, Tensors& copy) {
+  if (!attempt.misread)
+    return compute_reference(attempt.c, inputs, attempt.groups, attempt.options);
+  if (copy.empty()) copy = inputs;
+  attempt.misread(copy.at(attempt.misread_role));
+  Reference reference = compute_reference(attempt.c, copy, attempt.groups, attempt.options);
+  copy.at(attempt.misread_role) = inputs.at(attempt.misread_role);
+  return reference;
 }
 
 // Tries each on a few of the failed rows.
@@ -137,14 +49,11 @@ std::string known_mistake(const Case& c, const Tensors& inputs, const ReferenceO
   for (const RowIndex& index : rows) {
     groups.emplace_back(groups_of(c, {index}).front()).gradients = role == Role::grad_q;
   }
+  Tensors copy;
   for (const Mistake& mistake : mistakes_in(c, role)) {
-    if (!mistake.possible) continue;
     Attempt attempt{c, groups, options};
     mistake.make(attempt);
-    ReferenceRows mistaken =
-        (attempt.pages_in_order
-             ? compute_reference(c, with_pages_in_order(inputs), groups, options)
-             : compute_reference(attempt.c, inputs, attempt.groups, attempt.options))[role];
+    ReferenceRows mistaken = commit(attempt, inputs, copy)[role];
     for (double& value : mistaken.values) value *= attempt.factor;
     // Zeros are what any lost row gives, and a limit that the mistake has widened fits anything.
     bool is_telling = false;

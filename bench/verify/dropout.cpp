@@ -3,7 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+
+#include "bench/problem/topk.h"
+#include "bench/verify/limits.h"
 
 namespace sdpa {
 namespace {
@@ -62,6 +66,29 @@ bool same_zeros(const Case& c, const Tensor& first, const Tensor& second) {
 }
 
 }  // namespace
+
+std::vector<double> plain_weights(const Case& c, const Tensors& inputs, RowIndex index,
+                                  const std::vector<std::int64_t>& keys) {
+  const KeySet seen = seen_keys(c, inputs, index.b, index.row);
+  double top = 0;
+  double sum = seen.size();
+  if ((c.mask != MaskKind::none || c.alibi) && seen.size() > 0) {
+    const std::vector<double> terms = bias_of(c, inputs, index, seen);
+    top = std::ranges::max(terms);
+    sum = 0;
+    for (const double term : terms) sum += std::exp(term - top);
+  }
+  if (c.sinks) sum += std::exp(load(DType::fp32, inputs.at(Role::sinks).row(index.h, 0, 0)) - top);
+  std::vector<double> weights(keys.size());
+  if (!(std::abs(top) < 100 + alibi_reach(c, inputs, index))) return weights;
+  KeySet asked;
+  for (const std::int64_t key : keys) asked.append({key, key + 1});
+  const std::vector<double> terms = bias_of(c, inputs, index, asked);
+  for (std::size_t slot = 0; slot < keys.size(); ++slot) {
+    if (seen.contains(keys[slot])) weights[slot] = std::exp(terms[slot] - top) / sum;
+  }
+  return weights;
+}
 
 double ShownMask::shown(RowIndex index, std::size_t slot) const {
   const Shape& shape = outputs.front().shape();
@@ -146,12 +173,18 @@ Tensors DropoutProbe::run(Tensors& inputs, const Subject& subject) {
   return outputs;
 }
 
-Dropout DropoutProbe::dropout() const {
-  return [this](RowIndex index, std::int64_t first, std::span<double> factors) {
+// ALiBi leaves a far key too little weight to show whether it was kept, and a score may lift it.
+Dropout DropoutProbe::dropout(const Tensors& inputs) const {
+  return [this, &inputs](RowIndex index, std::int64_t first, std::span<double> factors) {
     const auto& keys = mask_.keys;
+    const double least_shown = 16 * std::max(underflow_error(case_.dtype), kVanishingWeight);
+    const std::vector<double> weights =
+        case_.alibi ? plain_weights(case_, inputs, index, keys) : std::vector<double>();
     std::size_t slot = std::ranges::lower_bound(keys, first) - keys.begin();
     for (; slot < keys.size() && keys[slot] - first < std::ssize(factors); ++slot) {
-      factors[keys[slot] - first] = mask_.shown(index, slot) == 0 ? 0 : factor_;
+      const bool is_faint = case_.alibi && repeats_ && weights[slot] < least_shown;
+      const double if_unseen = is_faint ? std::nan("") : 0;
+      factors[keys[slot] - first] = mask_.shown(index, slot) == 0 ? if_unseen : factor_;
     }
   };
 }

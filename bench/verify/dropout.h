@@ -19,6 +19,10 @@ struct ShownMask {
   double shown(RowIndex index, std::size_t slot) const;
 };
 
+// A row's weights of these keys, where Q = 0. All zero where a mask's terms leave them uncertain.
+std::vector<double> plain_weights(const Case& c, const Tensors& inputs, RowIndex index,
+                                  const std::vector<std::int64_t>& keys);
+
 // Throws Wrong unless the masks have the case's rate and scale and are independent. `other` is from
 // the first keys with another seed. Returns the factor by which the backend scales what it keeps.
 double test_dropout(const Case& c, const Tensors& inputs, const ShownMask& mask,
@@ -42,7 +46,7 @@ class DropoutProbe {
   // and returns its outputs.
   Tensors run(Tensors& inputs, const Subject& subject);
   // The mask of that run.
-  Dropout dropout() const;
+  Dropout dropout(const Tensors& inputs) const;
   bool knows(std::int64_t key) const;
 
  private:

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "bench/problem/mask.h"
+#include "bench/problem/band.h"
 #include "bench/tensor/random.h"
 #include "bench/verify/dropout.h"
 #include "bench/verify/limits.h"
@@ -19,6 +19,7 @@ constexpr double kRateSlack = 1.0 / 256;
 // A correct backend fails one test with a chance below e^-23, or 1e-10.
 constexpr double kSurprise = 23;
 constexpr double kMostWork = 1e6;
+constexpr double kLeastShownWeight = 0x1p-18;
 
 struct Tally {
   double trials = 0;
@@ -67,30 +68,6 @@ std::string cause_of_rate(const Tally& drops, double asked) {
 
 enum class Fate : std::uint8_t { unknown, kept, dropped };
 using Fates = std::vector<Fate>;
-
-// With Q = 0 a row's weights follow from the mask alone. Zero where a weight is too small to show.
-std::vector<double> plain_weights(const Case& c, const Tensors& inputs, RowIndex index,
-                                  const std::vector<std::int64_t>& keys) {
-  const KeyRange seen = keys_of(c, index.b, index.row);
-  std::vector<double> terms(c.mask == MaskKind::none ? 0 : seen.size());
-  double top = 0;
-  double sum = seen.size();
-  if (!terms.empty()) {
-    load_terms(inputs.at(Role::mask), index.b, index.h, index.row, seen.begin, terms);
-    top = std::ranges::max(terms);
-    sum = 0;
-    for (const double term : terms) sum += std::exp(term - top);
-  }
-  if (c.sinks) sum += std::exp(load(DType::fp32, inputs.at(Role::sinks).row(index.h, 0, 0)) - top);
-  std::vector<double> weights(keys.size());
-  for (std::size_t slot = 0; slot < keys.size() && std::abs(top) < 100; ++slot) {
-    if (!seen.contains(keys[slot])) continue;
-    const double weight =
-        (terms.empty() ? 1 : std::exp(terms[keys[slot] - seen.begin] - top)) / sum;
-    if (weight > 0x1p-18) weights[slot] = weight;
-  }
-  return weights;
-}
 
 class MaskTests {
  public:
@@ -164,7 +141,7 @@ class MaskTests {
   static Fates fates_of(const ShownMask& mask, RowIndex index, const std::vector<double>& weights) {
     Fates fates(weights.size());
     for (std::size_t slot = 0; slot < mask.keys.size(); ++slot) {
-      if (weights[slot] > 0)
+      if (weights[slot] > kLeastShownWeight)
         fates[slot] = mask.shown(index, slot) == 0 ? Fate::dropped : Fate::kept;
     }
     return fates;
@@ -178,8 +155,8 @@ class MaskTests {
     }
     factors_.trials += 1;
     factors_.hits += shown / (weight * kShownValue);
-    factor_error_ +=
-        weight_error(c_, 10) + accumulation_error(c_.seq_kv) + underflow_error(c_.dtype) / weight;
+    factor_error_ += weight_error(c_, 10 + alibi_reach(c_, inputs_, index)) +
+                     accumulation_error(c_.seq_kv) + underflow_error(c_.dtype) / weight;
   }
 
   static void add_pair(Tally& tally, Fate first, Fate second) {
@@ -212,7 +189,8 @@ class MaskTests {
 double test_dropout(const Case& c, const Tensors& inputs, const ShownMask& mask,
                     const ShownMask& other) {
   const std::int64_t rows = c.batch * c.heads * c.seq_q;
-  const double row_work = mask.keys.size() + 50 + (c.mask == MaskKind::none ? 0 : c.seq_kv / 4.0);
+  const bool has_bias = c.mask != MaskKind::none || c.alibi;
+  const double row_work = mask.keys.size() + 50 + c.topk + (has_bias ? c.seq_kv / 4.0 : 0);
   const auto step = static_cast<std::int64_t>(rows * row_work / kMostWork) + 1;
   Draws draws({0, Stream::sample});
   MaskTests tests(c, inputs, mask);

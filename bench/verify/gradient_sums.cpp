@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bench/base/parallel.h"
+#include "bench/problem/alibi.h"
 #include "bench/problem/mask.h"
 #include "bench/verify/limits.h"
 #include "bench/verify/subject.h"
@@ -120,7 +121,11 @@ GroupSums sums_of(const Case& c, const Tensors& inputs, const Tensors& outputs, 
 
   const double scale = std::abs(scale_of(c));
   const double bound = scale * std::sqrt(q.longest_squared * k.longest_squared);
-  const double error = weight_error(c, score_reach(c, bound, bound) + bound + mask_term) +
+  double slope = 0;
+  for (std::int64_t h = kv_head * heads; h < (kv_head + 1) * heads; ++h)
+    slope = std::max(slope, slope_of(c, inputs, h));
+  const double bias = mask_term + slope * std::max(seq_q, seq_kv);
+  const double error = weight_error(c, score_reach(c, bound, bound) + bound + bias) +
                        accumulation_error(terms) +
                        kRoundings * unit_roundoff(accuracy) * (1 + bound);
   return {balance_of(c, dout, v, error, 0), balance_of(c, q, k, error, scale * scale * cancelled),

@@ -61,6 +61,9 @@ inline double accumulation_error(double terms) {
   return kFp32Roundoff * std::min(terms / 2, 2048.0);
 }
 
+// Under ALiBi most weights of a long row vanish, and a kernel may leave out those below this.
+inline constexpr double kVanishingWeight = 0x1p-40;
+
 inline double underflow_error(DType dtype) { return kRoundings * format_of(dtype).underflow; }
 
 // The root mean square of a rounding's relative error, over its largest.

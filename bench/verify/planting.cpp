@@ -8,20 +8,17 @@
 #include <set>
 
 #include "bench/base/parallel.h"
+#include "bench/problem/alibi.h"
+#include "bench/problem/band.h"
 #include "bench/tensor/random.h"
+#include "bench/verify/targets.h"
 
 namespace sdpa {
 namespace {
 
-constexpr std::int64_t kMostTargets = 8;
-
 // Where V is part of K, the dims before this are planted as K's, and the others as V's. Q is zero
 // in those, so that they add nothing to a score.
 constexpr std::int64_t kLatentSplit = 256;
-
-std::int64_t target_count(const Case& c) {
-  return c.causal == Causal::none ? 0 : std::min(c.head_dim / 4, kMostTargets);
-}
 
 // Few enough that each holds a share well above 16-bit rounding.
 std::set<std::int64_t> edge_keys(const Case& c, std::int64_t b, std::int64_t kv_head) {
@@ -41,6 +38,8 @@ std::set<std::int64_t> edge_keys(const Case& c, std::int64_t b, std::int64_t kv_
 class RowEditor {
  public:
   RowEditor(const Case& c, Tensors& inputs) : c_(c), inputs_(inputs) {}
+
+  const Tensors& inputs() const { return inputs_; }
 
   template <class Change>
   void query(std::int64_t b, std::int64_t h, std::int64_t row, Change change) {
@@ -137,8 +136,9 @@ void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, const Stre
     });
   }
   for (std::size_t target = 0; target < targets.size(); ++target) {
-    const KeyRange seen = keys_of(c, b, targets[target]);
-    for (const std::int64_t key : {seen.begin - 1, seen.begin, seen.end - 1, seen.end}) {
+    // In the head that the sample takes for it.
+    const std::int64_t h = kv_head * heads + static_cast<std::int64_t>(target) % heads;
+    for (const std::int64_t key : target_keys(c, editor.inputs(), {b, h, targets[target]})) {
       if (key < 0 || key >= c.seq_kv) continue;
       editor.key(Role::k, b, kv_head, key, [&](Values& k) { k[1 + target] = key_tie; });
     }
@@ -153,27 +153,29 @@ void raise_sinks(const Case& c, const Strengths& strengths, Tensor& sinks) {
   }
 }
 
+// Under the paper's slopes, the keys at a far edge would have no weight. These move a score by
+// about one over the longest distance, and differ enough from the paper's to show a kernel that
+// keeps those.
+void draw_gentle_slopes(const Case& c, std::uint64_t seed, Tensor& slopes) {
+  const auto [left, right] = sides_of(c);
+  std::int64_t farthest = std::max(c.seq_q, c.seq_kv);
+  if (c.prefix == 0) farthest = std::min(farthest, std::max(left, right) + 1);
+  if (c.prefix == 0 && c.attention_chunk > 0) farthest = std::min(farthest, c.attention_chunk);
+  Draws draws({seed, Stream::slopes});
+  for (std::int64_t h = 0; h < c.heads; ++h) {
+    const double slope = (0.5 + 0.75 * draws.uniform()) / farthest;
+    const bool is_like_usual = std::abs(std::log2(slope / usual_slope(c.heads, h))) < 1;
+    store(DType::fp32, is_like_usual ? slope / 4 : slope, slopes.row(h, 0, 0));
+  }
+}
+
 }  // namespace
 
 bool has_column_of_ones(const Case& c) { return c.head_dim_v > 1 && !c.sinks && c.dropout == 0; }
 
-std::vector<std::int64_t> target_rows(const Case& c, std::int64_t b, std::int64_t kv_head) {
-  const std::int64_t rows = lengths_of(c, b).seq_q;
-  Draws draws({0, Stream::planting}, 2 * (b * c.kv_heads + kv_head) + 1);
-  std::vector<std::int64_t> targets;
-  // Half of the rows at most, and a lone row only where a window gives it an edge of its own.
-  const std::int64_t wanted = rows == 1 ? c.window > 0 && kv_head % 2 == 0 : rows / 2;
-  for (std::int64_t turn = 0; turn < std::min(target_count(c), wanted); ++turn) {
-    std::int64_t row = draws.between(0, rows - 1);
-    if (turn % 4 == 1) row = row / 64 * 64;
-    if (turn % 4 == 2) row = std::min(row | 63, rows - 1);
-    if (std::ranges::count(targets, row) == 0) targets.push_back(row);
-  }
-  return targets;
-}
-
 bool has_structure(const Case& c) {
-  return c.mask != MaskKind::none || c.sinks || !c.lengths.empty() || c.page_size > 0;
+  return c.mask != MaskKind::none || c.sinks || !c.lengths.empty() || c.page_size > 0 || c.alibi ||
+         c.topk > 0;
 }
 
 Case with_other_lengths(Case c) {
@@ -208,6 +210,7 @@ void plant(const Case& c, Tensors& inputs, std::uint64_t seed, Accuracy accuracy
                  }
                });
   if (c.sinks) raise_sinks(c, strengths, inputs.at(Role::sinks));
+  if (c.alibi) draw_gentle_slopes(c, seed, inputs.at(Role::alibi_slopes));
   if (has_latent_values(c)) share_latent_values(inputs, kLatentSplit);
 }
 

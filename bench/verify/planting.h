@@ -2,14 +2,12 @@
 // of a row's weight to the keys at edges, on both sides of each edge.
 #pragma once
 
-#include <vector>
-
 #include "bench/problem/inputs.h"
 #include "bench/results/accuracy.h"
 
 namespace sdpa {
 
-// Whether the case has a mask, sinks, lengths or a page table: inputs that a backend may plan on.
+// Whether the case has inputs that a backend may plan on, such as a mask, lengths or indices.
 bool has_structure(const Case& c);
 
 // The entries change places, and most get shorter. The longest stay, and so does all that a backend
@@ -20,9 +18,6 @@ Case with_other_lengths(Case c);
 // Draws every input afresh, and plants the keys. Rounding to 8 bits would excuse any error in a
 // large score, so under such an accuracy they stand out by their values instead.
 void plant(const Case& c, Tensors& inputs, std::uint64_t seed, Accuracy accuracy);
-
-// Rows that look only at the first and last key that they see, and at the hidden keys beside them.
-std::vector<std::int64_t> target_rows(const Case& c, std::int64_t b, std::int64_t kv_head);
 
 // Then the last column of V is all ones, and so is that of every output row that sees a key.
 bool has_column_of_ones(const Case& c);

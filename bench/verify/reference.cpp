@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "bench/base/parallel.h"
-#include "bench/problem/mask.h"
+#include "bench/problem/topk.h"
 #include "bench/verify/limits.h"
 #include "bench/verify/loss.h"
 #include "bench/verify/product.h"
@@ -22,11 +22,44 @@ std::span<double> row_of(Matrix& matrix, std::int64_t row) {
   return {matrix.data() + row * matrix.cols(), static_cast<std::size_t>(matrix.cols())};
 }
 
+void add_rows(const Matrix& rows, const KeySet& keys, Matrix& all) {
+  std::int64_t first = 0;
+  for (const KeyRange range : keys.ranges()) {
+    all.middleRows(range.begin, range.size()) += rows.middleRows(first, range.size());
+    first += range.size();
+  }
+}
+
 // Neighbouring rows of a group, against the keys that any of them sees.
 struct Block {
   std::int64_t first = 0;
   std::int64_t count = 0;
-  KeyRange keys;
+  KeySet keys;
+};
+
+// The rows of K or V that a block uses. They are copied only where they are not neighbours.
+class Gathered {
+ public:
+  Gathered(const Matrix& all, const KeySet& keys) : all_(all), keys_(keys) {
+    if (keys.ranges().size() > 1) copy_ = all(keys.list(), Eigen::all);
+  }
+  MatrixView rows() const {
+    return keys_.ranges().size() > 1 ? copy_.middleRows(0, keys_.size())
+                                     : all_.middleRows(keys_.hull().begin, keys_.size());
+  }
+
+ private:
+  const Matrix& all_;
+  const KeySet& keys_;
+  Matrix copy_;
+};
+
+struct BlockKeys {
+  std::vector<std::int64_t> list;
+  Gathered k;
+  Gathered v;
+  Vector k_norms;
+  Vector v_norms;
 };
 
 // What the forward pass leaves for the backward.
@@ -34,6 +67,7 @@ struct Weights {
   Matrix q;
   Matrix softmax;
   Matrix kept;   // dropout's factors, or empty
+  Matrix doubt;  // what the weights of unknown fate would be if kept, or empty
   Matrix slope;  // the softcap's derivative, or empty
   Matrix used;   // the softmax after dropout
   Vector error;  // relative, of each row's weights
@@ -47,15 +81,20 @@ struct KeyGradient {
   Matrix values;
   std::vector<Terms> errors;
   Vector noise_squares;
+  Vector doubt;
   double operand_squares = 0;
 
   KeyGradient(std::int64_t keys, std::int64_t width)
-      : values(Matrix::Zero(keys, width)), errors(keys), noise_squares(Vector::Zero(keys)) {}
+      : values(Matrix::Zero(keys, width)),
+        errors(keys),
+        noise_squares(Vector::Zero(keys)),
+        doubt(Vector::Zero(keys)) {}
 
   void add(const KeyGradient& other) {
     values += other.values;
     for (std::size_t key = 0; key < errors.size(); ++key) errors[key].add(other.errors[key]);
     noise_squares += other.noise_squares;
+    doubt += other.doubt;
     operand_squares += other.operand_squares;
   }
 };
@@ -69,15 +108,13 @@ class GroupReference {
         group_(group),
         options_(options),
         dropout_(options.dropout),
-        underflow_(underflow_error(options.accuracy == Accuracy::fp16 ? DType::fp16 : c.dtype)),
-        k_(load_keys(Role::k)),
-        v_(load_keys(Role::v)),
-        k_norms_(k_.rowwise().norm()),
-        v_norms_(v_.rowwise().norm()) {}
+        underflow_(
+            std::max(underflow_error(options.accuracy == Accuracy::fp16 ? DType::fp16 : c.dtype),
+                     c.alibi ? kVanishingWeight : 0)) {}
 
   Reference compute() {
     const std::int64_t rows = std::ssize(group_.rows);
-    const std::int64_t keys = group_.gradients ? k_.rows() : 0;
+    const std::int64_t keys = group_.gradients ? key_count() : 0;
     add_role(Role::out, c_.head_dim_v);
     add_role(Role::lse, 1);
     if (group_.gradients) add_role(Role::grad_q, c_.head_dim);
@@ -85,16 +122,19 @@ class GroupReference {
     KeyGradient dv(keys, c_.head_dim_v);
     const std::vector<Block> blocks = cut_into_blocks();
     const std::int64_t count = std::ssize(blocks);
+    load_keys(blocks);
     std::mutex merging;
-    const double cost = 0.2 * rows / std::max<std::int64_t>(count, 1) * (k_.size() + v_.size());
+    const double cost = 0.2 * rows / std::max<std::int64_t>(count, 1) * most_keys(c_) *
+                        (c_.head_dim + c_.head_dim_v);
     parallel_for(count, cost, [&](std::int64_t begin, std::int64_t end) {
       KeyGradient own_dk(keys, c_.head_dim);
       KeyGradient own_dv(keys, c_.head_dim_v);
       for (std::int64_t i = begin; i < end; ++i) {
         // Short and long causal rows take turns, so that the threads' shares are alike.
         const Block& block = blocks[i % 2 == 0 ? i / 2 : count - 1 - i / 2];
-        const Weights weights = forward(block);
-        if (group_.gradients) backward(block, weights, own_dk, own_dv);
+        const BlockKeys used = gather(block.keys);
+        const Weights weights = forward(block, used);
+        if (group_.gradients) backward(block, used, weights, own_dk, own_dv);
       }
       const std::scoped_lock lock(merging);
       dk.add(own_dk);
@@ -108,15 +148,34 @@ class GroupReference {
   }
 
  private:
-  Matrix load_keys(Role role) const {
-    const Tensor& tensor = inputs_.at(role);
-    Matrix matrix(lengths_of(c_, group_.b).seq_kv, tensor.shape().size[3]);
-    for (std::int64_t key = 0; key < matrix.rows(); ++key) {
-      const std::int64_t offset = key_offset(c_, inputs_, role, group_.b, group_.kv_head, key);
-      load(tensor.shape().dtype, tensor.bytes().data() + offset, matrix.cols(),
-           row_of(matrix, key).data());
+  std::int64_t key_count() const { return lengths_of(c_, group_.b).seq_kv; }
+
+  // The rows of keys that no block uses are never touched.
+  void load_keys(const std::vector<Block>& blocks) {
+    std::vector<char> is_used(key_count());
+    for (const Block& block : blocks) {
+      for (const KeyRange range : block.keys.ranges())
+        std::fill_n(is_used.begin() + range.begin, range.size(), 1);
     }
-    return matrix;
+    const auto load_all = [&](Role role, Matrix& matrix, Vector& norms) {
+      const Tensor& tensor = inputs_.at(role);
+      matrix.resize(key_count(), tensor.shape().size[3]);
+      norms.resize(key_count());
+      for (std::int64_t key = 0; key < matrix.rows(); ++key) {
+        if (is_used[key] == 0) continue;
+        const std::int64_t offset = key_offset(c_, inputs_, role, group_.b, group_.kv_head, key);
+        load(tensor.shape().dtype, tensor.bytes().data() + offset, matrix.cols(),
+             row_of(matrix, key).data());
+        norms[key] = matrix.row(key).norm();
+      }
+    };
+    load_all(Role::k, k_, k_norms_);
+    load_all(Role::v, v_, v_norms_);
+  }
+
+  BlockKeys gather(const KeySet& keys) const {
+    const std::vector<std::int64_t> list = keys.list();
+    return {list, {k_, keys}, {v_, keys}, k_norms_(list), v_norms_(list)};
   }
 
   Matrix load_rows(Role role, const Block& block) const {
@@ -135,18 +194,19 @@ class GroupReference {
                         std::vector<double>(rows)};
   }
 
-  void set_limits(Role role, std::int64_t i, double limit, double honest) {
+  void set_limits(Role role, std::int64_t i, double limit, double honest, double doubt = 0) {
     ReferenceRows& rows = reference_.at(role);
-    rows.limits[i] = limit + (options_.accuracy == Accuracy::exact ? 0 : kLossDeviations * honest);
-    rows.honest[i] = honest;
+    rows.limits[i] =
+        limit + doubt + (options_.accuracy == Accuracy::exact ? 0 : kLossDeviations * honest);
+    rows.honest[i] = honest + doubt;
   }
 
-  KeyRange seen_by(std::int64_t row) const {
-    const KeyRange keys = keys_of(c_, group_.b, row);
-    if (!options_.keys) return keys;
-    const auto [begin, end] = options_.keys(keys, k_.rows());
-    const std::int64_t first = std::clamp<std::int64_t>(begin, 0, k_.rows());
-    return {first, std::clamp<std::int64_t>(end, first, k_.rows())};
+  KeySet seen_by(std::int64_t row) const {
+    if (!options_.keys) return seen_keys(c_, inputs_, group_.b, row);
+    const auto [begin, end] = options_.keys(band_of(c_, group_.b, row), key_count());
+    KeySet keys(prefix_of(c_, group_.b));
+    keys.append({std::max<std::int64_t>(begin, 0), std::min(end, key_count())});
+    return c_.topk > 0 ? intersection_of(keys, seen_keys(c_, inputs_, group_.b, row)) : keys;
   }
 
   Eigen::Map<Matrix> values_of(Role role, const Block& block, std::int64_t width) {
@@ -157,31 +217,41 @@ class GroupReference {
     const std::int64_t most = std::clamp<std::int64_t>((1 << 21) / c_.seq_kv, 1, kBlockRows);
     std::vector<Block> blocks;
     for (std::int64_t i = 0; i < std::ssize(group_.rows); ++i) {
-      const KeyRange keys = seen_by(group_.rows[i].row);
-      if (blocks.empty() || blocks.back().count == most || keys.begin > blocks.back().keys.end) {
-        blocks.push_back({i, 0, keys});
+      const std::int64_t row = group_.rows[i].row;
+      const bool is_full = blocks.empty() || blocks.back().count == most;
+      if (is_full || row != group_.rows[i - 1].row) {
+        const KeySet keys = seen_by(row);
+        if (is_full || has_sparse_rows(c_) ||
+            band_of(c_, group_.b, row).begin > blocks.back().keys.hull().end) {
+          blocks.push_back({i});
+        }
+        blocks.back().keys = union_of(blocks.back().keys, keys);
       }
-      Block& block = blocks.back();
-      block.keys = {std::min(block.keys.begin, keys.begin), std::max(block.keys.end, keys.end)};
-      ++block.count;
+      ++blocks.back().count;
     }
     return blocks;
   }
 
-  // Turns a row of scores into its softmax. Returns the largest score and the log-sum-exp.
-  std::pair<double, double> normalise(RowIndex index, KeyRange keys,
-                                      std::span<double> scores) const {
-    const KeyRange seen = seen_by(index.row);
-    std::vector<double> terms(scores.size());
-    if (c_.mask != MaskKind::none) {
-      load_terms(inputs_.at(Role::mask), index.b, index.h, index.row, keys.begin, terms);
+  // For each key of the block. −∞ where the row does not see it.
+  std::vector<double> terms_of(RowIndex index, const Block& block, const BlockKeys& keys) const {
+    std::vector<double> terms = bias_of(c_, inputs_, index, block.keys, options_.distance);
+    const KeySet seen = seen_by(index.row);
+    auto range = seen.ranges().begin();
+    for (std::size_t j = 0; j < terms.size(); ++j) {
+      while (range != seen.ranges().end() && range->end <= keys.list[j]) ++range;
+      if (range == seen.ranges().end() || keys.list[j] < range->begin) terms[j] = -kInfinity;
     }
+    return terms;
+  }
+
+  // Turns a row of scores into its softmax. Returns the largest score and the log-sum-exp.
+  std::pair<double, double> normalise(RowIndex index, const std::vector<double>& terms,
+                                      std::span<double> scores) const {
     const double sink =
         c_.sinks ? load(DType::fp32, inputs_.at(Role::sinks).row(index.h, 0, 0)) : -kInfinity;
     double top = sink;
-    for (std::int64_t j = 0; j < keys.size(); ++j) {
-      const bool hidden = !seen.contains(keys.begin + j) || terms[j] == -kInfinity;
-      scores[j] = hidden ? -kInfinity : scores[j] + terms[j];
+    for (std::size_t j = 0; j < terms.size(); ++j) {
+      scores[j] = terms[j] == -kInfinity ? -kInfinity : scores[j] + terms[j];
       if (scores[j] > top || std::isnan(scores[j])) top = scores[j];
     }
     if (top == -kInfinity) {
@@ -197,27 +267,43 @@ class GroupReference {
     return {top, top + std::log(sum)};
   }
 
-  Weights forward(const Block& block) {
-    const auto [first, count, keys] = block;
+  void apply_dropout(const Block& block, const BlockKeys& used, Weights& w) const {
+    const KeyRange hull = block.keys.hull();
+    w.kept.resize(block.count, block.keys.size());
+    std::vector<double> factors(hull.size());
+    for (std::int64_t i = 0; i < block.count; ++i) {
+      std::ranges::fill(factors, 1);
+      dropout_(group_.rows[block.first + i], hull.begin, factors);
+      for (std::int64_t j = 0; j < w.kept.cols(); ++j)
+        w.kept(i, j) = factors[used.list[j] - hull.begin];
+    }
+    if (w.kept.hasNaN()) {
+      w.doubt = w.kept.array().isNaN().select(w.softmax / (1 - c_.dropout), 0);
+      w.kept = w.kept.array().isNaN().select(0, w.kept);
+    }
+    w.used.array() *= w.kept.array();
+  }
+
+  Weights forward(const Block& block, const BlockKeys& used) {
+    const auto& [first, count, keys] = block;
     const double scale = scale_of(c_);
     Weights w{.q = load_rows(Role::q, block)};
     w.error = w.noise = w.spread = w.size = Vector::Zero(count);
-    w.softmax = product_with_transposed(w.q, k_.middleRows(keys.begin, keys.size()));
+    w.softmax = product_with_transposed(w.q, used.k.rows());
     w.softmax *= scale;
     if (c_.softcap > 0) {
       const Matrix squashed = (w.softmax / c_.softcap).array().tanh();
       w.slope = 1 - squashed.array().square();
       w.softmax = c_.softcap * squashed;
     }
-    if (dropout_) w.kept = Matrix::Ones(count, keys.size());
-    const double longest_key =
-        keys.size() > 0 ? k_norms_.segment(keys.begin, keys.size()).maxCoeff() : 0;
+    const double longest_key = keys.size() > 0 ? used.k_norms.maxCoeff() : 0;
     ReferenceRows& lse = reference_.at(Role::lse);
     for (std::int64_t i = 0; i < count; ++i) {
       const RowIndex index = group_.rows[first + i];
-      const auto [top, log_sum] = normalise(index, keys, row_of(w.softmax, i));
-      if (dropout_) dropout_(index, keys.begin, row_of(w.kept, i));
-      const double reach = score_reach(c_, std::abs(scale) * w.q.row(i).norm() * longest_key, top);
+      const auto [top, log_sum] =
+          normalise(index, terms_of(index, block, used), row_of(w.softmax, i));
+      const double reach = score_reach(c_, std::abs(scale) * w.q.row(i).norm() * longest_key, top) +
+                           alibi_reach(c_, inputs_, index);
       // An absorbed row is the mean of V. Only the check that is named for it asks for that.
       const bool exact = top < -kAbsorbed && c_.mask_pattern == MaskPattern::lowest_row;
       w.error[i] = weight_error(c_, reach + (exact ? 0 : std::abs(top)));
@@ -227,19 +313,19 @@ class GroupReference {
           weight_error(c_, reach + std::abs(top)) + accumulation_error(keys.size());
     }
     if (options_.accuracy != Accuracy::exact && keys.size() > 0) {
-      const Vector loss = kLossShare * loss_of(options_.accuracy, scale, w.q,
-                                               k_.middleRows(keys.begin, keys.size()),
-                                               v_.middleRows(keys.begin, keys.size()), w.softmax);
+      const Vector loss = kLossShare * loss_of(options_.accuracy, scale, w.q, used.k.rows(),
+                                               used.v.rows(), w.softmax);
       for (std::int64_t i = 0; i < count; ++i) {
         w.noise[i] = std::hypot(w.noise[i], loss[i]);
         lse.limits[first + i] += kLossDeviations * loss[i];
       }
     }
-    w.used = dropout_ ? Matrix(w.softmax.cwiseProduct(w.kept)) : w.softmax;
+    w.used = w.softmax;
+    if (dropout_) apply_dropout(block, used, w);
 
     auto out = values_of(Role::out, block, c_.head_dim_v);
-    out = product(w.used, v_.middleRows(keys.begin, keys.size()));
-    const auto norms = v_norms_.segment(keys.begin, keys.size());
+    out = product(w.used, used.v.rows());
+    const Vector& norms = used.v_norms;
     const double floor = underflow_ * (std::sqrt(c_.head_dim_v) + norms.norm());
     for (std::int64_t i = 0; i < count; ++i) {
       Terms terms;
@@ -255,27 +341,42 @@ class GroupReference {
       set_limits(Role::out, first + i,
                  w.error[i] * w.spread[i] + accumulation_error(keys.size()) * norm + floor,
                  std::hypot(w.noise[i] * w.size[i], accumulation_noise(keys.size()) * norm,
-                            floor / kRoundings));
+                            floor / kRoundings),
+                 w.doubt.size() > 0 ? w.doubt.row(i).dot(norms) : 0);
     }
     return w;
   }
 
-  void backward(const Block& block, const Weights& w, KeyGradient& dk, KeyGradient& dv) {
-    const auto [first, count, keys] = block;
+  // What a row's weights of unknown fate could add to dK and dV. Returns the same for its dQ.
+  double spread_doubt(const BlockKeys& used, const Weights& w, std::int64_t i, double dout_norm,
+                      KeyGradient& dk, KeyGradient& dv) const {
+    if (w.doubt.size() == 0) return 0;
+    const Vector doubt = w.doubt.row(i);
+    const Vector ds =
+        std::abs(scale_of(c_)) * dout_norm *
+        (doubt.cwiseProduct(used.v_norms) + doubt.dot(used.v_norms) * w.softmax.row(i).transpose());
+    dk.doubt(used.list) += ds * w.q.row(i).norm();
+    dv.doubt(used.list) += doubt * dout_norm;
+    return ds.dot(used.k_norms);
+  }
+
+  void backward(const Block& block, const BlockKeys& used, const Weights& w, KeyGradient& dk,
+                KeyGradient& dv) {
+    const auto& [first, count, keys] = block;
     const double scale = scale_of(c_);
-    const auto k = k_.middleRows(keys.begin, keys.size());
+    const MatrixView k = used.k.rows();
     const Matrix dout = load_rows(Role::grad_out, block);
     const Vector delta =
         dout.cwiseProduct(values_of(Role::out, block, c_.head_dim_v)).rowwise().sum();
-    Matrix dp = product_with_transposed(dout, v_.middleRows(keys.begin, keys.size()));
+    Matrix dp = product_with_transposed(dout, used.v.rows());
     if (dropout_) dp.array() *= w.kept.array();
     Matrix ds = scale * w.softmax.cwiseProduct(dp.colwise() - delta);
     if (c_.softcap > 0) ds.array() *= w.slope.array();
 
     auto dq = values_of(Role::grad_q, block, c_.head_dim);
     dq = product(ds, k);
-    dk.values.middleRows(keys.begin, keys.size()) += product_of_transposed(ds, w.q);
-    dv.values.middleRows(keys.begin, keys.size()) += product_of_transposed(w.used, dout);
+    add_rows(product_of_transposed(ds, w.q), keys, dk.values);
+    add_rows(product_of_transposed(w.used, dout), keys, dv.values);
     dk.operand_squares += w.q.squaredNorm();
     dv.operand_squares += dout.squaredNorm();
 
@@ -294,14 +395,14 @@ class GroupReference {
       for (std::int64_t j = 0; j < keys.size(); ++j) {
         const double ds_noise = squared(w.noise[i] * scale * w.softmax(i, j)) *
                                 (squared(dp(i, j)) + squared(delta_rms));
-        noise_squares += ds_noise * squared(k_norms_[keys.begin + j]);
-        dk.noise_squares[keys.begin + j] += ds_noise * squared(q_norm);
-        dv.noise_squares[keys.begin + j] += squared(w.noise[i] * w.used(i, j) * dout_norm);
+        noise_squares += ds_noise * squared(used.k_norms[j]);
+        dk.noise_squares[used.list[j]] += ds_noise * squared(q_norm);
+        dv.noise_squares[used.list[j]] += squared(w.noise[i] * w.used(i, j) * dout_norm);
         const double ds_size =
             std::abs(scale) * w.softmax(i, j) * (std::abs(dp(i, j)) + delta_size);
-        terms.add(ds_size * k_norms_[keys.begin + j]);
-        dk.errors[keys.begin + j].add(w.error[i] * ds_size * q_norm);
-        dv.errors[keys.begin + j].add(w.error[i] * w.used(i, j) * dout_norm);
+        terms.add(ds_size * used.k_norms[j]);
+        dk.errors[used.list[j]].add(w.error[i] * ds_size * q_norm);
+        dv.errors[used.list[j]].add(w.error[i] * w.used(i, j) * dout_norm);
       }
       const double norm = dq.row(i).norm();
       const double shared = std::abs(scale) * delta_size * mean_key.row(i).norm() / kDeviations;
@@ -311,7 +412,8 @@ class GroupReference {
           Role::grad_q, first + i,
           w.error[i] * terms.spread(norm + shared) + accumulation_error(keys.size()) * norm + floor,
           std::hypot(std::sqrt(noise_squares), accumulation_noise(keys.size()) * norm,
-                     floor / kRoundings));
+                     floor / kRoundings),
+          spread_doubt(used, w, i, dout_norm, dk, dv));
     }
   }
 
@@ -331,7 +433,8 @@ class GroupReference {
           role, key,
           gradient.errors[key].spread(weight_error(c_, 0) * norm) +
               accumulation_error(group_.rows.size()) * norm + floor,
-          std::hypot(std::sqrt(gradient.noise_squares[key]), noise * norm, floor / kRoundings));
+          std::hypot(std::sqrt(gradient.noise_squares[key]), noise * norm, floor / kRoundings),
+          gradient.doubt[key]);
     }
   }
 
@@ -372,7 +475,7 @@ ReferenceRows ReferenceRows::only(const std::function<bool(RowIndex)>& keep) con
 Reference compute_reference(const Case& c, const Tensors& inputs, const std::vector<Group>& groups,
                             const ReferenceOptions& options) {
   // A large group spreads its own rows over the cores, and the others share them.
-  const double key_cost = 0.2 * c.seq_kv * (c.head_dim + c.head_dim_v);
+  const double key_cost = 0.2 * most_keys(c) * (c.head_dim + c.head_dim_v);
   const auto is_large = [&](const Group& group) {
     return groups.size() == 1 || group.rows.size() * key_cost > 1e8;
   };

@@ -8,6 +8,7 @@
 
 #include "bench/problem/inputs.h"
 #include "bench/results/accuracy.h"
+#include "bench/verify/bias.h"
 #include "bench/verify/sample.h"
 
 namespace sdpa {
@@ -29,14 +30,16 @@ struct ReferenceRows {
 // By output role.
 using Reference = std::map<Role, ReferenceRows>;
 
-// Multiplies a row's weights, from key `first` on, by what dropout leaves of each.
+// Multiplies a row's weights, from key `first` on, by what dropout leaves of each. NaN stands for
+// a weight whose fate is unknown: it counts as dropped, and the limits allow for its being kept.
 using Dropout = std::function<void(RowIndex, std::int64_t first, std::span<double> factors)>;
 
 struct ReferenceOptions {
   Dropout dropout;
   Accuracy accuracy = Accuracy::exact;
-  // To reproduce a mistake: the keys that a row sees, from those that it should and from seq_kv.
+  // To reproduce a mistake: a row's band, from the right one and from seq_kv; and ALiBi's distance.
   std::function<KeyRange(KeyRange, std::int64_t)> keys;
+  Distance distance;
 };
 
 Reference compute_reference(const Case& c, const Tensors& inputs, const std::vector<Group>& groups,

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "bench/base/parallel.h"
+#include "bench/problem/band.h"
 #include "bench/verify/limits.h"
 
 namespace sdpa {

@@ -4,8 +4,9 @@
 #include <numeric>
 #include <set>
 
+#include "bench/problem/band.h"
 #include "bench/tensor/random.h"
-#include "bench/verify/planting.h"
+#include "bench/verify/targets.h"
 
 namespace sdpa {
 namespace {
@@ -15,6 +16,12 @@ constexpr double kBudget = 8e8;
 constexpr double kGradientsOverForward = 4;
 constexpr double kWholeGroupBudget = 8 * kBudget;  // for the gradients of one
 constexpr std::int64_t kFewestRows = 12;
+constexpr std::int64_t kGatheredCost = 4;  // of a key that is fetched for one row alone
+
+// The reference takes rows in blocks, against all the keys that any of them may see.
+std::int64_t keys_of_block(const Case& c) {
+  return std::min(c.seq_kv, c.prefix + widest_band(c) + 64);
+}
 
 struct Costs {
   double group = 0;  // of reading its keys and values
@@ -26,9 +33,12 @@ struct Costs {
 
 Costs costs_of(const Case& c) {
   const double width = c.head_dim + c.head_dim_v;
-  const double keys = c.window > 0 ? std::min(c.seq_kv, c.window + 64) : c.seq_kv;
+  const double keys = has_sparse_rows(c) ? kGatheredCost * c.topk : keys_of_block(c);
   const std::int64_t rows = c.heads / c.kv_heads * c.seq_q;
-  Costs costs{.group = c.seq_kv * width * 20 + 1e5, .row = keys * (2 * width + 100) + 40 * width};
+  const double read = c.pass == Pass::forward && has_sparse_rows(c)
+                          ? std::min(c.seq_kv, c.seq_q * c.topk)
+                          : c.seq_kv;
+  Costs costs{.group = read * width * 20 + 1e5, .row = keys * (2 * width + 100) + 40 * width};
   costs.whole_group = costs.group + rows * costs.row;
   costs.least_group = 2 * costs.group + std::min(rows, 2 * kFewestRows) * costs.row;
   costs.gradients = kGradientsOverForward * costs.whole_group;
@@ -66,12 +76,19 @@ std::vector<RowIndex> all_rows(const Case& c, const Group& group) {
   return rows;
 }
 
-// The ends; where empty rows, a mask's pattern and a window begin; and the borders of tiles.
+// The ends; where empty rows, a mask's pattern, a window and chunks begin, and where the prefix and
+// a window's right side end; and the borders of tiles.
 std::vector<std::int64_t> edge_rows(const Case& c, std::int64_t b) {
   const auto [seq_q, seq_kv] = lengths_of(c, b);
+  std::vector<std::int64_t> borders{
+      seq_q / 2, seq_q - seq_kv, c.window, (seq_q - 1) / 128 * 128, 64, 128};
+  const std::int64_t shift = diagonal_of(c, b, 0);
+  if (c.window_left) borders.push_back(*c.window_left + 1 - shift);
+  if (c.window_right) borders.push_back(seq_q - 1 - *c.window_right);
+  if (c.prefix > 0) borders.push_back(c.prefix - shift);
+  if (c.attention_chunk > 0) borders.push_back(last_chunk_row(c, b));
   std::vector<std::int64_t> rows{0, seq_q - 1};
-  for (const std::int64_t border : {seq_q / 2, seq_q - seq_kv, c.window, (seq_q - 1) / 128 * 128,
-                                    std::int64_t{64}, std::int64_t{128}}) {
+  for (const std::int64_t border : borders) {
     if (border > 0 && border < seq_q) rows.insert(rows.end(), {border - 1, border});
   }
   return rows;
@@ -97,6 +114,10 @@ std::vector<RowIndex> some_rows(const Case& c, const Group& group, std::int64_t 
 }
 
 }  // namespace
+
+bool has_sparse_rows(const Case& c) {
+  return c.topk > 0 && kGatheredCost * c.topk < keys_of_block(c);
+}
 
 bool has_sparse_gradients(const Case& c) {
   // Rows of a broadcast dout cannot be zeroed one by one.
@@ -171,7 +192,7 @@ std::vector<Group> groups_seeing(const Case& c, const std::vector<RowIndex>& key
     Group& group = groups.emplace_back(Group{first->b, first->h, {}, true});
     group.rows = all_rows(c, group);
     std::erase_if(group.rows, [&](RowIndex index) {
-      const KeyRange seen = keys_of(c, index.b, index.row);
+      const KeyRange seen = keys_of(c, index.b, index.row).hull();
       const auto key = std::lower_bound(first, last, RowIndex{group.b, group.kv_head, seen.begin});
       return key == last || key->row >= seen.end;
     });

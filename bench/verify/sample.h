@@ -25,6 +25,9 @@ struct Group {
   bool gradients = false;  // then the reference has dK and dV too, as sums over `rows`
 };
 
+// Whether rows take so few of their keys that the reference gathers each row's own.
+bool has_sparse_rows(const Case& c);
+
 // Whether the case has a backward pass, and the gradients of even one whole group cost too much.
 bool has_sparse_gradients(const Case& c);
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "bench/problem/alibi.h"
 #include "bench/problem/mask.h"
+#include "bench/problem/topk.h"
 #include "bench/verify/judge.h"
 #include "bench/verify/rows.h"
 
@@ -37,12 +39,22 @@ Patch patch_of(const Case& c, Role role, std::int64_t offset, const Row& values,
   return patch;
 }
 
+// Those of a row's keys whose ALiBi terms are near the largest, and so can be given a large share.
+KeySet near_keys(const Case& c, const Tensors& inputs, RowIndex index) {
+  KeySet seen = seen_keys(c, inputs, index.b, index.row);
+  if (!c.alibi || seen.size() == 0) return seen;
+  const std::int64_t centre =
+      std::clamp(diagonal_of(c, index.b, index.row), seen.hull().begin, seen.hull().end - 1);
+  const auto reach = static_cast<std::int64_t>(2 / slope_of(c, inputs, index.h));
+  return intersection_of(seen, KeySet(KeyRange{centre - reach, centre + reach + 1}));
+}
+
 std::optional<std::int64_t> visible_key(const Case& c, const Tensors& inputs, RowIndex index,
                                         Draws& draws) {
   constexpr int kTries = 16;
-  const KeyRange seen = keys_of(c, index.b, index.row);
+  const KeySet seen = near_keys(c, inputs, index);
   for (int i = 0; i < kTries && seen.size() > 0; ++i) {
-    const std::int64_t key = draws.between(seen.begin, seen.end - 1);
+    const std::int64_t key = seen.at(draws.between(0, seen.size() - 1));
     double term = 0;
     if (c.mask != MaskKind::none)
       load_terms(inputs.at(Role::mask), index.b, index.h, index.row, key, {&term, 1});
@@ -56,7 +68,7 @@ void add_key(const Case& c, const Tensors& inputs, const Row& q, std::int64_t fi
              Renewed renewed, Variation& variation, Draws& draws) {
   const auto [b, h, row] = variation.row;
   const double scale = scale_of(c);
-  const double keys = keys_of(c, b, row).size();
+  const double keys = std::min(keys_of(c, b, row).size(), most_keys(c));
   const double per_factor = std::abs(scale) * std::pow(norm_of(std::span(q).subspan(first)), 2);
   const double wanted = std::log(keys) + 3 + 3 * std::abs(scale) * std::sqrt(c.head_dim);
   const double factor = renewed.k ? std::min(wanted / per_factor, kMostKeyFactor) : 0;

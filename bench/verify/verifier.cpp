@@ -60,12 +60,12 @@ void require_telling(const ReferenceRows& out, Accuracy accuracy) {
 
 }  // namespace
 
-ReferenceOptions Verifier::reference_options() const {
-  return {probe_ ? probe_->dropout() : Dropout(), options_.accuracy};
+ReferenceOptions Verifier::reference_options(const Tensors& inputs) const {
+  return {probe_ ? probe_->dropout(inputs) : Dropout(), options_.accuracy};
 }
 
 Reference Verifier::compute(const Tensors& inputs, const std::vector<Group>& groups) const {
-  Reference reference = compute_reference(case_, inputs, groups, reference_options());
+  Reference reference = compute_reference(case_, inputs, groups, reference_options(inputs));
   if (probe_ && reference.contains(Role::grad_v)) {
     ReferenceRows& dv = reference[Role::grad_v];
     dv = dv.only([&](RowIndex index) {
@@ -99,7 +99,7 @@ void Verifier::require_right(const Tensors& inputs, Role role, const Tensor& got
   Case as_given = case_;
   if (!options_.nan_slots) as_given.unused_slots = UnusedSlots::finite;
   std::string cause =
-      likely_cause(as_given, inputs, reference_options(), role, got, wanted, judgement);
+      likely_cause(as_given, inputs, reference_options(inputs), role, got, wanted, judgement);
   // Coarse rounding touches most rows, and is no excuse for a known mistake.
   const bool may_be_rounding = cause.empty() && judgement.is_widespread;
   if (may_be_rounding && case_.dtype == DType::fp32 && judgement.summary.worst_row < 0.05) {
@@ -302,8 +302,11 @@ void Verifier::check_planted(Tensors inputs, Result& result) {
   } catch (const Wrong& wrong) {
     throw wrong.after(fmt::format(
         "right at first, but on new inputs with keys planted at the edges{}",
-        has_structure(case_) ? ", and with any mask, lengths, page table and sinks drawn anew"
-                             : ""));
+        has_structure(case_)
+            ? fmt::format(", and with any mask, lengths, page table{}{} and sinks "
+                          "drawn anew",
+                          case_.alibi ? ", slopes" : "", case_.topk > 0 ? ", indices" : "")
+            : ""));
   }
 }
 

@@ -71,7 +71,7 @@ class Verifier {
   void require_right(const Tensors& inputs, Role role, const Tensor& got,
                      const ReferenceRows& wanted, const Judgement& judgement);
   Reference compute(const Tensors& inputs, const std::vector<Group>& groups) const;
-  ReferenceOptions reference_options() const;
+  ReferenceOptions reference_options(const Tensors& inputs) const;
   Reference sampled_reference(const Tensors& inputs, bool planted) const;
   Tensors run(Tensors& inputs);
 

@@ -56,7 +56,7 @@ void Estimator::observe(const Result& result, double call_s) {
 }
 
 Result rough_result(const Case& c) {
-  const Work work = unmasked_work(c);
+  const Work work = rough_work(c);
   return {.problem = c, .useful_flops = work.useful, .bytes = work.bytes};
 }
 

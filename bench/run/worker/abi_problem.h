@@ -4,6 +4,7 @@
 #include <sdpa_bench/backend.h>
 
 #include <map>
+#include <string>
 #include <vector>
 
 #include "bench/problem/features.h"
@@ -18,7 +19,10 @@ class AbiProblem {
   AbiProblem(const AbiProblem&) = delete;
   AbiProblem& operator=(const AbiProblem&) = delete;
 
-  void bind(Role role, std::byte* data) { tensors_.at(role).dl.data = data; }
+  // A rule without effect is left out, and so is its tensor.
+  void bind(Role role, std::byte* data) {
+    if (tensors_.contains(role)) tensors_.at(role).dl.data = data;
+  }
   const SdpaProblem* get() const { return &problem_; }
   // In place. They must need no other features than the first ones.
   void set_lengths(const std::vector<Lengths>& lengths);
@@ -31,6 +35,7 @@ class AbiProblem {
   std::map<Role, SdpaTensor> tensors_;
   std::vector<const SdpaTensor*> list_;
   std::vector<std::int32_t> lengths_;
+  std::string mask_mod_;
   std::vector<Feature> needs_;
   SdpaProblem problem_;
 };

@@ -24,7 +24,7 @@ class Runner {
   void allow_nan_slots() { nan_slots_ = true; }
   void load(const Tensors& inputs);
   void prepare();
-  // After the mask, the lengths, the page table or the sinks have changed.
+  // After inputs that a plan may depend on, such as the mask or the lengths, have changed.
   void follow(const Tensors& inputs);
   // From now on a checked call is the second launch of its graph.
   void check_replays() { checks_replay_ = true; }

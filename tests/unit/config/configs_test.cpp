@@ -46,7 +46,7 @@ TEST(Shards, PartTheCasesByCost) {
     flops.push_back(0);
     for (const PlannedCase& planned : shard_of(plan.cases, {index, 3})) {
       ids.push_back(planned.id);
-      flops.back() += unmasked_work(planned.problem).useful;
+      flops.back() += rough_work(planned.problem).useful;
     }
   }
   std::vector<std::string> all;

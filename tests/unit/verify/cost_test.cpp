@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "bench/problem/band.h"
 #include "bench/problem/layout.h"
 #include "bench/run/coordinator/estimate.h"
 #include "bench/verify/sample.h"
