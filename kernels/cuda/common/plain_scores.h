@@ -10,7 +10,7 @@ inline constexpr float kLeastUnit = 1e-30F;
 
 // Whether the softmax can apply the scale itself, to products that are at most hidden.
 SDPA_HOST_DEVICE inline bool has_plain_scores(const Problem& p) {
-  return p.scale > kLeastUnit && p.softcap == 0 && !p.mask;
+  return p.scale > kLeastUnit && p.softcap == 0 && !p.mask && !p.alibi_slopes;
 }
 
 }  // namespace sdpa::kernels::cuda

@@ -1,5 +1,5 @@
 // From products to scores, on a fragment whose rows are queries and whose columns are keys.
-// In order: scale_scores or cap_scores, add_mask, hide_outside.
+// In order: scale_scores or cap_scores, add_alibi, add_mask, hide_outside.
 #pragma once
 
 #include "kernels/cuda/common/fragment.cuh"
@@ -38,15 +38,37 @@ SDPA_DEVICE void cap_scores(float (&s)[N], float scale, float softcap) {
   for (int i = 0; i < N; ++i) s[i] = softcap * precise_tanh(s[i] * inner);
 }
 
-// Hides the columns outside each half's range. Column 0 of the fragment is `first`.
+// Adds -slope * |diagonal - column|, with each half's own. Column 0 of the fragment is `first`.
+template <int N>
+SDPA_DEVICE void add_alibi(float (&s)[N], int first, const int (&diagonals)[2],
+                           const float (&slopes)[2]) {
+  const int own = first + quad_column();
+  const float ahead[] = {static_cast<float>(diagonals[0] - own),
+                         static_cast<float>(diagonals[1] - own)};
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const float distance = fabsf(ahead[half_of(i)] - static_cast<float>(column_step(i)));
+    s[i] = fmaf(-slopes[half_of(i)], distance, s[i]);
+  }
+}
+
+// 0 without ALiBi.
+SDPA_DEVICE float slope_of(const Problem& p, int head) {
+  return p.alibi_slopes ? __ldg(static_cast<const float*>(p.alibi_slopes.data) + head) : 0.0F;
+}
+
+// Hides the columns outside each half's range, but for the first `prefix`, before which no range
+// ends. Column 0 of the fragment is `first`.
 template <int N>
 SDPA_DEVICE void hide_outside(float (&s)[N], int first, const KeyRange (&visible)[2],
-                              float hidden = -kInfinity) {
+                              int prefix = 0, float hidden = -kInfinity) {
   const int own = first + quad_column();
+  const int shown = prefix > 0 ? prefix - own : 0;  // a constant where the prefix is a constant 0
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     const KeyRange& range = visible[half_of(i)];
-    if (column_step(i) < range.begin - own || column_step(i) >= range.end - own) s[i] = hidden;
+    const int step = column_step(i);
+    if ((step >= shown && step < range.begin - own) || step >= range.end - own) s[i] = hidden;
   }
 }
 

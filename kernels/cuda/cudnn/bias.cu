@@ -6,7 +6,7 @@
 namespace sdpa::kernels::cuda::cudnn {
 namespace {
 
-// The bias has the type of Q or of an additive mask.
+// The bias is fp32, or has the type of Q or of an additive mask.
 static_assert(Elements::kDTypes.includes(kDTypes) && kReadableMasks.includes(kMaskDTypes));
 static_assert(Elements::kDTypes.includes(kMaskDTypes.without(DType::boolean)));
 
@@ -14,7 +14,7 @@ constexpr int kThreads = 128;
 constexpr int kRun = 8 * kThreads;
 
 __global__ void bias_kernel(const __grid_constant__ Problem p, const Tensor bias, int first_key,
-                            bool with_band) {
+                            bool with_band, bool with_alibi) {
   const auto keys = static_cast<int>(bias.shape[3]);
   unsigned rest = blockIdx.x;
   const auto take = [&rest](std::int64_t extent) {
@@ -27,12 +27,16 @@ __global__ void bias_kernel(const __grid_constant__ Problem p, const Tensor bias
   const int head = take(bias.shape[1]);
   const int b = take(bias.shape[0]);
 
-  const KeyRange seen = with_band ? p.band(b).keys(row) : KeyRange{0, p.seq_kv};
+  const Band band = p.band(b);
+  const KeyRange seen = with_band ? band.keys(row) : KeyRange{0, p.seq_kv};
+  const float slope = with_alibi ? slope_of(p, head) : 0.0F;
   const Elements written{bias.data, bias.dtype, bias.offset(b, head, row)};
   for (int i = begin + static_cast<int>(threadIdx.x); i < min(begin + kRun, keys); i += kThreads) {
     const int key = first_key + i;
-    const bool hidden = key < seen.begin || key >= seen.end;
-    written.store(i, hidden ? -kInfinity : under_mask(0, p.mask, p.mask.offset(b, head, row), key));
+    const bool hidden = key >= band.prefix_end() && (key < seen.begin || key >= seen.end);
+    const float alibi = fmaf(-slope, fabsf(static_cast<float>(band.diagonal(row) - key)), 0.0F);
+    written.store(
+        i, hidden ? -kInfinity : under_mask(alibi, p.mask, p.mask.offset(b, head, row), key));
   }
 }
 
@@ -42,7 +46,7 @@ void write_bias(const Problem& p, const Form& form, cudaStream_t stream) {
   const Tensor& bias = form.problem.mask;
   const std::int64_t rows = bias.shape[0] * bias.shape[1] * bias.shape[2];
   launch(bias_kernel, {rows * ceil_div(bias.shape[3], kRun), kThreads}, stream, p, bias,
-         form.first_key, form.band_in_bias);
+         form.first_key, form.band_in_bias, form.alibi_in_bias);
 }
 
 }  // namespace sdpa::kernels::cuda::cudnn

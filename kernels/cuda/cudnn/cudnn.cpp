@@ -6,23 +6,42 @@
 namespace sdpa::kernels::cuda::cudnn {
 namespace {
 
-DeviceBuffer allocate(Tensor& tensor) {
+std::size_t bytes_of(const Tensor& tensor) {
   std::int64_t elements =
       tensor.offset(tensor.shape[0] - 1, tensor.shape[1] - 1, tensor.shape[2] - 1);
   elements += (tensor.shape[3] + 7) / 8 * 8;  // the last row has its padding too
-  DeviceBuffer buffer = DeviceBuffer::zeroed(elements * size_of(tensor.dtype));
+  return elements * size_of(tensor.dtype);
+}
+
+DeviceBuffer allocate(Tensor& tensor) {
+  DeviceBuffer buffer = DeviceBuffer::zeroed(bytes_of(tensor));
   tensor.data = buffer.as();
   return buffer;
 }
 
+// The bias that stands for an axis grows with the square of the length, and the case does not.
+Form fitting_form(const Problem& p) {
+  Form form = form_of(p);
+  if (form.as_mask.empty()) return form;
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  const std::size_t bytes = bytes_of(form.problem.mask);
+  refuse_if(bytes > total, "cuDNN needs a bias for " + form.as_mask + ", of " +
+                               std::to_string(bytes >> 20) + " MiB, and the GPU has " +
+                               std::to_string(total >> 20));
+  return form;
+}
+
 class CudnnPlan : public Plan {
  public:
-  explicit CudnnPlan(const Problem& problem) : p_(problem), form_(form_of(problem)) {
+  explicit CudnnPlan(const Problem& problem) : p_(problem), form_(fitting_form(problem)) {
     if (form_.makes_bias) bias_ = allocate(form_.problem.mask);
     if (form_.problem.lse && !form_.returns_lse) statistics_ = allocate(form_.problem.lse);
     library_ = library_plan(form_.problem);
     if (!form_.makes_bias) return;
-    host().note("bias", p_.mask ? "made from the mask in every call" : "made once, for causality");
+    host().note("bias", p_.mask ? "made from the mask in every call" : "made once");
+    if (!form_.as_mask.empty()) host().note("as_mask", form_.as_mask.c_str());
     write_bias(p_, form_, nullptr);
     check(cudaDeviceSynchronize(), "writing the bias");
   }
@@ -48,10 +67,11 @@ Definition define() {
           .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
                       SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
                       SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
-                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED,
+                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED | SDPA_FEATURE_WINDOW_SIDES |
+                      SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_ALIBI,
           .dtypes = kDTypes,
           .mask_dtypes = kMaskDTypes,
-          .accept = [](const Problem& problem) { form_of(problem); },
+          .accept = [](const Problem& problem) { fitting_form(problem); },
           .prepare = [](const Problem& problem) -> std::unique_ptr<Plan> {
             return std::make_unique<CudnnPlan>(problem);
           }};

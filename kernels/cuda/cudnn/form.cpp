@@ -1,6 +1,7 @@
 #include "kernels/cuda/cudnn/form.h"
 
 #include "kernels/common/plugin.h"
+#include "kernels/cuda/common/key_rules.h"
 
 namespace sdpa::kernels::cuda::cudnn {
 namespace {
@@ -25,20 +26,53 @@ void cut(Tensor& cache, KeyRange keys) {
   cache.shape[2] = keys.end - keys.begin;
 }
 
-// A lone query sees one run of keys. Told of a diagonal, cuDNN passes over its decode kernel.
+void drop_band(Problem& p) {
+  p.causal = SDPA_CAUSAL_NONE;
+  p.window_left = p.window_right = -1;
+  p.window = p.chunk = p.prefix = 0;
+}
+
+// A rule that hides nothing at these lengths would only cost a band or a bias.
+void drop_idle_rules(Problem& p) {
+  if (p.window_left >= p.seq_kv - 1) p.window_left = -1;
+  if (p.window_right >= p.seq_q - 1) p.window_right = -1;
+  if (p.prefix >= p.seq_kv || !KeyRules(p).hides()) drop_band(p);
+}
+
+// A lone query sees one run of keys, unless a gap follows its prefix. Told of a diagonal, cuDNN
+// passes over its decode kernel.
 void simplify_decode(Form& form) {
   Problem& p = form.problem;
-  if (p.seq_q != 1 || p.causal != SDPA_CAUSAL_BOTTOM_RIGHT) return;
-  if (p.window != 0) {
+  if (p.seq_q != 1 || p.causal == SDPA_CAUSAL_TOP_LEFT) return;
+  if (const KeyRules rules(p); rules.hides_earlier()) {
     if (p.lengths || p.page_size != 0 || p.pass != SDPA_PASS_FORWARD) return;
-    const KeyRange keys = p.host_band(0).keys(0);
+    const KeyRange keys = rules.keys({1, p.seq_kv}, 0);
+    if (keys.begin > 0 && p.prefix > 0) return;
     cut(p.k, keys);
     cut(p.v, keys);
     form.first_key = keys.begin;
     p.seq_kv = keys.end - keys.begin;
   }
-  p.causal = SDPA_CAUSAL_NONE;
-  p.window = 0;
+  drop_band(p);
+}
+
+// cuDNN's ALiBi is slope * (key - row), which is ours only under top-left causality.
+bool takes_alibi(const Problem& p) { return p.causal == SDPA_CAUSAL_TOP_LEFT && p.prefix == 0; }
+
+// Those of `p` that the bias alone stands for. `keeps_band` says that cuDNN has its band as well.
+std::string axes_in_bias(const Form& form, const Problem& p, bool keeps_band) {
+  std::string axes;
+  const auto add = [&axes](bool holds, const char* name) {
+    if (holds) axes += (axes.empty() ? "" : ", ") + std::string(name);
+  };
+  add(!keeps_band && p.causal != SDPA_CAUSAL_NONE, "causal");
+  add(!keeps_band && p.window != 0, "window");
+  add(!keeps_band && p.window_left >= 0, "window_left");
+  add(!keeps_band && p.window_right >= 0, "window_right");
+  add(p.chunk != 0, "attention_chunk");
+  add(p.prefix != 0, "prefix");
+  add(form.alibi_in_bias, "alibi");
+  return axes;
 }
 
 bool mask_serves(const Problem& p) {
@@ -47,12 +81,21 @@ bool mask_serves(const Problem& p) {
          (mask.stride[0] | mask.stride[1] | mask.stride[2]) % kAlignment == 0;
 }
 
+// Rounded to 16 bits, a bias of 4 would move its weight by up to 8 times the weight's own rounding.
+DType bias_type(const Form& form) {
+  const Problem& p = form.problem;
+  if (form.alibi_in_bias) return DType::fp32;
+  return p.mask && p.mask.dtype != DType::boolean ? p.mask.dtype : p.dtype();
+}
+
 // Broadcast along each axis on which it does not depend, with aligned rows.
-Tensor bias_for(const Problem& p, bool with_band) {
-  const bool additive = p.mask && p.mask.dtype != DType::boolean;
-  Tensor bias{.dtype = additive ? p.mask.dtype : p.dtype(),
-              .shape = {with_band && p.lengths ? p.batch : p.mask.shape[0], p.mask.shape[1],
-                        with_band ? p.seq_q : p.mask.shape[2], p.seq_kv},
+Tensor bias_for(const Form& form) {
+  const Problem& p = form.problem;
+  const bool by_row = form.band_in_bias || form.alibi_in_bias;
+  Tensor bias{.dtype = bias_type(form),
+              .shape = {by_row && p.lengths ? p.batch : p.mask.shape[0],
+                        form.alibi_in_bias ? p.heads : p.mask.shape[1],
+                        by_row ? p.seq_q : p.mask.shape[2], p.seq_kv},
               .stride = {0, 0, 0, 1}};
   std::int64_t extent = (std::int64_t{p.seq_kv} + kAlignment - 1) / kAlignment * kAlignment;
   for (int axis = 2; axis >= 0; --axis) {
@@ -64,8 +107,9 @@ Tensor bias_for(const Problem& p, bool with_band) {
 
 bool has_empty_row(const Problem& p) {
   for (int b = 0; b < (p.lengths ? p.batch : 1); ++b) {
-    const Band band = p.host_band(b);
-    for (const KeyRange keys : {band.keys(0), band.keys(band.seq_q - 1)}) {
+    const Lengths lengths = Lengths::of(p.host_band(b));
+    for (const int row : {0, lengths.seq_q - 1}) {
+      const KeyRange keys = KeyRules(p).hull(lengths, row, row);
       if (keys.begin == keys.end) return true;
     }
   }
@@ -74,9 +118,23 @@ bool has_empty_row(const Problem& p) {
 
 }  // namespace
 
+DiagonalBand diagonal_band(const Problem& p) {
+  DiagonalBand band;
+  if (p.causal != SDPA_CAUSAL_NONE) {
+    band.right = 0;
+    if (p.window != 0) band.left = p.window;
+    band.bottom_right = p.causal == SDPA_CAUSAL_BOTTOM_RIGHT;
+  } else {
+    if (p.window_left >= 0) band.left = p.window_left + 1;
+    if (p.window_right >= 0) band.right = p.window_right;
+    band.bottom_right = band && (p.seq_q != p.seq_kv || p.lengths);
+  }
+  return band;
+}
+
 bool needs_lengths(const Problem& p) {
-  const bool rows_overhang =
-      p.seq_q > p.seq_kv && (p.causal == SDPA_CAUSAL_BOTTOM_RIGHT || p.window != 0);
+  const DiagonalBand band = diagonal_band(p);
+  const bool rows_overhang = p.seq_q > p.seq_kv && (band.bottom_right || band.left);
   return p.lengths || p.page_size != 0 || rows_overhang;
 }
 
@@ -84,16 +142,22 @@ Form form_of(const Problem& p) {
   refuse_the_impossible(p);
   // cuDNN does not say what its statistics are for a row that sees no key.
   Form form{.problem = p, .returns_lse = p.lse && !p.mask && !has_empty_row(p)};
+  Problem& given = form.problem;
+  drop_idle_rules(given);
   simplify_decode(form);
 
-  Problem& given = form.problem;
-  form.band_in_bias = given.causal == SDPA_CAUSAL_BOTTOM_RIGHT && (p.mask || p.dropout != 0);
-  form.makes_bias = form.band_in_bias || (p.mask && !mask_serves(given));
-  if (form.makes_bias) given.mask = bias_for(given, form.band_in_bias);
-  if (form.band_in_bias) {
-    given.causal = SDPA_CAUSAL_NONE;
-    given.window = 0;
-  }
+  form.alibi_in_bias = p.alibi_slopes && !takes_alibi(given);
+  // cuDNN combines a bottom-right band with no bias or dropout. A prefix shows keys outside a band.
+  const bool biased = p.mask || form.alibi_in_bias || given.chunk != 0;
+  const bool keeps_band =
+      given.prefix == 0 && !(diagonal_band(given).bottom_right && (biased || p.dropout != 0));
+  form.band_in_bias = !keeps_band || given.chunk != 0;
+  form.makes_bias = form.band_in_bias || form.alibi_in_bias || (p.mask && !mask_serves(given));
+  form.as_mask = axes_in_bias(form, given, keeps_band);
+  if (form.makes_bias) given.mask = bias_for(form);
+  if (form.alibi_in_bias) given.alibi_slopes = {};
+  if (!keeps_band) drop_band(given);
+  given.chunk = 0;
 
   if (form.returns_lse) return form;
   given.lse = {};

@@ -129,23 +129,45 @@ class FrontendGraph : public Graph {
                  {t.stride[0], t.stride[0], 1, 1});
   }
 
+  Value by_head(const Tensor& t) {
+    return input(t.data, fe::DataType_t::FLOAT, {1, p_.heads, 1, 1}, {p_.heads, 1, 1, 1});
+  }
+
   Value scalar_on_device(void* data) {
     return input(data, fe::DataType_t::INT64, {1, 1, 1, 1}, {1, 1, 1, 1});
   }
 
   fe::DiagonalAlignment_t alignment() const {
-    return p_.causal == SDPA_CAUSAL_BOTTOM_RIGHT ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
-                                                 : fe::DiagonalAlignment_t::TOP_LEFT;
+    return band_.bottom_right ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
+                              : fe::DiagonalAlignment_t::TOP_LEFT;
+  }
+
+  // The operations of cuDNN's own ALiBi. Its option for them makes the slopes itself, from the
+  // count of heads, so that it would not read the case's.
+  Value with_alibi(const Subgraph& graph, const Value& scores) const {
+    const auto operation = [](fe::PointwiseMode_t mode, fe::DataType_t type) {
+      return fe::graph::Pointwise_attributes().set_mode(mode).set_compute_data_type(type);
+    };
+    constexpr auto kInt = fe::DataType_t::INT32;
+    constexpr auto kFloat = fe::DataType_t::FLOAT;
+    const auto index = operation(fe::PointwiseMode_t::GEN_INDEX, kInt);
+    const Value row = graph->pointwise(scores, fe::graph::Pointwise_attributes(index).set_axis(2));
+    const Value key = graph->pointwise(scores, fe::graph::Pointwise_attributes(index).set_axis(3));
+    const Value ahead = graph->pointwise(key, row, operation(fe::PointwiseMode_t::SUB, kInt));
+    for (const Value& value : {row, key, ahead}) value->set_data_type(kInt);
+    const Value bias =
+        graph->pointwise(ahead, slopes_, operation(fe::PointwiseMode_t::MUL, kFloat));
+    return graph->pointwise(scores, bias, operation(fe::PointwiseMode_t::ADD, kFloat));
   }
 
   // A graph that modifies scores may use none of the masking options, so it does their work too.
-  Value capped_and_hidden(const Subgraph& graph, Value scores) {
-    scores = softcap_.forward(graph, scores, cap_);
+  Value modified_and_hidden(const Subgraph& graph, Value scores) {
+    if (cap_) scores = softcap_.forward(graph, scores, cap_);
+    if (slopes_) scores = with_alibi(graph, scores);
     if (seq_q_) scores = modifiers::padding_mask(graph, scores, seq_kv_, seq_q_);
-    if (p_.causal == SDPA_CAUSAL_NONE) return scores;
-    const auto window = p_.window != 0 ? std::optional<std::int64_t>(p_.window) : std::nullopt;
-    return modifiers::sliding_window_mask(graph, scores, alignment(), window, 0, p_.seq_q,
-                                          p_.seq_kv, seq_q_, seq_kv_);
+    if (!band_) return scores;
+    return modifiers::sliding_window_mask(graph, scores, alignment(), band_.left, band_.right,
+                                          p_.seq_q, p_.seq_kv, seq_q_, seq_kv_);
   }
 
   // What the two passes have in common.
@@ -161,21 +183,20 @@ class FrontendGraph : public Graph {
     }
     // The backward pass finds the sinks in the statistics.
     if (p_.sinks && std::is_same_v<Options, fe::graph::SDPA_attributes>) {
-      options.set_sink_token(
-          input(p_.sinks.data, fe::DataType_t::FLOAT, {1, p_.heads, 1, 1}, {p_.heads, 1, 1, 1}));
+      options.set_sink_token(by_head(p_.sinks));
     }
-    if (p_.softcap != 0) {
-      cap_ = graph_.tensor(p_.softcap, fe::graph::ScalarType::RUNTIME_PARAM);
+    if (p_.softcap != 0) cap_ = graph_.tensor(p_.softcap, fe::graph::ScalarType::RUNTIME_PARAM);
+    if (p_.alibi_slopes) slopes_ = by_head(p_.alibi_slopes);
+    if (cap_ || slopes_) {
       options.set_score_mod([this](const Subgraph& graph, const Value& scores) {
-        return capped_and_hidden(graph, scores);
+        return modified_and_hidden(graph, scores);
       });
       return options;
     }
     options.set_padding_mask(seq_q_ != nullptr);
-    if (p_.causal != SDPA_CAUSAL_NONE) {
-      options.set_diagonal_alignment(alignment()).set_diagonal_band_right_bound(0);
-    }
-    if (p_.window != 0) options.set_diagonal_band_left_bound(p_.window);
+    options.set_diagonal_alignment(alignment());
+    if (band_.left) options.set_diagonal_band_left_bound(*band_.left);
+    if (band_.right) options.set_diagonal_band_right_bound(*band_.right);
     return options;
   }
 
@@ -192,12 +213,13 @@ class FrontendGraph : public Graph {
   }
 
   Problem p_;
+  DiagonalBand band_ = diagonal_band(p_);
   Extras extras_;
   Target target_;
   fe::graph::Graph graph_;
   std::unordered_map<std::int64_t, void*> pointers_;
   bool compiled_ = false;
-  Value seq_q_, seq_kv_, cap_;
+  Value seq_q_, seq_kv_, cap_, slopes_;
   modifiers::Softcap softcap_;
 };
 

@@ -23,6 +23,7 @@ constexpr int kFactThreads = 256;
 struct alignas(16) Weighting {
   float lse, residue;
   float delta;  // dO . O
+  float slope;  // ALiBi's
 };
 
 // By [batch][key head][packed row]. The halves go in the spare bytes of the rows of Q and dO.
@@ -82,9 +83,9 @@ __global__ void __launch_bounds__(kFactThreads)
   if (!real || quad_column() != 0) return;
   const std::int64_t row = p.lse.offset(batch, query.head, query.row);
   const float residue = call.lse_residue != nullptr ? call.lse_residue[row] * kLog2e : 0.0F;
-  call.facts[index] = {
-      QueryTag::of(p, call.dropout, batch, query),
-      {finite_or_zero(static_cast<const float*>(p.lse.data)[row]), residue, delta}};
+  call.facts[index] = {QueryTag::of(p, call.dropout, batch, query),
+                       {finite_or_zero(static_cast<const float*>(p.lse.data)[row]), residue, delta,
+                        slope_of(p, query.head)}};
 }
 
 template <class T, bool ByKey, bool Tall>
@@ -98,7 +99,7 @@ class BackwardWarp {
     const int head = block / tiling.slices / tiling.tiles;
     batch_ = head / p_.kv_heads;
     kv_head_ = head % p_.kv_heads;
-    band_ = p_.band(batch_);
+    lengths_ = Lengths::of(p_.band(batch_));
     // The tiles that causality makes longest come first.
     first_own_ = (ByKey ? tile : tiling.tiles - 1 - tile) * own_rows();
     first_column_ = block % tiling.slices * kColumns;
@@ -107,17 +108,22 @@ class BackwardWarp {
   SDPA_DEVICE void run() {
     if (first_own_ >= own_end()) return;
     load<ByKey>(own_tiles(), first_own_, own_rows(), own_end());
-    KeyRange range = reach_of(first_own_, own_rows()).some;
+    const KeyWalk walk = KeyWalk::over(reach_of(first_own_, own_rows()).some, prefix(), kStep);
+    KeyRange range = walk.places;
     range.begin &= ~1;  // so that a thread's neighbouring keys share their random bits
     const Reach reach = own(0) < own_end() ? reach_of(own(0), kRows) : Reach{};
     const auto stage_at = [&](int stage) {
       return TilePair(g_, shared_base() + (own_rows() + stage * kStep) * g_.pair_pitch(), kStep);
     };
+    const auto first_at = [&](int place) { return kJumps ? walk.key_at(place) : place; };
     run_pipeline(
         range, kStep, kGradientStages,
-        [&](int first, int stage) { load<!ByKey>(stage_at(stage), first, kStep, range.end); },
-        [&](int first, int stage) {
-          if (reach.touches(first, kStep)) step(stage_at(stage), first & ~1, reach);
+        [&](int place, int stage) {
+          load<!ByKey>(stage_at(stage), first_at(place), kStep, range.end);
+        },
+        [&](int place, int stage) {
+          const int first = first_at(place);
+          if (reach.touches(first, kStep, prefix())) step(stage_at(stage), first & ~1, reach);
         });
     store(ByKey ? p_.grad_k : p_.grad_q, grad_scored_, p_.scale, g_.key_shape);
     if constexpr (ByKey) store(p_.grad_v, grad_values_, call_.dropout.scale(), g_.value_shape);
@@ -129,22 +135,33 @@ class BackwardWarp {
   static constexpr int kTiles = Tall ? 2 : 1;
   static constexpr int kRows = kTiles * kTileRows;
   static constexpr int kCount = kStep / 2;  // of a thread's scores in a tile
+  // Over the gap after a prefix. The rows that see a key have none.
+  static constexpr bool kJumps = !ByKey && !Tall;
   using Scores = float[kTiles][kCount];
 
+  SDPA_DEVICE int prefix() const { return kJumps ? g_.rules.prefix() : 0; }
   SDPA_DEVICE int own_rows() const { return call_.tiling.warps * kRows; }
   // The key or packed row that is this warp's `row`.
   SDPA_DEVICE int own(int row) const { return first_own_ + warp_row_ + row; }
-  SDPA_DEVICE int own_end() const { return ByKey ? band_.seq_kv : band_.seq_q * g_.group.value(); }
+  SDPA_DEVICE int own_end() const {
+    return ByKey ? lengths_.seq_kv : lengths_.seq_q * g_.group.value();
+  }
   SDPA_DEVICE TilePair own_tiles() const { return {g_, shared_base(), own_rows()}; }
+
+  SDPA_DEVICE int real_key(int key) const { return min(key, lengths_.seq_kv - 1); }
+  SDPA_DEVICE KeyRange packed(const KeyRange& rows) const {
+    return {rows.begin * g_.group.value(), rows.end * g_.group.value()};
+  }
 
   // What of the other side meets a key or packed row.
   SDPA_DEVICE KeyRange partners_of(int index) const {
-    if constexpr (!ByKey) return g_.keys_of(band_, index);
-    const KeyRange rows = rows_seeing(band_, min(index, band_.seq_kv - 1));
-    return {rows.begin * g_.group.value(), rows.end * g_.group.value()};
+    if constexpr (!ByKey) return g_.keys_of(lengths_, index);
+    return packed(g_.rules.rows(lengths_, real_key(index)));
   }
   SDPA_DEVICE Reach reach_of(int first, int count) const {
-    return Reach::of(partners_of(first), partners_of(first + count - 1));
+    if constexpr (!ByKey) return g_.reach_of(lengths_, first, count);
+    const Reach rows = g_.rules.rows_reach(lengths_, real_key(first), real_key(first + count - 1));
+    return {packed(rows.some), packed(rows.all)};
   }
 
   template <bool Keys>
@@ -232,18 +249,26 @@ class BackwardWarp {
     } else {
       scale_scores(s, p_.scale);
     }
+    if (!Tall && p_.alibi_slopes) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const int query_row = g_.group.quotient((ByKey ? first : first_own_) + query(i));
+        const auto ahead = static_cast<float>(g_.rules.diagonal(lengths_, query_row) - key(i));
+        s[i] = fmaf(-weighting(i).slope, fabsf(ahead), s[i]);
+      }
+    }
     if (!Tall && p_.mask) {
       with_mask_type(p_.mask.dtype, [&]<class M>(M) {
 #pragma unroll
         for (int i = 0; i < kCount; ++i) {
-          const std::int64_t along = min(key(i), band_.seq_kv - 1) * p_.mask.stride[3];
+          const std::int64_t along = real_key(key(i)) * p_.mask.stride[3];
           s[i] = masked(s[i], static_cast<const M*>(p_.mask.data)[tag(i).mask_offset + along]);
         }
       });
     }
-    if (!reach.covers(first, kStep)) {
-      hide_outside(s, first,
-                   {partners_of(own(row + row_of(0))), partners_of(own(row + row_of(1)))});
+    if (!reach.covers(first, kStep, prefix())) {
+      hide_outside(s, first, {partners_of(own(row + row_of(0))), partners_of(own(row + row_of(1)))},
+                   prefix());
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -267,7 +292,7 @@ class BackwardWarp {
   const BackwardCall& call_;
   const Geometry& g_;
   const Problem& p_;
-  Band band_;
+  Lengths lengths_;
   int batch_, kv_head_;
   int first_own_;  // of the block
   int first_column_;

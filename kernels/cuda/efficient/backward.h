@@ -8,7 +8,8 @@ namespace sdpa::kernels::cuda::efficient {
 
 // What a warp holds of the gradients: 256 columns of 16 rows, or in a `tall` tile 128 of 32 rows,
 // which halves the shared-memory reads for each product. By key, dK and dV each have half of them.
-// Tall tiles leave no registers for fp32, masks, dropout or a softcap.
+// Tall tiles leave no registers for fp32, masks, dropout, a softcap, ALiBi or dQ's jump over the
+// gap after a prefix.
 SDPA_HOST_DEVICE constexpr int gradient_columns(bool by_key, bool tall) {
   return 256 / (by_key ? 2 : 1) / (tall ? 2 : 1);
 }

@@ -46,7 +46,8 @@ GradientTiling plan_gradients(const Geometry& geometry, const DeviceProperties& 
                               bool by_key) {
   refuse_if(geometry.p.page_size > 0, "a paged cache has no backward pass");
   const Problem& p = geometry.p;
-  const bool plain = size_of(p.dtype()) == 2 && !p.mask && p.dropout == 0 && p.softcap == 0;
+  const bool plain = size_of(p.dtype()) == 2 && !p.mask && p.dropout == 0 && p.softcap == 0 &&
+                     !p.alibi_slopes && (by_key || !geometry.rules.has_gap());
   GradientTiling tiling = tiling_of(geometry, device, by_key, true);
   if (!plain || !repays_tall(tiling, device)) {
     tiling = tiling_of(geometry, device, by_key, false);

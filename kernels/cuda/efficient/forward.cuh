@@ -43,20 +43,24 @@ class ForwardWarp {
   SDPA_DEVICE void run() {
     if constexpr (!DividesKeys) load_queries();
     const int step = DividesKeys ? tiling_.keys() : Keys;
-    const KeyRange keys = work_.share_of(visible_keys(), step);
+    const KeyWalk walk = walk_over_keys(step);
+    const KeyRange places = work_.share_of(walk.places, step);
     const Reach reach =
-        row_ < results().rows() ? g_.reach_of(band(), work_.first_row + row_, kRows) : Reach{};
+        row_ < results().rows() ? g_.reach_of(lengths(), work_.first_row + row_, kRows) : Reach{};
     const auto stage_at = [&](int stage) {
       return TilePair(g_, queries().row(tiling_.rows()) + stage * step * g_.pair_pitch(), step);
     };
     run_pipeline(
-        keys, step, tiling_.stages,
-        [&](int first, int stage) {
-          load_keys<T>(g_, stage_at(stage), work_.batch, work_.kv_head, first, step, keys.end);
+        places, step, tiling_.stages,
+        [&](int place, int stage) {
+          load_keys<T>(g_, stage_at(stage), work_.batch, work_.kv_head, walk.key_at(place), step,
+                       places.end);
           // A short call lasts as long as its keys take, so nothing goes before them.
-          if (DividesKeys && first == keys.begin) load_queries();
+          if (DividesKeys && place == places.begin) load_queries();
         },
-        [&](int first, int stage) { attend(stage_at(stage), first + key_warp_ * Keys, reach); });
+        [&](int place, int stage) {
+          attend(stage_at(stage), walk.key_at(place) + key_warp_ * Keys, reach);
+        });
     if constexpr (DividesKeys) {
       store_through_shared();
     } else {
@@ -72,7 +76,7 @@ class ForwardWarp {
   SDPA_DEVICE bool side_by_side() const {
     return 2 * Columns == kMaxValueDim && tiling_.value_warps == 2;
   }
-  SDPA_DEVICE Band band() const { return {work_.seq_q, work_.seq_kv, p_.causal, p_.window}; }
+  SDPA_DEVICE Lengths lengths() const { return work_.lengths(); }
   SDPA_DEVICE TileResults results() const { return {call_, work_}; }
   SDPA_DEVICE Tile queries() const { return {shared_base(), g_.key_shape.pitch()}; }
   SDPA_DEVICE float unit() const { return has_plain_scores(p_) ? p_.scale : 1.0F; }
@@ -101,11 +105,21 @@ class ForwardWarp {
   }
 
   // Of the whole block. Each warp works it out, which saves a barrier.
-  SDPA_DEVICE KeyRange visible_keys() const {
-    const KeyRange keys = g_.reach_of(band(), work_.first_row, tiling_.rows()).some;
+  SDPA_DEVICE KeyWalk walk_over_keys(int step) const {
+    KeyRange keys = g_.reach_of(lengths(), work_.first_row, tiling_.rows()).some;
+    int prefix = g_.rules.prefix();
+    if (call_.mask_ranges.ranges != nullptr) {
+      const KeyRange unmasked = unmasked_keys();
+      keys = {max(keys.begin, unmasked.begin), min(keys.end, unmasked.end)};
+      if (unmasked.begin >= prefix) prefix = 0;
+    }
+    return KeyWalk::over(keys, prefix, step);
+  }
+
+  // From the first key that the mask shows to any of the block's rows, to the last.
+  SDPA_DEVICE KeyRange unmasked_keys() const {
     const MaskRanges& mask = call_.mask_ranges;
-    if (mask.ranges == nullptr) return keys;
-    KeyRange unmasked = {keys.end, keys.begin};
+    KeyRange unmasked = {work_.seq_kv, 0};
 #pragma unroll 1
     for (int row = lane_index(); row < tiling_.rows(); row += kWarpSize) {
       const Query query = query_at(row);
@@ -113,23 +127,25 @@ class ForwardWarp {
                                          query.head * mask.stride[1] + query.row * mask.stride[2]];
       unmasked = {min(unmasked.begin, range.begin), max(unmasked.end, range.end)};
     }
-    return {max(keys.begin, __reduce_min_sync(kWholeWarp, unmasked.begin)),
-            min(keys.end, __reduce_max_sync(kWholeWarp, unmasked.end))};
+    return {__reduce_min_sync(kWholeWarp, unmasked.begin),
+            __reduce_max_sync(kWholeWarp, unmasked.end)};
   }
 
   // One step, of which this warp's keys start at `first`.
   SDPA_DEVICE void attend(const TilePair& stage, int first, const Reach& reach) {
-    const bool visible = reach.touches(first, Keys);
+    const int prefix = g_.rules.prefix();
+    const bool visible = reach.touches(first, Keys, prefix);
     Scores s = {};
     multiply_keys(s, stage.scored.from_row(key_warp_ * Keys), visible);
     if (!visible) return;
     if (!has_plain_scores(p_)) transform(s, first);
-    if (!reach.covers(first, Keys)) {
+    if (!reach.covers(first, Keys, prefix)) {
 #pragma unroll
       for (int m = 0; m < RowTiles; ++m) {
         hide_outside(s[m], first,
-                     {g_.keys_of(band(), work_.first_row + own_row(m, 0)),
-                      g_.keys_of(band(), work_.first_row + own_row(m, 1))});
+                     {g_.keys_of(lengths(), work_.first_row + own_row(m, 0)),
+                      g_.keys_of(lengths(), work_.first_row + own_row(m, 1))},
+                     prefix);
       }
     }
     sums_.weigh(s, unit());
@@ -181,6 +197,14 @@ class ForwardWarp {
         cap_scores(s[m], p_.scale, p_.softcap);
       } else {
         scale_scores(s[m], p_.scale);
+      }
+      if (p_.alibi_slopes) {
+        const Query upper = query_at(own_row(m, 0));
+        const Query lower = query_at(own_row(m, 1));
+        add_alibi(
+            s[m], first,
+            {g_.rules.diagonal(lengths(), upper.row), g_.rules.diagonal(lengths(), lower.row)},
+            {slope_of(p_, upper.head), slope_of(p_, lower.head)});
       }
       if (p_.mask) {
         add_mask<T>(s[m], p_.mask, {tag(m, 0).mask_offset, tag(m, 1).mask_offset}, first,

@@ -22,7 +22,7 @@ RowShape row_shape(int dim, DType dtype, std::initializer_list<const Tensor*> te
 }  // namespace
 
 Geometry::Geometry(const Problem& problem)
-    : group(problem.group()), page(std::max(problem.page_size, 1)), p(problem) {
+    : group(problem.group()), page(std::max(problem.page_size, 1)), rules(problem), p(problem) {
   key_shape = row_shape(p.head_dim, p.dtype(), {&p.q, &p.k, &p.grad_q, &p.grad_k});
   value_shape = row_shape(p.head_dim_v, p.dtype(), {&p.v, &p.out, &p.grad_out, &p.grad_v});
   aligned = key_shape.aligned && value_shape.aligned;

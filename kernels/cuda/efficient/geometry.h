@@ -5,32 +5,10 @@
 // fills what would be padding.
 #pragma once
 
-#include <bit>
-
 #include "kernels/cuda/common/basics.cuh"
+#include "kernels/cuda/common/key_rules.h"
 
 namespace sdpa::kernels::cuda::efficient {
-
-// Divides numbers from 0 to 2^31 - 1 by a multiplication and a shift.
-class Divisor {
- public:
-  Divisor() : Divisor(1) {}
-  explicit Divisor(int value)
-      : value_(value),
-        shift_(31 + static_cast<int>(std::bit_width(static_cast<unsigned>(value - 1)))),
-        multiplier_(static_cast<std::uint32_t>(ceil_div(std::uint64_t{1} << shift_, value))) {}
-
-  SDPA_HOST_DEVICE int value() const { return value_; }
-  SDPA_HOST_DEVICE int quotient(int n) const {
-    return static_cast<int>(std::uint64_t{static_cast<std::uint32_t>(n)} * multiplier_ >> shift_);
-  }
-  SDPA_HOST_DEVICE int remainder(int n) const { return n - quotient(n) * value_; }
-
- private:
-  int value_;
-  int shift_;
-  std::uint32_t multiplier_;
-};
 
 struct Query {
   int head, row;
@@ -55,36 +33,32 @@ struct RowShape {
   SDPA_HOST_DEVICE int pitch() const { return padded_bytes + kRowSpare; }
 };
 
-// Of consecutive rows whose ranges move right with the row: what some row sees, and what all see.
-struct Reach {
-  KeyRange some, all;
+// A tile's way over its keys in steps, which jumps the gap after a prefix. It counts in *places*,
+// so that they can be cut into steps and splits as one range. Keys after the gap are their own
+// places, and the prefix's steps are moved up against them.
+struct KeyWalk {
+  KeyRange places;
+  int resume = 0;  // the first place after the gap
+  int gap = 0;
 
-  SDPA_HOST_DEVICE static Reach of(const KeyRange& first, const KeyRange& last) {
-    return {{first.begin, last.end}, {last.begin, first.end}};
+  // Over the first `prefix` keys and `keys`, in steps that are a multiple of 16. Nothing counts
+  // from `keys.end` on. Both runs of steps start at a multiple of 16.
+  SDPA_HOST_DEVICE static KeyWalk over(const KeyRange& keys, int prefix, int step) {
+    if (prefix == 0) return {keys};
+    const int resume = std::min(keys.begin, keys.end) / 16 * 16;
+    const int gap = std::max(resume - round_up(prefix, step), 0);
+    return {{gap, keys.end}, resume, gap};
   }
-  SDPA_HOST_DEVICE bool touches(int first, int count) const {
-    return first < some.end && first + count > some.begin;
-  }
-  SDPA_HOST_DEVICE bool covers(int first, int count) const {
-    return first >= all.begin && first + count <= all.end;
-  }
+
+  SDPA_HOST_DEVICE int key_at(int place) const { return place < resume ? place - gap : place; }
 };
-
-// The rows that see a key: the inverse of Band::keys.
-SDPA_HOST_DEVICE inline KeyRange rows_seeing(const Band& band, int key) {
-  if (band.causal == SDPA_CAUSAL_NONE) return {0, band.seq_q};
-  const auto clamp = [&band](std::int64_t row) {
-    return row < 0 ? 0 : static_cast<int>(row < band.seq_q ? row : band.seq_q);
-  };
-  const std::int64_t first = std::int64_t{key} - band.diagonal(0);
-  return {clamp(first), band.window > 0 ? clamp(first + band.window) : band.seq_q};
-}
 
 // A problem, with what the kernels derive from it.
 struct Geometry {
   explicit Geometry(const Problem& problem);
 
   Divisor group, page;
+  KeyRules rules;
   RowShape key_shape;    // of Q, K and their gradients
   RowShape value_shape;  // of V, the output and their gradients
   bool aligned = false;  // both shapes are
@@ -92,12 +66,12 @@ struct Geometry {
   Problem p;
 
   // Packed rows past the end stand for the last one.
-  SDPA_HOST_DEVICE KeyRange keys_of(const Band& band, int packed_row) const {
+  SDPA_HOST_DEVICE KeyRange keys_of(Lengths lengths, int packed_row) const {
     const int row = group.quotient(packed_row);
-    return band.keys(row < band.seq_q ? row : band.seq_q - 1);
+    return rules.keys(lengths, row < lengths.seq_q ? row : lengths.seq_q - 1);
   }
-  SDPA_HOST_DEVICE Reach reach_of(const Band& band, int first_row, int rows) const {
-    return Reach::of(keys_of(band, first_row), keys_of(band, first_row + rows - 1));
+  SDPA_HOST_DEVICE Reach reach_of(Lengths lengths, int first_row, int rows) const {
+    return Reach::of(keys_of(lengths, first_row), keys_of(lengths, first_row + rows - 1));
   }
   SDPA_HOST_DEVICE int pair_pitch() const { return key_shape.pitch() + value_shape.pitch(); }
 };

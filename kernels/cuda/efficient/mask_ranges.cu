@@ -26,14 +26,15 @@ SDPA_DEVICE int count_hidden(const M* from, std::int64_t stride, int count) {
   return count;
 }
 
-// Looks only inside the band. A row with no visible key gets {seq_kv, 0}, which widens no union.
+// Looks only from the first key that the rules leave a row to the last. A row with no visible key
+// gets {seq_kv, 0}, which widens no union.
 __global__ void __launch_bounds__(kWarps* kWarpSize)
-    scan_mask(const Tensor mask, const Band band, KeyRange* ranges) {
+    scan_mask(const Tensor mask, const KeyRules rules, const Lengths lengths, KeyRange* ranges) {
   const std::int64_t index = std::int64_t{blockIdx.x} * kWarps + warp_index();
   const std::int64_t head = index / mask.shape[2];
   if (head >= mask.shape[0] * mask.shape[1]) return;
   const auto query = static_cast<int>(index % mask.shape[2]);
-  const KeyRange keys = band.keys(query);
+  const KeyRange keys = rules.hull(lengths, query, query);
   const std::int64_t stride = mask.stride[3];
   with_mask_type(mask.dtype, [&]<class M>(M) {
     const M* row = mask.row<const M>(head / mask.shape[1], head % mask.shape[1], query);
@@ -42,7 +43,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     const int end =
         keys.end - count_hidden(row + (keys.end - 1) * stride, -stride, keys.end - begin);
     if (lane_index() != 0) return;
-    ranges[index] = begin < end ? KeyRange{begin, end} : KeyRange{band.seq_kv, 0};
+    ranges[index] = begin < end ? KeyRange{begin, end} : KeyRange{lengths.seq_kv, 0};
   });
 }
 
@@ -51,10 +52,10 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
 void find_mask_ranges(const Problem& p, KeyRange* ranges, cudaStream_t stream) {
   const Tensor& mask = p.mask;
   const bool one_band_a_row = p.host_lengths == nullptr && mask.shape[2] == p.seq_q;
-  const Band band = one_band_a_row ? p.host_band(0) : Band{p.seq_q, p.seq_kv};
+  const KeyRules rules = one_band_a_row ? KeyRules(p) : KeyRules();
   const std::int64_t rows = mask.shape[0] * mask.shape[1] * mask.shape[2];
   launch(scan_mask, {.blocks = ceil_div(rows, kWarps), .threads = kWarps * kWarpSize}, stream, mask,
-         band, ranges);
+         rules, Lengths{p.seq_q, p.seq_kv}, ranges);
 }
 
 }  // namespace sdpa::kernels::cuda::efficient

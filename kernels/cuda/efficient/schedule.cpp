@@ -109,7 +109,8 @@ class Planner {
   }
 
   std::optional<Variant> unrolled_variant() const {
-    if (!g_.aligned || g_.longest_run < kTileRows || !has_plain_scores(p_) || p_.dropout != 0) {
+    if (!g_.aligned || g_.longest_run < kTileRows || !has_plain_scores(p_) || p_.dropout != 0 ||
+        g_.rules.has_gap()) {
       return std::nullopt;
     }
     for (const Variant& variant : variants_of(p_.dtype())) {
@@ -193,8 +194,9 @@ class Planner {
   int capacity(const Tiling& tiling) const { return device_.multiprocessors * resident(tiling); }
 
   int steps_of(const Tiling& tiling, const Band& band, int first_row) const {
-    const KeyRange keys =
-        Work{}.share_of(g_.reach_of(band, first_row, tiling.rows()).some, tiling.keys());
+    const KeyRange seen = g_.reach_of(Lengths::of(band), first_row, tiling.rows()).some;
+    const KeyWalk walk = KeyWalk::over(seen, g_.rules.prefix(), tiling.keys());
+    const KeyRange keys = Work{}.share_of(walk.places, tiling.keys());
     return ceil_div(keys.end - keys.begin, tiling.keys());
   }
 

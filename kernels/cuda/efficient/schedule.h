@@ -20,7 +20,8 @@ struct Variant {
   int row_tiles;  // of 16 packed rows
   // For short queries: a block's warps also divide each step's keys, and merge at the end.
   bool divides_keys;
-  // Both head dimensions are exactly `columns`, and there is no mask, softcap or dropout.
+  // Both head dimensions are exactly `columns`, and there is no mask, softcap, ALiBi, dropout
+  // or gap after a prefix.
   bool unrolled = false;
 
   bool operator==(const Variant&) const = default;
@@ -84,6 +85,8 @@ struct alignas(16) Work {
   int seq_q = 0, seq_kv = 0;
   int split = 0, splits = 1;
   int first_slot = 0;  // the tile's partial results are in `splits` slots from this one
+
+  SDPA_HOST_DEVICE Lengths lengths() const { return {seq_q, seq_kv}; }
 
   // This block's whole steps of `keys`, the first of which starts at a multiple of 16.
   SDPA_HOST_DEVICE KeyRange share_of(const KeyRange& keys, int step) const {

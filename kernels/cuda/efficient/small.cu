@@ -39,10 +39,12 @@ struct View {
 struct SmallCall {
   int warps;
   Divisor tiles, kv_heads, group;
-  Band band;
+  Lengths lengths;
+  KeyRules rules;
   int head_dim, head_dim_v;
   View q, k, v, out;
   float scale, softcap;
+  const float* slopes;  // null without ALiBi
   RowFinisher finisher;
   Dropout dropout;
   Tensor mask;
@@ -60,7 +62,7 @@ struct Chunk {
 template <int Keys>
 SDPA_DEVICE void load_chunk(Chunk<Keys>& chunk, const SmallCall& call, int batch, int kv_head,
                             const Query (&queries)[2], int first_column) {
-  const int last_key = call.band.seq_kv - 1;
+  const int last_key = call.lengths.seq_kv - 1;
   const int column = first_column + 4 * quad_column();
   const std::uint16_t* k = call.k.row(batch, kv_head, 0) + min(column, call.head_dim - 8);
   const std::uint16_t* v =
@@ -144,7 +146,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, Keys* Chunks == 32 ? 4 : 0)
   const int batch = call.kv_heads.quotient(call.tiles.quotient(warp));
   const int kv_head = call.kv_heads.remainder(call.tiles.quotient(warp));
   const int first_row = call.tiles.remainder(warp) * kTileRows;
-  const int rows = call.band.seq_q * call.group.value() - first_row;
+  const int rows = call.lengths.seq_q * call.group.value() - first_row;
   const Query queries[] = {unpack(call.group, kv_head, first_row + min(row_of(0), rows - 1)),
                            unpack(call.group, kv_head, first_row + min(row_of(1), rows - 1))};
   Chunk<Keys> chunks[Chunks];
@@ -157,14 +159,23 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, Keys* Chunks == 32 ? 4 : 0)
   const std::uint32_t dropped =
       call.dropout ? dropped_bits<Keys / 2>(call.dropout, batch, queries) : 0;
   float bias[Keys / 2] = {};
+  if (call.slopes != nullptr) {
+    add_alibi(bias, 0,
+              {call.rules.diagonal(call.lengths, queries[0].row),
+               call.rules.diagonal(call.lengths, queries[1].row)},
+              {__ldg(call.slopes + queries[0].head), __ldg(call.slopes + queries[1].head)});
+  }
   if (call.mask) {
     add_mask<T>(bias, call.mask,
                 {call.mask.offset(batch, queries[0].head, queries[0].row),
                  call.mask.offset(batch, queries[1].head, queries[1].row)},
-                0, call.band.seq_kv);
+                0, call.lengths.seq_kv);
   }
-  if (call.band.causal != SDPA_CAUSAL_NONE || call.band.seq_kv < Keys) {
-    hide_outside(bias, 0, {call.band.keys(queries[0].row), call.band.keys(queries[1].row)});
+  if (call.rules.hides() || call.lengths.seq_kv < Keys) {
+    hide_outside(bias, 0,
+                 {call.rules.keys(call.lengths, queries[0].row),
+                  call.rules.keys(call.lengths, queries[1].row)},
+                 call.rules.prefix());
   }
 
   float s[Keys / 2] = {};
@@ -231,7 +242,8 @@ void run_small(const Geometry& geometry, const RowFinisher& finisher, const Drop
                        .tiles = Divisor(tiles_of(p)),
                        .kv_heads = Divisor(p.kv_heads),
                        .group = geometry.group,
-                       .band = p.host_band(0),
+                       .lengths = {p.seq_q, p.seq_kv},
+                       .rules = geometry.rules,
                        .head_dim = p.head_dim,
                        .head_dim_v = p.head_dim_v,
                        .q = View(p.q),
@@ -240,6 +252,7 @@ void run_small(const Geometry& geometry, const RowFinisher& finisher, const Drop
                        .out = View(p.out),
                        .scale = p.scale,
                        .softcap = p.softcap,
+                       .slopes = static_cast<const float*>(p.alibi_slopes.data),
                        .finisher = finisher,
                        .dropout = dropout,
                        .mask = p.mask};

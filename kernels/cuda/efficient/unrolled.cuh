@@ -40,9 +40,9 @@ class UnrolledWarp {
   SDPA_DEVICE void run() {
     load_queries();
     const KeyRange keys =
-        work_.share_of(g_.reach_of(band(), work_.first_row, call_.tiling.rows()).some, Keys);
+        work_.share_of(g_.reach_of(lengths(), work_.first_row, call_.tiling.rows()).some, Keys);
     const Reach reach =
-        row() < results().rows() ? g_.reach_of(band(), work_.first_row + row(), kRows) : Reach{};
+        row() < results().rows() ? g_.reach_of(lengths(), work_.first_row + row(), kRows) : Reach{};
     // The first turn only loads. The barrier says that this stage is full, and the other free.
     int stage = 0;
 #pragma unroll 1
@@ -76,7 +76,7 @@ class UnrolledWarp {
   using KeyTile = StaggeredTile<Keys, kRowBytes>;
   using Scores = float[RowTiles][Keys / 2];
 
-  SDPA_DEVICE Band band() const { return {work_.seq_q, work_.seq_kv, p_.causal, p_.window}; }
+  SDPA_DEVICE Lengths lengths() const { return work_.lengths(); }
   SDPA_DEVICE TileResults results() const { return {call_, work_}; }
   // This warp's first, in the block's tile.
   SDPA_DEVICE int row() const { return warp_ * kRows; }
@@ -143,8 +143,9 @@ class UnrolledWarp {
 #pragma unroll
     for (int m = 0; m < RowTiles; ++m) {
       const int top = work_.first_row + row() + m * kTileRows;
-      hide_outside(s[m], first,
-                   {g_.keys_of(band(), top + row_of(0)), g_.keys_of(band(), top + row_of(1))});
+      hide_outside(
+          s[m], first,
+          {g_.keys_of(lengths(), top + row_of(0)), g_.keys_of(lengths(), top + row_of(1))});
     }
   }
 

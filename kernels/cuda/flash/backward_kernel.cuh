@@ -25,13 +25,13 @@ class BackwardProducer {
     const Order::Place place = own_place(params_);
     const Corner keys = corner_of_keys(params_, place);
     if (elect_one()) load_keys(keys);
-    const Band band = params_.problem.band(keys.batch);
-    const BlockSpan span = row_blocks(band, keys.row, S.kKeys, Memory::kRows);
+    const Lengths lengths = Lengths::of(params_.problem.band(keys.batch));
+    const BlockSpan span = row_blocks(params_.rules, lengths, keys.row, S.kKeys, Memory::kRows);
     const int heads = params_.problem.group() / params_.shares;
     const int first = place.head * heads - keys.batch * params_.problem.heads;
 #pragma unroll 1
     for (int head = first; head < first + heads; ++head) {
-      const RowTile transposed{keys.batch, head, keys.row, {band.seq_kv, band.seq_q}};
+      const RowTile transposed{keys.batch, head, keys.row, {lengths.seq_kv, lengths.seq_q}};
       Walk<S.kGroups, Memory::kRows, S.general> walk(params_.mask, transposed, span);
 #pragma unroll 1
       for (Step step = walk.next(); !step.is(Step::kDone); step = walk.next()) {
@@ -85,7 +85,7 @@ class BackwardConsumer {
         warp_(warp),
         turns_{warp / kGroupWarps},
         keys_(corner_of_keys(params, own_place(params))),
-        band_(params.problem.band(keys_.batch)),
+        lengths_(Lengths::of(params.problem.band(keys_.batch))),
         row_ring_(memory.row_ring()),
         score_ring_(memory.score_ring()) {
     keys_.row += warp * kWarpRows;
@@ -112,7 +112,7 @@ class BackwardConsumer {
   SDPA_DEVICE void clear_values_past_length() const {
     constexpr int kFirstFreeBarrier = 1 + S.kGroups;  // after those of the turns
     const int first = warp_ * kWarpRows;
-    memory_.v().clear_rows(first + min(max(band_.seq_kv - keys_.row, 0), kWarpRows),
+    memory_.v().clear_rows(first + min(max(lengths_.seq_kv - keys_.row, 0), kWarpRows),
                            first + kWarpRows);
     sync_named(kFirstFreeBarrier + turns_.group, kGroupThreads);
   }
@@ -163,7 +163,7 @@ class BackwardConsumer {
     static_assert(Softmax::kRows == kRows || Part::kSlabs == 1);
     const int stage = row_ring_.stage;
     const int own_keys = turns_.group * kGroupRows;
-    Softmax softmax(params_, keys_, band_, step, part,
+    Softmax softmax(params_, keys_, lengths_, step, part,
                     shared_at<typename Softmax::Statistics>(memory_.statistics(stage)));
     typename Softmax::Scores scores, grads;
     turns_.take();
@@ -217,7 +217,7 @@ class BackwardConsumer {
   int warp_;
   Turns<S.turns ? S.kGroups : 1> turns_;
   Corner keys_;  // the first of this warp's
-  Band band_;
+  Lengths lengths_;
   Ring<S.stages> row_ring_;
   Ring<2> score_ring_;
   float grad_k_[S.dim / 2], grad_v_[S.dim / 2];

@@ -22,6 +22,7 @@ struct RowStatistics<Rows, true> : RowStatistics<Rows, false> {
 struct BackwardParams {
   CUtensorMap q, k, v, grad_out;  // boxes of a step's rows, or of a block's keys
   Problem problem;
+  KeyRules rules;
   // The query heads of a key head fall into this many equal shares, each with blocks of its own.
   int shares = 1;
   Order order;  // of shares and their blocks of keys
@@ -37,8 +38,9 @@ struct BackwardParams {
   PackedMask mask;  // of the transpose
   Dropout dropout;
 
+  // There are at most 2^30.
   SDPA_HOST_DEVICE std::int64_t entry(int batch, int head, int row_block) const {
-    return (std::int64_t{batch} * problem.heads + head) * row_blocks + row_block;
+    return (batch * problem.heads + head) * row_blocks + row_block;
   }
   std::int64_t entries() const { return entry(problem.batch, 0, 0); }
 };

@@ -18,11 +18,11 @@ class KeySoftmax {
   using Statistics = typename BackwardMemory<S>::Statistics;
 
   // `keys` is the first of the warp's.
-  SDPA_DEVICE KeySoftmax(const BackwardParams& params, Corner keys, Band band, RowStep step,
+  SDPA_DEVICE KeySoftmax(const BackwardParams& params, Corner keys, Lengths lengths, RowStep step,
                          int part, const Statistics& statistics)
       : params_(params),
         keys_(keys),
-        band_(band),
+        lengths_(lengths),
         step_(step),
         first_(part * kRows),
         statistics_(statistics) {}
@@ -51,7 +51,8 @@ class KeySoftmax {
     if (params_.dropout) kept_ = draw_dropout();
   }
 
-  // Both steps, under a mask, dropout and softcap. The dropout's scale of P' is the caller's.
+  // Both steps, under a mask, dropout, softcap and ALiBi. The dropout's scale of P' is the
+  // caller's.
   SDPA_DEVICE void differentiate_general(Scores& s, Scores& grads) const {
     const Problem& p = params_.problem;
     if (params_.dropout) clear_unless(kept_, grads);
@@ -64,8 +65,14 @@ class KeySoftmax {
       for (int i = 0; i < kRows / 2; ++i) grads[i] *= fmaf(-s[i], s[i], 1.0F);
     }
     const float factor = (p.softcap != 0 ? p.softcap : p.scale) * kLog2e;
-    each_column(statistics_.lse,
-                [&](int i, float lse) { s[i] = fast_exp2(fmaf(s[i], factor, -lse)); });
+    each_column(statistics_.lse, [&](int i, float lse) { s[i] = fmaf(s[i], factor, -lse); });
+    if (p.alibi_slopes) {
+      const int row = keys_.row - params_.rules.diagonal(lengths_, 0);  // whose diagonal is here
+      const float slope = slope_of(p, step_.head) * kLog2e;
+      add_alibi(s, step_.start + first_, {row + row_of(0), row + row_of(1)}, {slope, slope});
+    }
+#pragma unroll
+    for (int i = 0; i < kRows / 2; ++i) s[i] = fast_exp2(s[i]);
     if (step_.is(Step::kMasked)) clear_unless(shown_, s);
     if (step_.is(Step::kEdge)) hide_edge(s);
 #pragma unroll
@@ -80,9 +87,9 @@ class KeySoftmax {
   }
 
   SDPA_DEVICE void hide_edge(Scores& weights) const {
-    const KeyRange seeing[] = {rows_seeing(band_, keys_.row + row_of(0)),
-                               rows_seeing(band_, keys_.row + row_of(1))};
-    hide_outside(weights, step_.start + first_, seeing, 0.0F);
+    const KeyRange seeing[] = {rows_seeing(params_.rules, lengths_, keys_.row + row_of(0)),
+                               rows_seeing(params_.rules, lengths_, keys_.row + row_of(1))};
+    hide_outside(weights, step_.start + first_, seeing, 0, 0.0F);
   }
 
   // Calls `use(i, value)` with the value of each element's query.
@@ -124,7 +131,7 @@ class KeySoftmax {
 
   const BackwardParams& params_;
   Corner keys_;
-  Band band_;
+  Lengths lengths_;
   RowStep step_;
   int first_;  // the part's first row, in the step
   const Statistics& statistics_;

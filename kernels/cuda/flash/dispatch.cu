@@ -71,12 +71,12 @@ bool suits_wgmma(const Problem& p) {
 bool fits(const ForwardShape& shape, const Problem& p) {
   return p.head_dim <= shape.dim && p.head_dim_v <= shape.dim_v &&
          ((p.page_size == 0 && !p.lengths) || shape.takes_lengths_and_pages()) &&
-         (shape.general || (has_plain_scores(p) && p.dropout == 0));
+         (shape.general || (has_plain_scores(p) && p.dropout == 0 && !KeyRules(p).has_gap()));
 }
 
 bool fits(const BackwardShape& shape, const Problem& p) {
   return std::max(p.head_dim, p.head_dim_v) <= shape.dim &&
-         (shape.general || (!p.mask && p.dropout == 0 && p.softcap == 0));
+         (shape.general || (!p.mask && p.dropout == 0 && p.softcap == 0 && !p.alibi_slopes));
 }
 
 // The variants that can do the problem and that the option `wanted` allows.
@@ -112,8 +112,8 @@ double step_cycles(const Problem& p, const ForwardShape& s) {
 
 double tile_cycles(const Problem& p, const ForwardShape& s, const RowTile& tile) {
   constexpr double kEpilogue = 300;
-  const BlockSpan span = key_blocks(tile.band, tile.row, s.rows(), s.keys);
-  return std::max(span.end - span.begin, 1) * step_cycles(p, s) + kEpilogue;
+  const BlockSpan span = key_blocks(KeyRules(p), tile, s.rows(), s.keys);
+  return std::max(span.count(), 1) * step_cycles(p, s) + kEpilogue;
 }
 
 // Tiles line up with the end of the rows, so that a causal head's short tile is its cheapest.
@@ -125,7 +125,7 @@ std::vector<RowTile> row_tiles(const Problem& p, const ForwardShape& s) {
   for (int b = 0; b < (p.host_lengths != nullptr ? p.batch : 1); ++b) {
     const Band band = p.host_band(b);
     for (int row = last_row_of(band, s.rows()); row > -s.rows(); row -= s.rows()) {
-      tiles.push_back({b, 0, row, band});
+      tiles.push_back({b, 0, row, Lengths::of(band)});
     }
   }
   std::stable_sort(tiles.begin(), tiles.end(), [&](const RowTile& a, const RowTile& b) {
@@ -178,7 +178,8 @@ double backward_cycles(const Problem& p, const BackwardShape& s, int shares, int
   std::vector<double> tiles;
   for (int b = 0; b < (ragged ? p.batch : 1); ++b) {
     for (int key = 0; key < p.seq_kv; key += BackwardShape::kKeys) {
-      const BlockSpan span = row_blocks(p.host_band(b), key, BackwardShape::kKeys, s.rows());
+      const BlockSpan span =
+          row_blocks(KeyRules(p), Lengths::of(p.host_band(b)), key, BackwardShape::kKeys, s.rows());
       tiles.push_back(kStep * heads * (span.end - span.begin) + ends);
     }
   }
@@ -226,7 +227,7 @@ int section_of(int heads, const Appetite& unit, const DeviceProperties& device,
 
 Schedule schedule_for(const Problem& p, const ForwardShape& s, const Order& order,
                       const DeviceProperties& device, const Options& options) {
-  const bool even = p.causal == SDPA_CAUSAL_NONE && !p.mask && p.host_lengths == nullptr;
+  const bool even = !KeyRules(p).hides() && !p.mask && p.host_lengths == nullptr;
   const bool pairs =
       even && p.page_size == 0 && order.blocks % 2 == 0 && device.multiprocessors >= 2;
   refuse_if(
@@ -259,7 +260,7 @@ ForwardChoice arrange(const Problem& p, int variant, const DeviceProperties& dev
     order.blocks = ceil_div(p.seq_q, s.rows());
     // Equal tiles need no sorting. Under a mask, a wide section's heads share its rows in L2.
     const Appetite unit{p.group(), p.seq_kv * key_bytes, order.blocks / 2.0};
-    order.section = p.causal == SDPA_CAUSAL_NONE && !p.mask
+    order.section = !KeyRules(p).hides() && !p.mask
                         ? p.group()
                         : section_of(order.heads, unit, device, options);
   }
@@ -297,7 +298,7 @@ std::optional<BackwardChoice> choose_backward(const Problem& p, const DeviceProp
                          ? std::gcd(options.shares, p.group())
                          : shares_for(p, kBackwardShapes[variant], device.multiprocessors);
   Order order{p.batch * p.kv_heads * shares, ceil_div(p.seq_kv, BackwardShape::kKeys)};
-  if (p.causal != SDPA_CAUSAL_NONE) {
+  if (KeyRules(p).hides()) {
     const double bytes = 1.0 * p.group() / shares * p.seq_q * (6 * p.head_dim + 2 * p.head_dim_v);
     order.section = section_of(order.heads, {1, bytes, order.blocks / 2.0}, device, options);
   }

@@ -112,7 +112,7 @@ class ForwardConsumer {
   // Each warp stores its own rows, so none waits for another.
   SDPA_DEVICE void store(const RowTile& tile) {
     const Corner at{0, softmax_.warp_row(tile), tile.head, tile.batch};
-    if (at.row >= tile.band.seq_q) return;
+    if (at.row >= tile.lengths.seq_q) return;
     if constexpr (kStaged) {
       std::uint32_t words[S.dim_v / 4];
       scale_rows(output_, normaliser_);

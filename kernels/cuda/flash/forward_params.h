@@ -12,6 +12,7 @@ namespace sdpa::kernels::cuda::hopper {
 struct ForwardParams {
   CUtensorMap q, k, v, out;  // boxes of a warpgroup's rows, `box_keys` keys, a warp's rows
   Problem problem;
+  KeyRules rules;
   int box_keys = 0;  // a step's, a block's half of them, or as many as always lie in one page
 
   // A tile of `order` is a cluster's: `cluster` consecutive row tiles that see the same keys.
@@ -27,6 +28,7 @@ struct ForwardParams {
 
   Softcap softcap;
   bool gain_in_softmax = true;  // softcap.gain() is positive, and no additive mask follows it
+  float slope_factor = 1;       // brings ALiBi to the unit of what the softmax is given
   PackedMask mask;
   Dropout dropout;
 
@@ -41,7 +43,7 @@ struct ForwardParams {
     return {place.head / problem.heads,
             place.head % problem.heads,
             last_row - (place.rank * cluster + rank) * rows,
-            {problem.seq_q, problem.seq_kv, problem.causal, problem.window}};
+            {problem.seq_q, problem.seq_kv}};
   }
 };
 

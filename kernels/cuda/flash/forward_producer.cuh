@@ -54,8 +54,8 @@ class ForwardProducer {
       }
     }
     const int kv_head = tile.head / params_.problem.group();
-    Walk<S.groups, S.keys, S.general> walk(params_.mask, tile,
-                                           key_blocks(tile.band, tile.row, kRows, S.keys));
+    Walk<S.groups, S.keys, S.general, S.general> walk(
+        params_.mask, tile, key_blocks<S.general>(params_.rules, tile, kRows, S.keys));
     for (Step step = walk.first(); !step.is(Step::kDone);) {
       const Step next = walk.next();
       if (next.is(Step::kDone)) step.flags |= Step::kLast;
@@ -67,7 +67,7 @@ class ForwardProducer {
       if (step.is(Step::kFirst) && elect_one()) load_q(tile);
       owed_ = keys;
       if (has_padding()) {
-        if (elect_one()) memory_.tail().keys = max(tile.band.seq_kv - step.start, 0);
+        if (elect_one()) memory_.tail().keys = max(tile.lengths.seq_kv - step.start, 0);
         __syncwarp();
       }
       step = next;
@@ -86,7 +86,7 @@ class ForwardProducer {
     if (!paged()) return {0, start + rank() * params_.box_keys, kv_head, tile.batch};
     const int key = start + lane_index() * params_.box_keys;
     int page = -1;
-    if (key < tile.band.seq_kv) page = *p.page_table.row<int>(tile.batch, key / p.page_size, 0);
+    if (key < tile.lengths.seq_kv) page = *p.page_table.row<int>(tile.batch, key / p.page_size, 0);
     return {0, key % p.page_size, kv_head, page};
   }
 

@@ -25,6 +25,7 @@ class RowSoftmax {
     if constexpr (S.general) {
       const int row = warp_row(tile);
       first_patch_ = params_.mask.first_patch(tile.batch, tile.head, row);
+      slope_ = slope_of(params_.problem, tile.head) * params_.slope_factor;
       if (!params_.dropout) return;
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
@@ -45,8 +46,8 @@ class RowSoftmax {
 
   SDPA_DEVICE void weigh(float (&s)[S.keys / 2], float (&rescale)[2], const RowTile& tile,
                          Step step, const Mask& mask) {
-    if constexpr (S.general) make_scores(s, step, mask);
-    if (step.is(Step::kEdge)) hide_edge(s, tile.band, warp_row(tile), step.start);
+    if constexpr (S.general) make_scores(s, tile, step, mask);
+    if (step.is(Step::kEdge)) hide_edge(s, tile.lengths, warp_row(tile), step.start);
     if (scales()) {
       softmax_.update<true, kSlack>(s, gain(), rescale);
     } else {
@@ -70,7 +71,7 @@ class RowSoftmax {
       }
       normaliser[half] *= total.inverse();
       const int row = warp_row(tile) + row_of(half);
-      if (p.lse && quad_column() == 0 && row < tile.band.seq_q) {
+      if (p.lse && quad_column() == 0 && row < tile.lengths.seq_q) {
         *p.lse.row<float>(tile.batch, tile.head, row) = total.log_sum_exp();
       }
     }
@@ -84,17 +85,21 @@ class RowSoftmax {
     return S.general ? params_.softcap.gain() : params_.problem.scale;
   }
 
-  SDPA_DEVICE static void hide_edge(float (&s)[S.keys / 2], Band band, int row, int key) {
-    const KeyRange upper = band.keys(row + row_of(0));
-    const KeyRange lower = band.keys(row + row_of(1));
-    if (band.window == 0) {  // one comparison an element
-      hide_outside(s, 0, {{0, upper.end - key}, {0, lower.end - key}});
+  SDPA_DEVICE void hide_edge(float (&s)[S.keys / 2], Lengths lengths, int row, int key) const {
+    const KeyRules& rules = params_.rules;
+    if (!rules.hides_earlier()) {  // one comparison an element
+      hide_outside(s, 0,
+                   {{0, rules.keys(lengths, row + row_of(0)).end - key},
+                    {0, rules.keys(lengths, row + row_of(1)).end - key}});
     } else {
-      hide_outside(s, key, {upper, lower});
+      hide_outside(s, key,
+                   {rules.keys(lengths, row + row_of(0)), rules.keys(lengths, row + row_of(1))},
+                   S.general ? rules.prefix() : 0);
     }
   }
 
-  SDPA_DEVICE void make_scores(float (&s)[S.keys / 2], Step step, const Mask& mask) const {
+  SDPA_DEVICE void make_scores(float (&s)[S.keys / 2], const RowTile& tile, Step step,
+                               const Mask& mask) const {
     const bool additive = params_.mask.bits == nullptr;
     params_.softcap.apply(s);
     if (step.is(Step::kMasked) && additive) {
@@ -103,12 +108,16 @@ class RowSoftmax {
       if (!scales()) scale_scores(s, gain());
       if (step.is(Step::kMasked)) mask.hide(s);
     }
+    if (!params_.problem.alibi_slopes) return;
+    const int diagonal = params_.rules.diagonal(tile.lengths, warp_row(tile));
+    add_alibi(s, step.start, {diagonal + row_of(0), diagonal + row_of(1)}, {slope_, slope_});
   }
 
   const ForwardParams& params_;
   int warp_;
   OnlineSoftmax softmax_;
   int first_patch_ = 0;
+  float slope_ = 0;
   DropoutRow dropout_[2];
 };
 

@@ -17,6 +17,16 @@ ForwardKernel forward_kernel(DType dtype, int variant) {
   refuse_dtype(dtype);
 }
 
+// The softmax's fused form suits only scores well below 2^24, and ALiBi's are as large as a
+// distance. Divided by the gain, they must stay finite too.
+bool takes_gain_in_softmax(const Problem& p, float gain) {
+  constexpr int kLongestDistance = 1 << 22;
+  constexpr float kLeastGain = 1e-10F;
+  if (p.mask && p.mask.dtype != DType::boolean) return false;
+  if (!p.alibi_slopes) return gain > kLeastUnit;
+  return gain > kLeastGain && std::max(p.seq_q, p.seq_kv) <= kLongestDistance;
+}
+
 class ForwardPass {
  public:
   ForwardPass(const Problem& problem, const ForwardChoice& choice);
@@ -55,6 +65,7 @@ ForwardPass::ForwardPass(const Problem& p, const ForwardChoice& choice)
   encode_tensor_map(params_.v, p.v, choice.box_keys);
   encode_tensor_map(params_.out, p.out, kWarpRows);
   params_.problem = p;
+  params_.rules = KeyRules(p);
   params_.order = choice.order;
   params_.box_keys = choice.box_keys;
   params_.cluster = choice.cluster();
@@ -65,8 +76,8 @@ ForwardPass::ForwardPass(const Problem& p, const ForwardChoice& choice)
   params_.mask = mask_.packed();
 
   params_.softcap = Softcap(p.scale, p.softcap);
-  params_.gain_in_softmax =
-      params_.softcap.gain() > kLeastUnit && (!p.mask || p.mask.dtype == DType::boolean);
+  params_.gain_in_softmax = takes_gain_in_softmax(p, params_.softcap.gain());
+  if (params_.gain_in_softmax) params_.slope_factor = 1 / params_.softcap.gain();
 }
 
 void ForwardPass::run(const SdpaCall& call) {
@@ -87,6 +98,7 @@ BackwardPass::BackwardPass(const Problem& p, const BackwardChoice& choice)
   encode_tensor_map(params_.k, p.k, BackwardShape::kKeys);
   encode_tensor_map(params_.v, p.v, BackwardShape::kKeys);
   params_.problem = p;
+  params_.rules = KeyRules(p);
   params_.order = choice.order;
   params_.row_blocks = ceil_div(p.seq_q, shape_.rows());
   const std::size_t entries = params_.entries();

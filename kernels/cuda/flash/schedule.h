@@ -1,6 +1,7 @@
 // Which tile comes when, and which blocks it visits. All of it runs on the host too.
 #pragma once
 
+#include "kernels/cuda/common/key_rules.h"
 #include "kernels/cuda/flash/shapes.h"
 
 namespace sdpa::kernels::cuda::hopper {
@@ -34,54 +35,70 @@ struct alignas(16) RowTile {
   int batch = 0;
   int head = 0;
   int row = 0;  // negative where a causal head's short tile is its first
-  Band band;
+  Lengths lengths;
 
   // A warpgroup with no rows is given some past the end, which read as zeros and are not stored.
   SDPA_HOST_DEVICE int group_row(int group) const {
     const int first = row + group * kGroupRows;
-    return first < 0 ? band.seq_q : first;
+    return first < 0 ? lengths.seq_q : first;
   }
 };
 
-// Blocks [begin, end) hold a visible pair; nothing is hidden in [clear_begin, clear_end).
+// Blocks [begin, end) hold a visible pair; nothing is hidden in [clear_begin, clear_end). The first
+// `prefix` keys are visible too. That is kept in keys, as a kernel's argument needs no register.
 struct BlockSpan {
   int begin = 0, end = 0;
   int clear_begin = 0, clear_end = 0;
+  int size = 1;  // of a block
+  int prefix = 0;
 
+  SDPA_HOST_DEVICE int count() const {
+    return std::min((prefix + size - 1) / size, begin) + end - begin;
+  }
+  SDPA_HOST_DEVICE bool in_gap(int block) const { return block < begin && block * size >= prefix; }
   SDPA_HOST_DEVICE bool on_edge(int block) const {
-    return block < clear_begin || block >= clear_end;
+    const bool in_prefix = prefix > 0 && (block + 1) * size <= prefix;
+    return (block < clear_begin && !in_prefix) || block >= clear_end;
   }
 };
 
-// Over blocks of `size`, for a tile whose first line sees `first` and whose last line sees `last`.
-SDPA_HOST_DEVICE inline BlockSpan span_between(KeyRange first, KeyRange last, int size) {
-  if (first.begin >= last.end) return {};
-  return {first.begin / size, (last.end + size - 1) / size, (last.begin + size - 1) / size,
-          first.end / size};
+// Over blocks of `size`.
+SDPA_HOST_DEVICE inline BlockSpan span_of(const Reach& reach, int size) {
+  const auto& [some, all] = reach;
+  if (some.begin >= some.end) return {.size = size};
+  return {some.begin / size, (some.end + size - 1) / size, (all.begin + size - 1) / size,
+          all.end / size, size};
 }
 
-// The blocks of `keys` keys that `rows` rows from `row` on visit. One of the rows exists.
-SDPA_HOST_DEVICE inline BlockSpan key_blocks(const Band& band, int row, int rows, int keys) {
-  const int past = row + rows < band.seq_q ? row + rows : band.seq_q;
-  return span_between(band.keys(row < 0 ? 0 : row), band.keys(past - 1), keys);
+// The blocks of `keys` keys that a tile of `rows` rows visits. One of the rows exists. It takes
+// `Gap` to find those of a prefix that the rows' ranges do not meet.
+template <bool Gap = true>
+SDPA_HOST_DEVICE BlockSpan key_blocks(const KeyRules& rules, const RowTile& tile, int rows,
+                                      int keys) {
+  const Lengths lengths = tile.lengths;
+  const int last = std::min(tile.row + rows, lengths.seq_q) - 1;
+  Reach reach = Reach::of(rules.keys(lengths, std::max(tile.row, 0)), rules.keys(lengths, last));
+  // Rows whose ranges all lie past the last key see the prefix alone.
+  if (Gap && reach.some.begin == lengths.seq_kv) {
+    reach.some = reach.all = {0, std::min(rules.prefix(), lengths.seq_kv)};
+  }
+  BlockSpan span = span_of(reach, keys);
+  if (Gap) span.prefix = rules.prefix();
+  return span;
 }
 
-// The rows that see a key: Band::keys, transposed.
-SDPA_HOST_DEVICE inline KeyRange rows_seeing(const Band& band, int key) {
-  if (key >= band.seq_kv) return {band.seq_q, band.seq_q};
-  if (band.causal == SDPA_CAUSAL_NONE) return {0, band.seq_q};
-  const auto clamp = [&](std::int64_t row) {
-    return row < band.seq_q ? static_cast<int>(row < 0 ? 0 : row) : band.seq_q;
-  };
-  const std::int64_t first = key - band.diagonal(0);
-  return {clamp(first), band.window > 0 ? clamp(first + band.window) : band.seq_q};
+// The rows that see a key, which may be past the length.
+SDPA_HOST_DEVICE inline KeyRange rows_seeing(const KeyRules& rules, Lengths lengths, int key) {
+  return key < lengths.seq_kv ? rules.rows(lengths, key) : KeyRange{};
 }
 
 // The blocks of `rows` rows that see any of `keys` keys from `key` on.
-SDPA_HOST_DEVICE inline BlockSpan row_blocks(const Band& band, int key, int keys, int rows) {
-  const bool whole = key + keys <= band.seq_kv;
-  const int last = (whole ? key + keys : band.seq_kv) - 1;
-  BlockSpan span = span_between(rows_seeing(band, key), rows_seeing(band, last), rows);
+SDPA_HOST_DEVICE inline BlockSpan row_blocks(const KeyRules& rules, Lengths lengths, int key,
+                                             int keys, int rows) {
+  if (key >= lengths.seq_kv) return {};
+  const bool whole = key + keys <= lengths.seq_kv;
+  const int last = (whole ? key + keys : lengths.seq_kv) - 1;
+  BlockSpan span = span_of(rules.rows_reach(lengths, key, last), rows);
   if (!whole) span.clear_end = 0;
   return span;
 }

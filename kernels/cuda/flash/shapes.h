@@ -20,7 +20,7 @@ struct ForwardShape {
   int groups;            // consumer warpgroups, each with 64 rows of a tile
   int keys;              // in a step
   int stages = 2;        // buffers for K, and as many for V
-  bool general = false;  // takes masks, dropout, softcap and any scale
+  bool general = false;  // takes masks, dropout, softcap, ALiBi, a gap and any scale
   bool lazy = true;      // keeps a row's old maximum until the new one is 2^8 times as heavy
   bool holds_q = false;  // in registers, which spares Q K' a third of its reads of shared memory
 
@@ -40,7 +40,7 @@ struct ForwardShape {
 struct BackwardShape {
   int dim;               // 64 or 128
   int stages;            // buffers for Q, dO and the rows' statistics
-  bool general = false;  // takes bool masks, dropout and softcap
+  bool general = false;  // takes bool masks, dropout, softcap and ALiBi
   bool turns = true;     // the warpgroups start their steps in turn
 
   static constexpr int kGroups = 2;

@@ -13,7 +13,7 @@ namespace sdpa::kernels::cuda::hopper {
 struct alignas(8) Step {
   static constexpr int kFirst = 1;   // of its tile
   static constexpr int kLast = 2;    // of its tile
-  static constexpr int kEdge = 4;    // causality, the window or a length hides some pairs
+  static constexpr int kEdge = 4;    // a rule or a length hides some pairs
   static constexpr int kMasked = 8;  // the mask changes some scores
   static constexpr int kDone = 16;   // no step, and nothing loaded
 
@@ -24,13 +24,14 @@ struct alignas(8) Step {
 };
 
 // Steps of `Size` over a span, without those that the mask hides. The whole warp walks together.
-template <int Groups, int Size, bool TakesMask>
+// Only with `TakesGap` may the span have a prefix.
+template <int Groups, int Size, bool TakesMask, bool TakesGap = false>
 class Walk {
  public:
   static_assert(!TakesMask || Size == PackedMask::kKeys || Size == 2 * PackedMask::kKeys);
 
   SDPA_DEVICE Walk(const PackedMask& mask, const RowTile& tile, BlockSpan span)
-      : mask_(mask), tile_(tile), span_(span), scanned_(span.begin) {}
+      : mask_(mask), tile_(tile), span_(span), scanned_(TakesGap ? 0 : span.begin) {}
 
   // A tile that sees nothing still has a step, which gives its rows their zeros.
   SDPA_DEVICE Step first() {
@@ -41,7 +42,10 @@ class Walk {
   }
 
   SDPA_DEVICE Step next() {
-    if (!has_mask()) return scanned_ < span_.end ? at(scanned_++, false) : Step{0, Step::kDone};
+    if (!has_mask()) {
+      jump_gap();
+      return scanned_ < span_.end ? at(scanned_++, false) : Step{0, Step::kDone};
+    }
     while (shown_ == 0 && scanned_ < span_.end) scan();
     if (shown_ == 0) return {0, Step::kDone};
     const int bit = __ffs(static_cast<int>(shown_)) - 1;
@@ -52,6 +56,11 @@ class Walk {
  private:
   SDPA_DEVICE bool has_mask() const { return TakesMask && mask_.flags != nullptr; }
 
+  SDPA_DEVICE bool in_gap(int block) const { return TakesGap && span_.in_gap(block); }
+  SDPA_DEVICE void jump_gap() {
+    if (in_gap(scanned_)) scanned_ = span_.begin;
+  }
+
   SDPA_DEVICE Step at(int block, bool masked) const {
     return {block * Size, (span_.on_edge(block) ? Step::kEdge : 0) | (masked ? Step::kMasked : 0)};
   }
@@ -59,12 +68,13 @@ class Walk {
   // Each lane reads the flags of one of the next 32 blocks.
   SDPA_DEVICE void scan() {
     constexpr int kPatches = Size / PackedMask::kKeys;
+    jump_gap();
     const int block = scanned_ + lane_index();
     std::uint32_t flags = 0;
 #pragma unroll
     for (int group = 0; group < Groups; ++group) {
       const int row = tile_.group_row(group);
-      if (block >= span_.end || row >= tile_.band.seq_q) continue;
+      if (block >= span_.end || in_gap(block) || row >= tile_.lengths.seq_q) continue;
       const int patch = mask_.first_patch(tile_.batch, tile_.head, row) + block * kPatches;
 #pragma unroll
       for (int i = 0; i < kPatches; ++i) flags |= mask_.flags[patch + i];

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/cuda/common/basics.cuh"
+#include "kernels/cuda/common/key_rules.h"
 #include "kernels/cuda/math/blas.h"
 #include "kernels/cuda/math/copy.h"
 #include "kernels/cuda/math/softmax.h"
@@ -15,7 +16,7 @@ namespace sdpa::kernels::cuda::math {
 namespace {
 
 constexpr std::int64_t kMostUnits = 32768;  // a batch of products is one axis of a grid
-constexpr std::int64_t kCausalRows = 1024;  // few enough to skip most of the hidden keys
+constexpr std::int64_t kBandRows = 1024;    // few enough to skip most of the hidden keys
 
 int dim_of(const Tensor& tensor) { return static_cast<int>(tensor.shape[3]); }
 
@@ -29,8 +30,7 @@ Slab largest_slab(const Problem& p, std::int64_t elements) {
   const std::int64_t dim = std::max(p.head_dim, p.head_dim_v);
   const std::int64_t width = std::max<std::int64_t>(slab.pitch(), dim);
   const std::int64_t rows = std::int64_t{p.seq_q} * p.group();
-  slab.rows =
-      part_of(rows, std::min(elements / width, p.causal == SDPA_CAUSAL_NONE ? rows : kCausalRows));
+  slab.rows = part_of(rows, std::min(elements / width, KeyRules(p).hides() ? kBandRows : rows));
   const std::int64_t of_unit = std::max(slab.rows * width, p.seq_kv * dim);
   slab.units =
       part_of(std::int64_t{p.batch} * p.kv_heads, std::min(elements / of_unit, kMostUnits));
@@ -41,13 +41,15 @@ Slab largest_slab(const Problem& p, std::int64_t elements) {
 void choose_keys(const Problem& p, Slab& slab) {
   const Query first = query_of(p, slab, 0);
   const Query last = query_of(p, slab, slab.all_rows() - 1);
+  const KeyRules rules(p);
   int begin = p.seq_kv - 1;
   int end = 0;
   for (int b = first.b; b <= (p.lengths ? last.b : first.b); ++b) {
-    const Band band = p.host_band(b);
-    if (first.row >= band.seq_q) continue;
-    begin = std::min(begin, band.keys(first.row).begin);
-    end = std::max(end, band.keys(std::min(last.row, band.seq_q - 1)).end);
+    const Lengths lengths = Lengths::of(p.host_band(b));
+    if (first.row >= lengths.seq_q) continue;
+    const KeyRange keys = rules.hull(lengths, first.row, std::min(last.row, lengths.seq_q - 1));
+    begin = std::min(begin, keys.begin);
+    end = std::max(end, keys.end);
   }
   slab.first_key = begin;
   slab.keys = std::max(end - begin, 1);

@@ -46,9 +46,14 @@ class Row {
         slab_(slab),
         dropout_(dropout),
         draws_(dropout.row(query.b, query.head, query.row)),
-        products_(products + offset) {
+        products_(products + offset),
+        alibi_slope_(slope_of(p, query.head)) {
     const Band band = p.band(query.b);
-    if (query.row < band.seq_q) seen_ = band.keys(query.row);
+    if (query.row < band.seq_q) {
+      seen_ = band.keys(query.row);
+      prefix_ = band.prefix_end();
+    }
+    diagonal_ = band.diagonal(query.row);
     const float sink = p.sinks ? *p.sinks.row<const float>(query.head, 0, 0) : -kInfinity;
     float top = sink;
     for_each_column([&](int column) { top = fmaxf(top, score(column)); });
@@ -56,18 +61,21 @@ class Row {
     sink_weight = expf(sink - shift);
   }
 
-  // This thread's share.
+  // This thread's share: of the row's chosen keys if it has indices, and else of the slab's.
   template <class Body>
   SDPA_DEVICE void for_each_column(const Body& body) const {
-    for (unsigned column = threadIdx.x; column < static_cast<unsigned>(slab_.keys);
-         column += blockDim.x) {
-      body(static_cast<int>(column));
+    const auto* chosen =
+        p_.indices ? p_.indices.row<const std::int32_t>(query.b, query.row, 0) : nullptr;
+    const unsigned count = p_.indices ? p_.topk : slab_.keys;
+    for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
+      const int column = p_.indices ? chosen[i] - slab_.first_key : static_cast<int>(i);
+      if (column >= 0 && column < slab_.keys) body(column);
     }
   }
 
   SDPA_DEVICE bool sees(int column) const {
     const int key = slab_.first_key + column;
-    return key >= seen_.begin && key < seen_.end;
+    return key < prefix_ || (key >= seen_.begin && key < seen_.end);
   }
 
   SDPA_DEVICE float weight(int column) const { return expf(score(column) - shift); }
@@ -99,8 +107,9 @@ class Row {
     if (!sees(column)) return -kInfinity;
     const float scaled = p_.softcap == 0 ? __fmul_rn(p_.scale, products_[column])
                                          : __fmul_rn(p_.softcap, squashed(column));
-    return under_mask(scaled, p_.mask, p_.mask.offset(query.b, query.head, query.row),
-                      slab_.first_key + column);
+    const int key = slab_.first_key + column;
+    const float biased = fmaf(-alibi_slope_, fabsf(static_cast<float>(diagonal_ - key)), scaled);
+    return under_mask(biased, p_.mask, p_.mask.offset(query.b, query.head, query.row), key);
   }
 
   const Problem& p_;
@@ -108,7 +117,10 @@ class Row {
   const Dropout& dropout_;
   DropoutRow draws_;
   const float* products_;
+  float alibi_slope_;
   KeyRange seen_;
+  int prefix_ = 0;
+  int diagonal_ = 0;
 };
 
 SDPA_DEVICE float inverse_of(float sum) { return sum == 0 ? 0.0F : 1 / sum; }
@@ -118,6 +130,12 @@ __global__ __launch_bounds__(kMostWarps* kWarpSize) void softmax_kernel(
     const float* products, void* weights, DType dtype, float* factors) {
   const Row row(p, slab, dropout, products);
   const Elements written{weights, dtype, row.offset};
+  if (p.indices) {
+    for (unsigned i = threadIdx.x; i < static_cast<unsigned>(slab.keys); i += blockDim.x) {
+      written.store(static_cast<int>(i), 0);
+    }
+    __syncthreads();
+  }
   float sum = 0;
   row.for_each_column([&](int column) {
     const float weight = row.weight(column);

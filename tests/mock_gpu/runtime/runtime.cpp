@@ -79,6 +79,10 @@ cudaError_t cudaDeviceGetAttribute(int* to, cudaDeviceAttr which, int device) {
 cudaError_t cudaDeviceSynchronize() { return from_driver(cuCtxSynchronize()); }
 
 // New memory is NaN.
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  return from_driver(cuMemGetInfo(free, total));
+}
+
 cudaError_t cudaMalloc(void** to, size_t bytes) {
   const cudaError_t status = from_driver(cuMemAlloc(reinterpret_cast<CUdeviceptr*>(to), bytes));
   if (status == cudaSuccess) std::memset(*to, 0xff, bytes);

@@ -56,11 +56,13 @@ struct Case {
   const char* name = "";
   int pass = SDPA_PASS_FORWARD;
   int seq_q = 200, seq_kv = 328, head_dim = 128, head_dim_v = head_dim;
-  int causal = SDPA_CAUSAL_NONE, window = 0, page_size = 0;
+  int causal = SDPA_CAUSAL_NONE, window = 0, left = -1, right = -1, chunk = 0, prefix = 0;
+  int page_size = 0;
   float dropout = 0, softcap = 0;
   DType mask = DType::none;
   bool by_key = false;  // the mask is [batch, 1, 1, seq_kv], not [seq_q, seq_kv]
-  bool sinks = false, ragged = false;
+  bool sinks = false, ragged = false, alibi = false;
+  const char* as_mask = "";  // what cuDNN is to get only as a bias
 };
 
 void PrintTo(const Case& c, std::ostream* out) { *out << c.name; }
@@ -70,8 +72,15 @@ Tensor dense(DType dtype, std::int64_t a, std::int64_t b, std::int64_t c, std::i
 }
 
 Problem problem_of(const Case& c) {
-  Problem p{2,      8,        2,        c.seq_q,     c.seq_kv, c.head_dim, c.head_dim_v,
-            c.pass, c.causal, c.window, c.page_size, 0.125F,   c.dropout,  c.softcap};
+  Problem p{2, 8, 2, c.seq_q, c.seq_kv, c.head_dim, c.head_dim_v, c.pass, c.causal, c.window};
+  p.window_left = c.left;
+  p.window_right = c.right;
+  p.chunk = c.chunk;
+  p.prefix = c.prefix;
+  p.page_size = c.page_size;
+  p.scale = 0.125F;
+  p.dropout = c.dropout;
+  p.softcap = c.softcap;
   const int keys = c.page_size != 0 ? c.page_size : c.seq_kv;
   const int pages = (c.seq_kv + keys - 1) / keys;
   p.q = p.grad_q = dense(DType::bf16, p.batch, p.heads, c.seq_q, c.head_dim);
@@ -83,6 +92,7 @@ Problem problem_of(const Case& c) {
     p.mask = c.by_key ? Tensor{nullptr, c.mask, {p.batch, 1, 1, c.seq_kv}, {c.seq_kv, 0, 0, 1}}
                       : Tensor{nullptr, c.mask, {1, 1, c.seq_q, c.seq_kv}, {0, 0, c.seq_kv, 1}};
   }
+  if (c.alibi) p.alibi_slopes = dense(DType::fp32, p.heads, 1, 1, 1);
   if (c.sinks) p.sinks = dense(DType::fp32, p.heads, 1, 1, 1);
   if (c.page_size != 0) p.page_table = dense(DType::int32, p.batch, pages, 1, 1);
   if (c.ragged) p.lengths = dense(DType::int32, p.batch, 2, 1, 1);
@@ -100,7 +110,9 @@ Target h100() {
 class Plans : public testing::TestWithParam<Case> {};
 
 TEST_P(Plans, HaveAnEngineOnAnH100) {
-  const Problem p = form_of(problem_of(GetParam())).problem;
+  const Form form = form_of(problem_of(GetParam()));
+  EXPECT_EQ(form.as_mask, GetParam().as_mask);
+  const Problem& p = form.problem;
   const std::string forward = forward_graph(p, {}, h100())->engine();
   RecordProperty("forward", forward);
   EXPECT_THAT(forward, HasSubstr("eng"));
@@ -119,7 +131,11 @@ const Case kCases[] = {
     {.name = "Bias", .pass = kTrain, .causal = kTopLeft, .dropout = 0.1F, .mask = DType::bf16},
     {.name = "FloatBias", .mask = DType::fp32},
     {.name = "Padding", .pass = kTrain, .seq_kv = 201, .mask = DType::boolean, .by_key = true},
-    {.name = "BandInBias", .causal = kBottomRight, .dropout = 0.1F, .ragged = true},
+    {.name = "BandInBias",
+     .causal = kBottomRight,
+     .dropout = 0.1F,
+     .ragged = true,
+     .as_mask = "causal"},
     {.name = "Softcap",
      .pass = kTrain,
      .seq_kv = 384,
@@ -138,9 +154,52 @@ const Case kCases[] = {
      .mask = DType::bf16},
     {.name = "DecodePaged", .seq_q = 1, .seq_kv = 8192, .causal = kBottomRight, .page_size = 16},
     {.name = "DecodeSoftcap", .seq_q = 1, .seq_kv = 8192, .causal = kBottomRight, .softcap = 30},
+    {.name = "Sides", .pass = kTrain, .left = 40, .right = 7},
+    {.name = "LeftSide", .pass = kTrain, .left = 0, .ragged = true},
+    {.name = "RightSideOverhang", .pass = kTrain, .seq_q = 400, .right = 7},
+    {.name = "SidesPadding",
+     .pass = kTrain,
+     .seq_q = 328,
+     .left = 64,
+     .right = 64,
+     .mask = DType::boolean,
+     .by_key = true},
+    {.name = "SidesSoftcap", .left = 40, .right = 7, .softcap = 30},
+    {.name = "SidesInBias",
+     .left = 40,
+     .right = 7,
+     .dropout = 0.1F,
+     .as_mask = "window_left, window_right"},
+    {.name = "Chunk",
+     .pass = kTrain,
+     .causal = kTopLeft,
+     .chunk = 50,
+     .as_mask = "attention_chunk"},
+    {.name = "Prefix", .causal = kTopLeft, .prefix = 50, .as_mask = "causal, prefix"},
+    {.name = "Alibi", .pass = kTrain, .causal = kTopLeft, .window = 50, .alibi = true},
+    {.name = "AlibiPadding",
+     .pass = kTrain,
+     .causal = kTopLeft,
+     .mask = DType::boolean,
+     .by_key = true,
+     .alibi = true},
+    {.name = "AlibiSoftcap", .causal = kTopLeft, .softcap = 30, .ragged = true, .alibi = true},
+    {.name = "AlibiInBias", .pass = kTrain, .alibi = true, .as_mask = "alibi"},
+    {.name = "DecodeChunk", .seq_q = 1, .causal = kBottomRight, .chunk = 100},
+    {.name = "DecodeAlibi", .seq_q = 1, .causal = kBottomRight, .alibi = true, .as_mask = "alibi"},
 };
 INSTANTIATE_TEST_SUITE_P(Cudnn, Plans, testing::ValuesIn(kCases),
                          testing::PrintToStringParamName());
+
+TEST(Cudnn, ABiasLeavesItTheBandThatItCanSkipBy) {
+  const Problem chunked = form_of(problem_of({.causal = kTopLeft, .chunk = 50})).problem;
+  EXPECT_EQ(diagonal_band(chunked).right, 0);
+  const Problem sided =
+      form_of(problem_of({.seq_q = 328, .left = 40, .right = 7, .alibi = true})).problem;
+  EXPECT_EQ(sided.mask.dtype, DType::fp32);
+  EXPECT_EQ(diagonal_band(sided).left, 41);
+  EXPECT_EQ(diagonal_band(sided).right, 7);
+}
 
 TEST(Cudnn, RefusesWithAReason) {
   const Problem p = problem_of({.pass = kTrain, .head_dim = 512});

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "kernels/cuda/common/dropout.cuh"
+#include "tests/unit/efficient/bands.h"
 
 namespace sdpa::kernels::cuda::efficient {
 namespace {
@@ -24,17 +25,82 @@ TEST(EfficientGeometry, DivisorIsExactAtEveryScale) {
   }
 }
 
-TEST(EfficientGeometry, RowsSeeingInvertsTheBand) {
-  for (int code = 0; code < 7 * 7 * 3 * 5; ++code) {
-    const int causal = code / 49 % 3;
-    const Band band{1 + code % 7, 1 + code / 7 % 7, causal, causal != 0 ? code / 147 : 0};
-    for (int key = 0; key < band.seq_kv; ++key) {
-      const KeyRange rows = rows_seeing(band, key);
-      for (int row = 0; row < band.seq_q; ++row) {
-        const KeyRange keys = band.keys(row);
-        ASSERT_EQ(rows.begin <= row && row < rows.end, keys.begin <= key && key < keys.end) << code;
+bool holds(KeyRange range, int index) { return range.begin <= index && index < range.end; }
+
+void check_pair(const Band& band, int row, int key) {
+  const KeyRules rules(band);
+  const Lengths lengths = Lengths::of(band);
+  const bool in_prefix = rules.has_gap() && key < rules.prefix();
+  ASSERT_EQ(in_prefix || holds(rules.keys(lengths, row), key), sees(band, row, key));
+  ASSERT_EQ(holds(rules.rows(lengths, key), row), sees(band, row, key));
+  ASSERT_TRUE(holds(rules.hull(lengths, row, row), key) || !sees(band, row, key));
+  ASSERT_TRUE(rules.hides() || sees(band, row, key));
+}
+
+TEST(CudaKeyRules, AgreeWithTheDefinitionsBothWaysRound) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 5000; ++trial) {
+    const Band band = random_band(random, 12);
+    for (int pair = 0; pair < band.seq_q * band.seq_kv; ++pair) {
+      ASSERT_NO_FATAL_FAILURE(check_pair(band, pair / band.seq_kv, pair % band.seq_kv)) << trial;
+    }
+  }
+}
+
+TEST(CudaKeyRules, HoldAtTheLargestSizes) {
+  constexpr int kMost = 1 << 30;
+  std::mt19937 random(2);
+  const auto enlarge = [&](int& size) {
+    if (size > 0 && random() % 2 == 0) size = kMost + 1 - size;
+  };
+  for (int trial = 0; trial < 5000; ++trial) {
+    Band band = random_band(random, 4);
+    for (int* size : {&band.seq_q, &band.seq_kv, &band.window, &band.window_left,
+                      &band.window_right, &band.chunk, &band.prefix}) {
+      enlarge(*size);
+    }
+    for (const int row : {0, band.seq_q / 2, band.seq_q - 1}) {
+      for (const int key : {0, band.seq_kv / 2, band.seq_kv - 1}) {
+        ASSERT_NO_FATAL_FAILURE(check_pair(band, row, key)) << trial;
       }
     }
+  }
+}
+
+TEST(EfficientGeometry, AWalkTakesEachSeenKeyOnceAndJumpsTheGap) {
+  constexpr int kRows = 5;
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 3000; ++trial) {
+    SCOPED_TRACE(trial);
+    const Band band = random_band(random, 400);
+    const KeyRules rules(band);
+    const int step = 16 * (1 + trial % 3);
+    const int first = static_cast<int>(random() % band.seq_q);
+    const int last = std::min(first + kRows, band.seq_q) - 1;
+    const Reach reach =
+        Reach::of(rules.keys(Lengths::of(band), first), rules.keys(Lengths::of(band), last));
+    const KeyWalk walk = KeyWalk::over(reach.some, band.prefix, step);
+    const auto pairs_in = [&](int begin, int end) {
+      int pairs = 0;
+      for (int row = first; row <= last; ++row) {
+        for (int key = begin; key < end; ++key) pairs += sees(band, row, key) ? 1 : 0;
+      }
+      return pairs;
+    };
+    int met = 0;
+    int next_key = 0;
+    for (int place = walk.places.begin / 16 * 16; place < walk.places.end; place += step) {
+      const int key = walk.key_at(place);
+      ASSERT_TRUE(key >= next_key && key % 16 == 0);
+      next_key = key + step;
+      const int pairs = pairs_in(key, std::min(next_key, walk.places.end));
+      met += pairs;
+      ASSERT_EQ(reach.covers(key, step, band.prefix), pairs == (last + 1 - first) * step);
+      if (reach.some.begin == reach.some.end) continue;  // it may take one step for nothing
+      ASSERT_GT(pairs, 0);
+      ASSERT_TRUE(reach.touches(key, step, band.prefix));
+    }
+    ASSERT_EQ(met, pairs_in(0, band.seq_kv));
   }
 }
 

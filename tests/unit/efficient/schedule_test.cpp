@@ -48,6 +48,12 @@ Problem random_problem(std::mt19937& random, std::vector<std::int32_t>& lengths)
     p.head_dim = p.head_dim_v = 64 << random() % 2;
     p.scale = 1;
   }
+  if (p.causal == SDPA_CAUSAL_NONE && random() % 2 == 0) {
+    p.window_left = size(12) - 1;
+    p.window_right = size(12) - 1;
+  }
+  if (random() % 4 == 0) p.chunk = size(12);
+  if (random() % 4 == 0) p.prefix = size(10);
   if (random() % 3 != 0) return p;
   for (int b = 0; b < p.batch; ++b) {
     lengths.insert(lengths.end(), {std::min(size(9), p.seq_q), std::min(size(16), p.seq_kv)});
@@ -72,7 +78,8 @@ void check_launch(const Geometry& g, const ForwardLaunch& launch,
     ASSERT_LE(own_rows, launch.slot_rows);
     rows[{first.batch, first.kv_head}] += own_rows;
 
-    KeyRange keys = g.reach_of(band, first.first_row, tiling.rows()).some;
+    const KeyRange seen = g.reach_of(Lengths::of(band), first.first_row, tiling.rows()).some;
+    KeyRange keys = KeyWalk::over(seen, g.p.prefix, tiling.keys()).places;
     if (keys.begin == keys.end) keys = {};
     int next_key = keys.begin / 16 * 16;
     for (int split = 0; split < first.splits; ++split, ++block) {
@@ -137,6 +144,17 @@ TEST(EfficientSchedule, DecodeFillsTheChipInOneLaunch) {
     }
   }
   EXPECT_EQ(plan_forward(Geometry(llama(64, 1, 8192)), kH100).at(0).merge, Merge::nobody);
+}
+
+TEST(EfficientSchedule, TheGapAfterAPrefixGetsNoSplits) {
+  const auto splits = [](int keys) {
+    Problem p = llama(1, 1, keys);
+    p.window = 1024;
+    p.prefix = 4;
+    return plan_forward(Geometry(p), kH100, {.splits = 128}).at(0).splits;
+  };
+  EXPECT_EQ(splits(8192), 1024 / 128 + 1);
+  EXPECT_EQ(splits(131072), splits(8192));
 }
 
 TEST(EfficientSchedule, CausalRowsWithTheMostKeysStartFirst) {
@@ -212,6 +230,10 @@ TEST(EfficientSchedule, OnlyPlainAlignedCasesAreUnrolled) {
     return plan_forward(Geometry(p), kA100, tuning).at(0).tiling.variant.unrolled;
   };
   EXPECT_TRUE(unrolled([](Problem& p) { p.window = 100; }));
+  EXPECT_TRUE(unrolled([](Problem& p) { p.chunk = 100; }));
+  EXPECT_TRUE(unrolled([](Problem& p) { p.prefix = 100; }));
+  EXPECT_FALSE(unrolled([](Problem& p) { p.prefix = p.window = 100; }));
+  EXPECT_FALSE(unrolled([](Problem& p) { p.alibi_slopes.dtype = DType::fp32; }));
   EXPECT_TRUE(unrolled([](Problem& p) { p.page_size = 48; }));
   EXPECT_FALSE(unrolled([](Problem& p) { p.page_size = 8; }));
   EXPECT_FALSE(unrolled([](Problem& p) { p.head_dim = 120; }));
@@ -233,6 +255,12 @@ TEST(EfficientSchedule, GradientTilesAreTallOnlyWherePlainAndPlenty) {
   EXPECT_FALSE(plan_gradients(Geometry(p), kH100, true).tall);
   p.head_dim = p.head_dim_v = 64;
   EXPECT_TRUE(plan_gradients(Geometry(p), kH100, true).tall);
+  p.prefix = p.window = 100;
+  EXPECT_TRUE(plan_gradients(Geometry(p), kH100, true).tall);
+  EXPECT_FALSE(plan_gradients(Geometry(p), kH100, false).tall);
+  Problem biased = p;
+  biased.alibi_slopes.dtype = DType::fp32;
+  EXPECT_FALSE(plan_gradients(Geometry(biased), kH100, true).tall);
   p.dropout = 0.1F;
   EXPECT_FALSE(plan_gradients(Geometry(p), kH100, true).tall);
   EXPECT_FALSE(plan_gradients(Geometry(llama(1, 128, 128)), kH100, false).tall);

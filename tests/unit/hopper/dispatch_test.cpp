@@ -75,7 +75,7 @@ TEST(HopperDispatch, EveryRowIsInOneTile) {
     }
     for (const RowTile& tile : tiles_of(p, choice)) {
       for (int group = 0; group < kForwardShapes[choice.variant].groups; ++group) {
-        if (tile.group_row(group) < tile.band.seq_q)
+        if (tile.group_row(group) < tile.lengths.seq_q)
           --left[{tile.batch, tile.head, tile.group_row(group)}];
       }
     }
@@ -91,7 +91,7 @@ double imbalance(const Problem& p) {
   int most = 0;
   int total = 0;
   for (const RowTile& tile : tiles_of(p, choice)) {
-    const BlockSpan span = key_blocks(tile.band, tile.row, s.rows(), s.keys);
+    const BlockSpan span = key_blocks(KeyRules(p), tile, s.rows(), s.keys);
     const int load = loads.top() + span.end - span.begin;
     loads.pop();
     loads.push(load);
@@ -145,6 +145,23 @@ TEST(HopperDispatch, FewRowsGetShortTiles) {
 TEST(HopperDispatch, DimsArePaddedToTheNearestVariant) {
   EXPECT_THAT(forward_of(problem_of(8, 16, 4096, 4096, 40)), HasSubstr("d64v64"));
   EXPECT_THAT(forward_of(problem_of(8, 16, 4096, 4096, 160)), HasSubstr("d192v192"));
+}
+
+TEST(HopperDispatch, OnlyAlibiAndAGapNeedAGeneralVariant) {
+  const auto general = [](const auto& change) {
+    Problem p = problem_of(8, 16, 4096, 4096, 128);
+    change(p);
+    const ForwardChoice forward = choose_forward(p, kH100, {}).value();
+    EXPECT_EQ(forward.schedule == Schedule::paired, !KeyRules(p).hides());
+    return std::pair(kForwardShapes[forward.variant].general,
+                     kBackwardShapes[choose_backward(p, kH100, {}).value().variant].general);
+  };
+  const std::pair neither(false, false);
+  EXPECT_EQ(general([](Problem& p) { p.window_left = 500; }), neither);
+  EXPECT_EQ(general([](Problem& p) { p.window_right = p.prefix = 500; }), neither);
+  EXPECT_EQ(general([](Problem& p) { p.chunk = 500; }), neither);
+  EXPECT_EQ(general([](Problem& p) { p.chunk = p.prefix = 500; }), std::pair(true, false));
+  EXPECT_EQ(general([](Problem& p) { p.alibi_slopes.dtype = DType::fp32; }), std::pair(true, true));
 }
 
 TEST(HopperDispatch, LeavesToMmaWhatWouldNotFillTheChip) {

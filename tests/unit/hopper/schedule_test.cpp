@@ -5,6 +5,8 @@
 #include <random>
 #include <set>
 
+#include "tests/unit/efficient/bands.h"
+
 namespace sdpa::kernels::cuda::hopper {
 namespace {
 
@@ -34,23 +36,10 @@ TEST(HopperOrder, ReachesTheLastOfTwoToTheThirtyTiles) {
   EXPECT_EQ(rank, order.blocks - 1);
 }
 
-// From the definitions, without Band::keys.
-bool sees(const Band& band, int row, int key) {
-  if (row >= band.seq_q || key >= band.seq_kv) return false;
-  if (band.causal == SDPA_CAUSAL_NONE) return true;
-  const int back =
-      row - key + (band.causal == SDPA_CAUSAL_BOTTOM_RIGHT ? band.seq_kv - band.seq_q : 0);
-  return back >= 0 && (band.window == 0 || back < band.window);
-}
-
 std::vector<Band> random_bands() {
   std::mt19937 random(1);
-  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
-  std::vector<Band> bands(400);
-  for (Band& band : bands) {
-    band = {1 + below(40), 1 + below(40), below(3)};
-    if (band.causal != SDPA_CAUSAL_NONE) band.window = below(2) * below(30);
-  }
+  std::vector<Band> bands(1500);
+  for (Band& band : bands) band = random_band(random, 40);
   return bands;
 }
 
@@ -69,13 +58,20 @@ constexpr int kKeys = 4;
 TEST(HopperSpans, ATileVisitsTheKeysThatItSeesAndNoOthers) {
   for (const Band& band : random_bands()) {
     for (int row = 1 - kRows; row < band.seq_q; ++row) {
-      const BlockSpan span = key_blocks(band, row, kRows, kKeys);
+      const KeyRules rules(band);
+      const RowTile tile{.row = row, .lengths = Lengths::of(band)};
+      const BlockSpan span = rules.has_gap() ? key_blocks(rules, tile, kRows, kKeys)
+                                             : key_blocks<false>(rules, tile, kRows, kKeys);
       const KeyRange rows{std::max(row, 0), std::min(row + kRows, band.seq_q)};
+      int visited = 0;
       for (int block = 0; block * kKeys < band.seq_kv + kKeys; ++block) {
         const int pairs = visible_pairs(band, rows, {block * kKeys, (block + 1) * kKeys});
-        ASSERT_EQ(block >= span.begin && block < span.end, pairs > 0);
+        ASSERT_EQ(!span.in_gap(block) && block < span.end, pairs > 0);
         ASSERT_EQ(span.on_edge(block), pairs < (rows.end - rows.begin) * kKeys);
+        visited += static_cast<int>(pairs > 0);
       }
+      ASSERT_EQ(span.count(), visited);
+      ASSERT_EQ(key_blocks(rules, tile, kRows, kKeys).count(), visited);
     }
   }
 }
@@ -83,7 +79,7 @@ TEST(HopperSpans, ATileVisitsTheKeysThatItSeesAndNoOthers) {
 TEST(HopperSpans, KeysVisitTheRowsThatSeeThemAndNoOthers) {
   for (const Band& band : random_bands()) {
     for (int key = 0; key < band.seq_kv + kKeys; key += kKeys) {
-      const BlockSpan span = row_blocks(band, key, kKeys, kRows);
+      const BlockSpan span = row_blocks(KeyRules(band), Lengths::of(band), key, kKeys, kRows);
       for (int block = 0; block * kRows < band.seq_q + kRows; ++block) {
         const int pairs =
             visible_pairs(band, {block * kRows, (block + 1) * kRows}, {key, key + kKeys});
