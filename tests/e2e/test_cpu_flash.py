@@ -1,5 +1,8 @@
 """CPU `flash` on each instruction set that this processor has, and on the model of AMX."""
 
+import json
+import random
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -16,6 +19,7 @@ NEEDS = {
 FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 USABLE = [path for path, needs in NEEDS.items() if needs <= FLAGS]
 BF16_ONLY = ("amx", "avx512_bf16")
+RANDOM_CASES = 120
 SMALL = ("support", "--shape", "1,2,40,16", "--backend", "flash")
 
 # Each reaches a branch of the kernels that the hard cases of `check` leave alone.
@@ -68,45 +72,133 @@ sweeps:
     cases:
       - {seq_kv: 2001, sinks: true, page_size: [none, 1]}
       - {lengths: [[1, 900], [1, 0], [1, 77]], page_size: 16, unused_slots: nan}
+  - name: around-the-prefix
+    kv_heads: 1
+    seq_kv: 1500
+    causal: bottom_right
+    window: 700
+    prefix: [3, 300]
+    alibi: true
+    cases:
+      - {heads: 3, seq_q: 1, page_size: [none, 3, 16]}
+      - {heads: 2, seq_q: [2, 45], mask: padding}
+      - {heads: 1, seq_q: 130, pass: train}
+  - name: surveyed-mask
+    heads: 2
+    seq_q: 300
+    seq_kv: 777
+    mask: "masks.py:stripes"
+    cases:
+      - {kv_heads: [1, 2], pass: train}
+      - {window_left: 333, window_right: 71, prefix: 7, alibi: true}
+      - {lengths: [[70, 777], [300, 401]], causal: bottom_right}
+  - name: surveyed-terms
+    shape: [2, 1, 600, 32]
+    mask: document
+    mask_dtype: default
+  - name: by_key
+    heads: 2
+    seq: 900
+    head_dim_v: 40
+    cases:
+      - {topk: 256, topk_block: [1, 16, 32, 50, 128], causal: true}
+      - {topk: 320, topk_block: 64, kv_heads: 1, alibi: true, softcap: 4, sinks: true}
+      - {topk: 320, topk_block: 64, prefix: 9, window_left: 400, mask: additive, dropout: 0.2}
+      - {topk: 256, topk_block: 64, page_size: 24, unused_slots: nan, scale: -0.1}
+  - name: by_query
+    kv_heads: 1
+    seq_kv: 4000
+    causal: bottom_right
+    alibi: [false, true]
+    cases:
+      - {heads: [3, 40], seq_q: 1, topk: 700, topk_block: [1, 48], page_size: [none, 5]}
+      - {heads: [2, 70], seq_q: 3, topk: 150, mask: [padding, additive]}
+      - {heads: 40, seq_q: 2, topk: 99, mask: bool, mask_shape: 1x40x2x4000, dropout: 0.2}
+      - {heads: 130, seq_q: 2, topk: 40, head_dim: 576, head_dim_v: 512}
+"""
+MASKS = """
+def stripes(b, h, q_idx, kv_idx):
+    return (q_idx // 90 + kv_idx // 170 + b + h) % 3 == 0
 """
 
 
-def assert_right_on(path, bench, backend):
+def random_rules(count, seed):
+    """Sweeps that cross the rules on keys with all else, in sizes that span several tiles."""
+    draw = random.Random(seed)
+
+    def some(chance, **choices):
+        """Each axis by chance, with one of its choices."""
+        return {a: draw.choice(values) for a, values in choices.items() if draw.random() < chance}
+
+    sweeps = []
+    for index in range(count):
+        seq_q = draw.choice([1, 1, 2, 5, draw.randint(6, 70), draw.randint(70, 400)])
+        seq_kv, kv_heads = draw.randint(max(20, seq_q // 2), 900), draw.randint(1, 2)
+        reach = range(draw.choice([9, 300]))
+        case = {
+            "heads": kv_heads * draw.choice([1, 1, 2, 5, 36 if seq_q < 9 else 3]),
+            "kv_heads": kv_heads,
+            "head_dim": draw.choice([8, 32, 33, 72]),
+            **some(0.6, causal=["bottom_right", "bottom_right", "top_left"]),
+            **some(0.35, window_left=reach, attention_chunk=reach[1:], prefix=reach[1:]),
+            **some(0.35, alibi=[True], mask=["bool", "additive", "padding"]),
+            **some(0.15, softcap=[3], sinks=[True], dropout=[0.2], head_dim_v=[16, 50]),
+            **some(0.2, layout=["bshd", "strided"]),
+        }
+        if "causal" not in case:
+            case |= some(0.4, window_right=reach)
+        if draw.random() < 0.2:
+            case["lengths"] = [[seq_q, seq_kv], [draw.randint(1, seq_q), draw.randint(1, seq_kv)]]
+        else:
+            case |= {"batch": draw.randint(1, 2), "seq_q": seq_q, "seq_kv": seq_kv}
+        if draw.random() < 0.4:
+            block = draw.choice([1, 3, 16, 32, 64, 100])
+            blocks = -(-case.get("prefix", 0) // block) + draw.randint(1, 1 + 200 // block)
+            case |= {"topk": blocks * block, "topk_block": block}
+        if "topk" not in case and draw.random() < 0.5:
+            case["pass"] = "train"
+        else:
+            case |= some(0.3, page_size=[1, 7, 16])
+        sweeps.append({"name": f"random-{index}", **case})
+    return sweeps
+
+
+def assert_right_on(path, bench, backend, folder):
     env = {"SDPA_CPU_ISA": path}
+    (folder / "masks.py").write_text(MASKS)
     # The hard cases' largest tensors test offsets that all paths share.
     rows = r"\d+" if path == USABLE[0] else r"\d{1,4}"
     dtypes = "bf16" if path in BF16_ONLY else "bf16,fp16,fp32"
     wanted = rf"^({dtypes.replace(',', '|')})/\d+x\d+x{rows}x"
     part = () if path == USABLE[0] else ("--shard", "0/3")
+    support = ("support", "--backend", backend, "--allow-code")
+    seed = list(NEEDS).index(path)
+    drawn = [
+        {**sweep, "dtype": dtype}
+        for sweep, dtype in zip(random_rules(RANDOM_CASES, seed), cycle(dtypes.split(",")))
+    ]
     for outcome in (
         bench("check", "--backend", backend, "--filter", wanted, *part, env=env),
-        bench(
-            "support",
-            "--backend",
-            backend,
-            "--threads",
-            5,
-            "--dtype",
-            dtypes,
-            config=BRANCHES,
-            env=env,
-        ),
+        bench(*support, "--threads", 5, "--dtype", dtypes, config=BRANCHES, env=env),
+        bench(*support, "--threads", 2, config=json.dumps({"sweeps": drawn}), env=env),
     ):
         assert [(r["id"], r["reason"]) for r in outcome.results if r["status"] != "ok"] == []
         assert {result["notes"]["isa"] for result in outcome.results} == {path}
         assert False not in {result["gradients_repeat"] for result in outcome.results}
+        for kernel in ("by_key", "by_query"):
+            assert {r["notes"]["topk"] for r in outcome.results if r["sweep"] == kernel} <= {kernel}
 
 
 @pytest.mark.parametrize("path", NEEDS)
-def test_each_path_passes_the_hard_cases(bench, path):
+def test_each_path_passes_the_hard_cases(bench, path, tmp_path):
     if path not in USABLE:
         pytest.skip(f"this processor cannot run {path}")
-    assert_right_on(path, bench, "flash")
+    assert_right_on(path, bench, "flash", tmp_path)
 
 
 @pytest.mark.skipif("avx512_bf16" not in USABLE, reason="the AMX path also needs avx512_bf16")
-def test_amx_passes_them_on_a_model_of_its_instructions(bench):
-    assert_right_on("amx", bench, f"model={TEST_PLUGINS / 'amx_model.so'}")
+def test_amx_passes_them_on_a_model_of_its_instructions(bench, tmp_path):
+    assert_right_on("amx", bench, f"model={TEST_PLUGINS / 'amx_model.so'}", tmp_path)
 
 
 def test_the_fastest_path_for_the_dtype_is_chosen(bench):

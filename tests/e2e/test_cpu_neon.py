@@ -11,6 +11,8 @@ SOURCES = [
     "tests/neon/attend.cpp",
     "kernels/cpu/common/dropout.cpp",
     "kernels/cpu/common/rows.cpp",
+    "kernels/cpu/flash/choosers.cpp",
+    "kernels/cpu/flash/mask_survey.cpp",
     "kernels/cpu/flash/schedule.cpp",
     "kernels/cpu/flash/paths/portable.cpp",
 ]
@@ -44,9 +46,12 @@ def program(tmp_path_factory):
     return path
 
 
-def attend(program, dtype, inputs, causal=0):
+NO_RULES = {"left": -1, "right": -1, "chunk": 0, "prefix": 0, "alibi": 0, "topk": 0, "block": 1}
+
+
+def attend(program, dtype, inputs, causal=0, **rules):
     (heads, seq_q, dim), (kv_heads, seq_kv, _) = inputs[0].shape, inputs[1].shape
-    sizes = map(str, (heads, kv_heads, seq_q, seq_kv, dim, causal))
+    sizes = map(str, (heads, kv_heads, seq_q, seq_kv, dim, causal, *(NO_RULES | rules).values()))
     written = subprocess.check_output(
         ["qemu-aarch64", program, dtype, *sizes],
         input=b"".join(tensor.float().numpy().tobytes() for tensor in inputs),
@@ -80,11 +85,54 @@ def test_neon_agrees_with_float64(program, dtype, heads, kv_heads, seq_q, seq_kv
 
     if causal:
         mask = mask + torch.full_like(mask, -torch.inf).triu(1)
+    assert_agrees(results, dtype, q, k, v, grad_out, mask)
+
+
+@pytest.mark.parametrize(("seq_q", "heads"), [(1, 2), (1, 20), (150, 2)])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"left": 70, "right": 9, "prefix": 5, "alibi": 1},
+        {"chunk": 100, "right": 0},
+        {"topk": 96, "block": 32, "alibi": 1},
+        {"topk": 9},
+    ],
+    ids=str,
+)
+def test_neon_follows_the_rules(program, rules, seq_q, heads):
+    torch.manual_seed(0)
+    seq_kv, rule = 320, NO_RULES | rules
+    like_q, like_k = (heads, seq_q, 24), (1, seq_kv, 24)
+    inputs = [torch.randn(shape).double() for shape in (like_q, like_k, like_k, like_q)]
+    key, diagonal = torch.arange(seq_kv), torch.arange(seq_kv - seq_q, seq_kv)[:, None]
+    mask = (
+        torch.zeros(seq_q, seq_kv).double().masked_fill(key // 70 == diagonal // 70 - 1, -torch.inf)
+    )
+    slopes = torch.rand(heads if rule["alibi"] else 0).double() / 16
+    blocks = torch.rand(seq_q, seq_kv // rule["block"]).topk(rule["topk"] // rule["block"]).indices
+    indices = (blocks[..., None] * rule["block"] + torch.arange(rule["block"])).flatten(1)
+
+    results = attend(program, "float32", [*inputs, mask, slopes, indices], **rules)
+
+    seen = torch.full((seq_q, seq_kv), not rule["topk"]).scatter(1, indices, True)
+    if rule["left"] >= 0:
+        seen &= key >= diagonal - rule["left"]
+    if rule["right"] >= 0:
+        seen &= key <= diagonal + rule["right"]
+    if rule["chunk"]:
+        seen &= key // rule["chunk"] == diagonal // rule["chunk"]
+    mask = mask.masked_fill(~(seen | (key < rule["prefix"])), -torch.inf)
+    if rule["alibi"]:
+        mask = mask - slopes[:, None, None] * (diagonal - key).abs()
+    assert_agrees(results, "float32", *inputs, mask, gradients=not rule["topk"])
+
+
+def assert_agrees(results, dtype, q, k, v, grad_out, mask, gradients=True):
     leaves = [tensor.requires_grad_() for tensor in (q, k, v)]
     out = torch.nn.functional.scaled_dot_product_attention(
         *leaves, mask, scale=0.25, enable_gqa=True
     )
-    wanted = [out, *torch.autograd.grad(out, leaves, grad_out)]
+    wanted = [out, *(torch.autograd.grad(out, leaves, grad_out) if gradients else ())]
     limit = max(2 * torch.finfo(getattr(torch, dtype)).eps, 1e-5)
     for got, right in zip(results.split([t.numel() for t in wanted]), wanted, strict=True):
         assert (got - right.flatten()).abs().max() <= limit * right.abs().max()

@@ -1,8 +1,9 @@
 // Runs both passes of the portable path, with no library, so that it can be cross-compiled.
 //
-//   attend DTYPE HEADS KV_HEADS SEQ_Q SEQ_KV DIM CAUSAL
+//   attend DTYPE HEADS KV_HEADS SEQ_Q SEQ_KV DIM CAUSAL LEFT RIGHT CHUNK PREFIX ALIBI TOPK BLOCK
 //
-// Reads Q, K, V, dO and an additive mask from stdin, and writes O, dQ, dK and dV. All are floats.
+// Reads Q, K, V, dO, an additive mask, and any slopes and indices from stdin. Writes O, and but for
+// top-k, dQ, dK and dV. All are floats.
 #include <cstdio>
 #include <list>
 #include <string>
@@ -10,7 +11,7 @@
 
 #include "kernels/cpu/common/rows.h"
 #include "kernels/cpu/flash/paths.h"
-#include "kernels/cpu/flash/schedule.h"
+#include "tests/unit/cpu_flash/run_pass.h"
 
 namespace {
 
@@ -33,18 +34,6 @@ std::vector<float> room_for(const Tensor& tensor) {
   return std::vector<float>(tensor.shape[1] * tensor.shape[2] * tensor.shape[3]);
 }
 
-void run_pass(Job job, const Pass& pass, const Schedule& schedule) {
-  job.tiling = schedule.tiling;
-  job.partials = allocate(schedule.partials_size);
-  if (schedule.mask_copy_size > 0) job.mask_copy = allocate(schedule.mask_copy_size);
-  float* scratch = allocate(pass.scratch_size(job));
-  for (const auto& [kernel, runs] : {std::pair{pass.copy_mask, &schedule.mask_copies},
-                                     {pass.run, &schedule.shares},
-                                     {pass.merge, &schedule.merges}}) {
-    for (const TaskRun run : *runs) kernel(job, {&schedule.tasks[run.first], run.count}, scratch);
-  }
-}
-
 }  // namespace
 
 int main(int count, char** arguments) {
@@ -54,6 +43,12 @@ int main(int count, char** arguments) {
   if (words.at(0) != "float32") dtype = words[0] == "float16" ? DType::fp16 : DType::bf16;
   Problem p{1, number(1), number(2), number(3), number(4), number(5), number(5), SDPA_PASS_TRAIN};
   p.causal = number(6);
+  p.window_left = number(7);
+  p.window_right = number(8);
+  p.chunk = number(9);
+  p.prefix = number(10);
+  p.topk = number(12);
+  p.topk_block = number(13);
   p.scale = 0.25F;
   for (Tensor* tensor : {&p.q, &p.out, &p.grad_out, &p.grad_q}) {
     *tensor = make_tensor(dtype, p.heads, p.seq_q, p.head_dim);
@@ -68,14 +63,26 @@ int main(int count, char** arguments) {
     if (std::fread(values.data(), sizeof(float), values.size(), stdin) != values.size()) return 1;
     store_row(*input, 0, std::ssize(values), values.data());
   }
+  std::vector<float> slopes(number(11) != 0 ? p.heads : 0), chosen(p.seq_q * p.topk);
+  for (std::vector<float>* values : {&slopes, &chosen}) {
+    if (std::fread(values->data(), sizeof(float), values->size(), stdin) != values->size())
+      return 1;
+  }
+  std::vector<std::int32_t> indices(chosen.begin(), chosen.end());
+  if (!slopes.empty()) p.alibi_slopes = {slopes.data(), DType::fp32, {p.heads, 1, 1, 1}, {1}};
+  if (p.topk > 0)
+    p.indices = {indices.data(), DType::int32, {1, p.seq_q, p.topk, 1}, {0, p.topk, 1}};
+
   std::vector<RowStatistics> statistics(p.heads * p.seq_q);
   const Job job{.problem = p, .statistics = statistics.data()};
   const Machine machine = this_machine(4);
   run_pass(job, portable::kForward, schedule_forward(p, portable::kForward, machine));
-  run_pass(job, portable::kBackward, schedule_backward(p, portable::kBackward, machine));
+  if (p.topk == 0)
+    run_pass(job, portable::kBackward, schedule_backward(p, portable::kBackward, machine));
   for (const Tensor* output : {&p.out, &p.grad_q, &p.grad_k, &p.grad_v}) {
     std::vector<float> values = room_for(*output);
     load_row(*output, 0, std::ssize(values), values.data());
     std::fwrite(values.data(), sizeof(float), values.size(), stdout);
+    if (p.topk > 0) break;
   }
 }

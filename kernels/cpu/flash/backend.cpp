@@ -7,13 +7,13 @@
 #include <optional>
 
 #include "kernels/common/plugin.h"
+#include "kernels/cpu/common/chosen_keys.h"
+#include "kernels/cpu/common/subnormals.h"
 #include "kernels/cpu/common/threads.h"
+#include "kernels/cpu/flash/choosers.h"
+#include "kernels/cpu/flash/mask_survey.h"
 #include "kernels/cpu/flash/paths.h"
 #include "kernels/cpu/flash/schedule.h"
-
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
 
 namespace sdpa::kernels::cpu {
 namespace {
@@ -33,19 +33,6 @@ Floats zeros(std::size_t count) {
   return floats;
 }
 
-// Probabilities below 1e-38 add nothing, and Intel's cores take a hundred cycles to make each.
-template <class Body>
-void without_subnormals(const Body& body) {
-#ifdef __x86_64__
-  const unsigned saved = _mm_getcsr();
-  _mm_setcsr(saved | _MM_FLUSH_ZERO_ON);
-  body();
-  _mm_setcsr(saved);
-#else
-  body();
-#endif
-}
-
 // One pass, with all the memory that it needs. A model makes one for every call, so it touches
 // little until it runs.
 class Runner {
@@ -59,18 +46,27 @@ class Runner {
         mask_copy_(zeros(schedule_->mask_copy_size)) {
     job_.tiling = schedule_->tiling;
     job_.partials = partials_.get();
-    job_.mask_copy = mask_copy_.get();
+    if (schedule_->surveys_mask) job_.mask_survey = &survey_.emplace(job_.problem);
+    if (job_.tiling.cell_keys > 0) job_.choosers = &choosers_.emplace(job_.problem, job_.tiling);
     scratch_size_ = round_up(pass.scratch_size(job_) + 1, kPadding);
+    only_decodes_ = job_.problem.pass == SDPA_PASS_FORWARD && only_decodes(job_);
     if (scratch_size_ <= kStackScratch) return;
     scratch_ = uninitialised(scratch_size_ * threads);
     is_cleared_.resize(threads);
   }
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+
+  const Tiling& tiling() const { return job_.tiling; }
 
   void run(const Threads& threads, std::uint64_t seed) {
     // Waking the threads again takes longer than merging this many floats.
     constexpr std::int64_t kFewPartials = 64 << 10;
     job_.seed = seed;
-    run(threads, pass_.copy_mask, schedule_->mask_copies);
+    take_parts(threads, survey_);
+    take_parts(threads, choosers_);
+    job_.mask_copy = mask_copy_ && (!survey_ || survey_->copy_pays()) ? mask_copy_.get() : nullptr;
+    if (job_.mask_copy != nullptr) run(threads, pass_.copy_mask, schedule_->mask_copies);
     if (schedule_->has_equal_shares) {
       threads.run_in_parts(std::ssize(schedule_->shares), [&](std::int64_t index, int thread) {
         run_on(thread, pass_.run, schedule_->shares[index]);
@@ -86,6 +82,12 @@ class Runner {
  private:
   static constexpr std::size_t kStackScratch = 8 << 10;
 
+  template <class Step>
+  static void take_parts(const Threads& threads, std::optional<Step>& step) {
+    if (!step) return;
+    threads.run_in_parts(step->parts(), [&](std::int64_t part, int) { step->take(part); });
+  }
+
   void run(const Threads& threads, Kernel kernel, const std::vector<TaskRun>& runs) {
     threads.run(std::ssize(runs),
                 [&](std::int64_t index, int thread) { run_on(thread, kernel, runs[index]); });
@@ -95,7 +97,8 @@ class Runner {
     // Decoding needs little, and a thread's stack is already in its own cache.
     alignas(64) float on_stack[kStackScratch];
     float* scratch = scratch_ ? scratch_.get() + thread * scratch_size_ : on_stack;
-    if (!scratch_ || is_cleared_[thread] == 0) std::fill_n(scratch, scratch_size_, 0.0F);
+    if (scratch_ ? is_cleared_[thread] == 0 : !only_decodes_)
+      std::fill_n(scratch, scratch_size_, 0.0F);
     if (scratch_ && is_cleared_[thread] == 0) is_cleared_[thread] = 1;
     without_subnormals([&] {
       kernel(job_, std::span(schedule_->tasks).subspan(tasks.first, tasks.count), scratch);
@@ -106,8 +109,11 @@ class Runner {
   Pass pass_;
   std::shared_ptr<const Schedule> schedule_;
   Floats partials_, mask_copy_, scratch_;
+  std::optional<MaskSurvey> survey_;
+  std::optional<Choosers> choosers_;
   std::size_t scratch_size_ = 0;  // of each thread
   std::vector<char> is_cleared_;
+  bool only_decodes_ = false;
 };
 
 // All layers of a model make the same call for one token, and so share the latest schedule.
@@ -115,10 +121,12 @@ std::shared_ptr<const Schedule> forward_schedule(const Problem& p, const Pass& p
                                                  const Machine& machine) {
   const auto make = [&] { return std::make_shared<Schedule>(schedule_forward(p, pass, machine)); };
   if (p.host_lengths != nullptr || mask_is_per_row(p)) return make();
-  const int interleaving = has_interleaved_heads(p) ? size_of(p.dtype()) : 0;
-  const std::array sizes{p.batch,  p.heads,     p.kv_heads,   p.seq_q,
-                         p.seq_kv, p.head_dim,  p.head_dim_v, p.causal,
-                         p.window, p.page_size, interleaving, machine.threads};
+  const int interleaving = has_interleaved_heads(p) ? 1 : 0;
+  const std::array sizes{
+      p.batch,        p.heads,  p.kv_heads,   p.seq_q,       p.seq_kv,           p.head_dim,
+      p.head_dim_v,   p.causal, p.window,     p.window_left, p.window_right,     p.chunk,
+      p.prefix,       p.topk,   p.topk_block, p.page_size,   size_of(p.dtype()), interleaving,
+      machine.threads};
   static std::remove_const_t<decltype(sizes)> latest_sizes;
   static const Pass* latest_pass = nullptr;
   static std::shared_ptr<const Schedule> latest;
@@ -147,6 +155,8 @@ class FlashPlan final : public Plan {
     }
     forward_.emplace(job, *path.forward, forward_schedule(problem, *path.forward, machine),
                      uninitialised, threads_.size());
+    if (problem.topk > 0)
+      host().note("topk", forward_->tiling().cell_keys > 0 ? "by_key" : "by_query");
   }
 
   void forward(const SdpaCall& call) override { forward_.value().run(threads_, call.seed); }
@@ -201,9 +211,12 @@ Definition define() {
           .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
                       SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
                       SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
-                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED | SDPA_FEATURE_STATE,
+                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED | SDPA_FEATURE_STATE |
+                      SDPA_FEATURE_WINDOW_SIDES | SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX |
+                      SDPA_FEATURE_ALIBI | SDPA_FEATURE_TOPK,
           .dtypes = kDTypes,
           .mask_dtypes = kMaskDTypes,
+          .accept = refuse_topk_gradients,
           .prepare = prepare};
 }
 

@@ -4,6 +4,7 @@
 // batch entry and key head: row = position * group + the head's place in its group.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -41,11 +42,29 @@ struct Task {
   int kv_head = 0;
   std::int64_t first_row = 0;
   std::int64_t rows = 0;
-  KeyRange keys;
+  KeyRange keys;  // under top-k, places in a query's list of keys
   // Where several tasks add to one result: this one's place in Job::partials. Otherwise negative.
   std::int64_t partial = -1;
   int kv_heads = 1;  // from kv_head on, up to Tiling::heads_together. Their partials follow in turn
 };
+
+// The first to the last key that any of the queries from `first` to `last` sees.
+inline KeyRange hull_of(const Band& band, int first, int last) {
+  const int prefix = band.prefix_end();
+  return {prefix > 0 ? 0 : band.keys(first).begin, std::max(band.keys(last).end, prefix)};
+}
+
+// How many keys they see. Those between the prefix and the band do not count.
+inline int count_seen(const Band& band, int first, int last) {
+  const int prefix = band.prefix_end();
+  return prefix + std::max(0, band.keys(last).end - std::max(band.keys(first).begin, prefix));
+}
+
+// The rows of a key head that can walk through their keys together. Under top-k, each query has
+// keys of its own.
+inline std::int64_t rows_together(const Problem& p) {
+  return std::int64_t{p.topk > 0 ? 1 : p.seq_q} * p.group();
+}
 
 // The floats that a task keeps in Job::partials.
 inline std::int64_t forward_partial_size(const Problem& p, std::int64_t rows) {
@@ -55,9 +74,10 @@ inline std::int64_t backward_partial_size(const Problem& p) {
   return (p.seq_kv + kPadding) * (padded(p.head_dim) + padded(p.head_dim_v));
 }
 
-// Otherwise there is no mask, or it has one value per key for all the rows of a task.
+// Otherwise there is no mask, or it has one value per key for all the rows that walk together.
 inline bool mask_is_per_row(const Problem& p) {
-  return p.mask && (p.mask.stride[2] != 0 || (p.mask.stride[1] != 0 && p.group() > 1));
+  return p.mask &&
+         ((p.mask.stride[2] != 0 && p.topk == 0) || (p.mask.stride[1] != 0 && p.group() > 1));
 }
 
 // Whether the key heads of one key lie closer together than the keys of one head.
@@ -95,6 +115,8 @@ struct Tiling {
   int streams = 1;     // which such a task follows through each of them: a factor of kDecodeKeys
   int heads_together = 1;    // the key heads that such a task reads side by side
   bool whole_heads = false;  // whether some task of the backward pass has a key head to itself
+  // Where top-k is taken by key: the keys of a cell, and the queries of a task. Otherwise 0.
+  int cell_keys = 0, stretch = 0;
 
   int most_keys() const { return tile_keys + kPadding; }  // of a task's last tile
 };
@@ -106,16 +128,27 @@ struct RowStatistics {
   float factor = 0;
 };
 
+class Choosers;
+class MaskSurvey;
+
 struct Job {
   Problem problem;
   Tiling tiling;
   std::uint64_t seed = 0;
   float* partials = nullptr;
-  float* mask_copy = nullptr;           // null where each task transposes the mask for itself
-  RowStatistics* statistics = nullptr;  // [batch, heads, seq_q], where a backward pass follows
+  float* mask_copy = nullptr;               // null where each task transposes the mask for itself
+  RowStatistics* statistics = nullptr;      // [batch, heads, seq_q], where a backward pass follows
+  const MaskSurvey* mask_survey = nullptr;  // where Schedule::surveys_mask
+  const Choosers* choosers = nullptr;       // where Tiling::cell_keys is set
 };
 
-// `scratch` is the calling thread's own, aligned to a cache line.
+// Whether every task of the forward pass goes to the kernel for few rows.
+inline bool only_decodes(const Job& job) {
+  return job.tiling.cell_keys == 0 && rows_together(job.problem) <= job.tiling.few_rows;
+}
+
+// `scratch` is the calling thread's own, aligned to a cache line. It starts as zeros, unless the
+// pass only decodes.
 using Kernel = void (*)(const Job& job, std::span<const Task> tasks, float* scratch);
 
 struct Pass {
@@ -123,6 +156,7 @@ struct Pass {
   int panel_rows = 0;
   int most_tile_keys = 0;
   int most_streamed_rows = 0;  // of a key head, beyond which packing K and V always pays
+  int patch_side = 1;          // products take keys and rows in multiples of it
   std::size_t (*scratch_size)(const Job& job) = nullptr;  // in floats
   Kernel copy_mask = nullptr;
   Kernel run = nullptr;

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/cpu/flash/choosers.h"
+
 namespace sdpa::kernels::cpu {
 namespace {
 
@@ -16,37 +18,56 @@ constexpr int kLeastSplitKeys = 256;
 constexpr int kMostHeadsTogether = 8;
 constexpr int kUsualTasks = 16;
 
+bool takes_queries_in_turn(const Problem& problem) { return problem.topk > 0 && problem.seq_q > 1; }
+
 // The work on one key head of a batch entry.
 class Head {
  public:
   Head(const Problem& problem, int b, const Tiling& tiling)
       : band_(problem.host_band(b)),
         group_(problem.group()),
+        topk_(problem.topk),
+        unit_(takes_queries_in_turn(problem) ? group_ : tiling.panel_rows),
         dims_(problem.head_dim + problem.head_dim_v),
         tiling_(tiling) {}
 
   std::int64_t rows() const { return std::int64_t{band_.seq_q} * group_; }
 
   KeyRange keys(std::int64_t first, std::int64_t end) const {
-    return {band_.keys(static_cast<int>(first / group_)).begin,
-            band_.keys(static_cast<int>((end - 1) / group_)).end};
+    if (topk_ > 0) return {0, std::min(topk_, band_.seq_kv)};
+    return hull_of(band_, query_of(first), query_of(end - 1));
   }
+
+  // The whole tiles between the prefix and the band that no row from `first` on sees. It may end
+  // before it begins.
+  KeyRange gap(std::int64_t first) const {
+    if (topk_ > 0 || band_.prefix == 0) return {};
+    return {round_up(band_.prefix_end(), kDecodeKeys),
+            band_.keys(query_of(first)).begin / kDecodeKeys * kDecodeKeys};
+  }
+
+  // The rows that are added to a task at a time.
+  int unit() const { return unit_; }
 
   // In multiply-adds. Reading a key costs about as much as `few_rows` rows do.
   double cost(std::int64_t first, std::int64_t end) const {
     double sum = 0;
-    for (; first < end; first += tiling_.panel_rows) {
-      const std::int64_t count = std::min<std::int64_t>(tiling_.panel_rows, end - first);
-      const KeyRange seen = keys(first, first + count);
+    for (; first < end; first += unit()) {
+      const std::int64_t count = std::min<std::int64_t>(unit(), end - first);
+      const int seen = count_seen(band_, query_of(first), query_of(first + count - 1));
       sum += static_cast<double>(std::max<std::int64_t>(count, tiling_.few_rows)) *
-             (seen.end - seen.begin + 1) * dims_;
+             ((topk_ > 0 ? std::min(topk_, seen) : seen) + 1) * dims_;
     }
     return sum;
   }
 
  private:
+  int query_of(std::int64_t row) const { return static_cast<int>(row / group_); }
+
   Band band_;
   int group_;
+  int topk_;
+  int unit_;
   int dims_;
   Tiling tiling_;
 };
@@ -54,7 +75,7 @@ class Head {
 // Packing K and V pays from fewer rows on where it is done anyway, or where keys are few.
 int few_rows_of(const Problem& problem, const Pass& pass) {
   constexpr int kLeastKeys = 64;
-  const std::int64_t rows = std::int64_t{problem.seq_q} * problem.group();
+  const std::int64_t rows = rows_together(problem);
   const bool streams_all = rows <= pass.most_streamed_rows && problem.seq_kv >= kLeastKeys;
   return std::max({pass.lanes / 2, 4, streams_all ? static_cast<int>(rows) : 0});
 }
@@ -65,7 +86,7 @@ Tiling choose_tiling(const Problem& problem, const Pass& pass, const Machine& ma
   const int panel = pass.panel_rows;
   const auto keys = static_cast<int>(machine.l1_bytes * 2 / 3 / 4 / panel / kPadding * kPadding);
   const std::int64_t fitting = machine.l2_bytes / 3 / 4 / floats_per_row / panel;
-  const std::int64_t needed = divide_up(std::int64_t{problem.seq_q} * problem.group(), panel);
+  const std::int64_t needed = divide_up(rows_together(problem), panel);
   const std::int64_t blocks = divide_up(needed, std::max<std::int64_t>(fitting, 1));
   return {.panel_rows = panel,
           .block_rows = static_cast<int>(divide_up(needed, blocks)) * panel,
@@ -77,8 +98,12 @@ Tiling choose_tiling(const Problem& problem, const Pass& pass, const Machine& ma
 
 // Whoever reads one of several interleaved heads has memory fetch the others too. So they are read
 // side by side, unless they are all in L2 anyway. Their rows lie far apart, and take more streams.
+// Keys that are chosen from pages far apart each cost a walk of the processor's page table, in
+// which the heads of a page are neighbours.
 void join_heads(const Problem& p, const Machine& machine, Tiling& tiling) {
-  if (!has_interleaved_heads(p)) return;
+  const bool is_scattered =
+      p.topk > 0 && p.topk_block < p.page_size && p.seq_kv / p.page_size > p.topk;
+  if (!has_interleaved_heads(p) && !is_scattered) return;
   const double bytes =
       1.0 * p.batch * p.kv_heads * p.seq_kv * (p.head_dim + p.head_dim_v) * size_of(p.dtype());
   if (bytes <= 1.0 * machine.threads * machine.l2_bytes) return;
@@ -162,6 +187,22 @@ std::vector<Task> split_keys(Task task, double wanted) {
   return tasks;
 }
 
+// No part has the keys of `gap`, which lies within the task's.
+std::vector<Task> split_keys_around(KeyRange gap, const Task& task, double wanted) {
+  if (gap.begin >= gap.end) return split_keys(task, wanted);
+  const double count = task.keys.end - task.keys.begin - (gap.end - gap.begin);
+  std::vector<Task> tasks;
+  for (const KeyRange keys : {KeyRange{task.keys.begin, gap.begin}, {gap.end, task.keys.end}}) {
+    Task side = task;
+    side.keys = keys;
+    for (const Task& part :
+         split_keys(side, std::round(wanted * (keys.end - keys.begin) / count))) {
+      tasks.push_back(part);
+    }
+  }
+  return tasks;
+}
+
 std::vector<Task> split_rows(Task task, const Head& head, int parts, int panel_rows) {
   const double total = head.cost(0, head.rows());
   std::vector<Task> tasks;
@@ -190,7 +231,8 @@ Schedule with_mask_copy(Schedule schedule, const Problem& problem) {
   constexpr double kMostBytes = 40 << 20;
   constexpr int kLeastReaders = 3;
   const std::int64_t rows = std::int64_t{problem.seq_q} * problem.group();
-  if (!mask_is_per_row(problem) || problem.host_lengths != nullptr) return schedule;
+  if (!mask_is_per_row(problem) || problem.host_lengths != nullptr || problem.topk > 0)
+    return schedule;
   const MaskCopy copy(problem, schedule.tiling.panel_rows);
   const double heads = 1.0 * copy.entries * copy.kv_heads;
   const double floats = heads * copy.panels * copy.panel_size;
@@ -211,6 +253,31 @@ Schedule with_mask_copy(Schedule schedule, const Problem& problem) {
   return schedule;
 }
 
+// Short rows have no hidden patches worth a pass of their own.
+Schedule with_mask_steps(Schedule schedule, const Problem& problem) {
+  constexpr int kLeastKeys = 256;
+  schedule.surveys_mask = problem.mask.stride[2] != 0 && problem.mask.stride[3] == 1 &&
+                          problem.topk == 0 && problem.seq_kv >= kLeastKeys &&
+                          rows_together(problem) > schedule.tiling.few_rows;
+  return with_mask_copy(std::move(schedule), problem);
+}
+
+Schedule schedule_stretches(const Problem& problem, const Tiling& tiling, int threads) {
+  Dealer dealer(problem, tiling, threads);
+  const std::int64_t rows = std::int64_t{tiling.stretch} * problem.group();
+  for (const int b : dealer.longest_first()) {
+    const Head head(problem, b, tiling);
+    for (std::int64_t end = head.rows(), first = 0; end > 0; end = first) {
+      first = (end - 1) / rows * rows;
+      const double cost = head.cost(first, end);
+      for (int kv_head = 0; kv_head < problem.kv_heads; ++kv_head) {
+        dealer.add({b, kv_head, first, end - first, head.keys(first, end)}, cost);
+      }
+    }
+  }
+  return dealer.finish();
+}
+
 }  // namespace
 
 Machine this_machine(int threads) {
@@ -225,27 +292,32 @@ Machine this_machine(int threads) {
 Schedule schedule_forward(const Problem& problem, const Pass& pass, const Machine& machine) {
   Tiling tiling =
       choose_tiling(problem, pass, machine, padded(problem.head_dim + problem.head_dim_v));
-  const bool is_decode = std::int64_t{problem.seq_q} * problem.group() <= tiling.few_rows;
+  if (problem.topk > 0) {
+    tiling = with_cells(tiling, problem, pass, machine.threads, machine.l2_bytes);
+    if (tiling.cell_keys > 0) return schedule_stretches(problem, tiling, machine.threads);
+  }
+  const bool in_turn = takes_queries_in_turn(problem);
+  const bool is_decode = !in_turn && rows_together(problem) <= tiling.few_rows;
   if (is_decode) join_heads(problem, machine, tiling);
-  const int panel = tiling.panel_rows;
   const bool is_plain_decode = is_decode && problem.host_lengths == nullptr;
   Dealer dealer(problem, tiling, machine.threads, is_plain_decode);
   const double even_parts = even_parts_of(problem, machine, tiling.heads_together);
   for (const int b : dealer.longest_first()) {
     const Head head(problem, b, tiling);
+    const int unit = head.unit();
     for (int kv_head = 0; kv_head < problem.kv_heads; kv_head += tiling.heads_together) {
       const int kv_heads = std::min(tiling.heads_together, problem.kv_heads - kv_head);
       // From the last rows to the first: under causality the cheap ones then come last.
       for (std::int64_t end = head.rows(), first = 0; end > 0; end = first) {
-        first = (end - 1) / panel * panel;
+        first = (end - 1) / unit * unit;
         double cost = head.cost(first, end) * kv_heads;
         // A few rows beyond whole panels would take a vector's time: they go to the other kernel.
         const bool few = end - first <= tiling.few_rows;
-        while (!few && first > 0 && end - first + panel <= tiling.block_rows) {
-          const double more = head.cost(first - panel, first);
+        while (first > 0 && (in_turn || (!few && end - first + unit <= tiling.block_rows))) {
+          const double more = head.cost(first - unit, first);
           if (cost + more > dealer.next_share()) break;
           cost += more;
-          first -= panel;
+          first -= unit;
         }
         Task task{b, kv_head, first, end - first, head.keys(first, end)};
         task.kv_heads = kv_heads;
@@ -257,12 +329,15 @@ Schedule schedule_forward(const Problem& problem, const Pass& pass, const Machin
         if (is_plain_decode && machine.threads > 1)
           parts = even_parts *
                   std::max(1.0, std::floor(std::min(parts, cost / kLeastPart) / even_parts));
-        dealer.add_parts(split_keys(task, parts), cost,
+        if (in_turn && task.rows > std::min(unit, tiling.block_rows)) parts = 1;
+        // Only the kernel for many rows steps over the gap by itself.
+        const KeyRange gap = few || parts > 1 ? head.gap(first) : KeyRange{};
+        dealer.add_parts(split_keys_around(gap, task, parts), cost,
                          kv_heads * forward_partial_size(problem, task.rows));
       }
     }
   }
-  return with_mask_copy(dealer.finish(), problem);
+  return with_mask_steps(dealer.finish(), problem);
 }
 
 Schedule schedule_backward(const Problem& problem, const Pass& pass, const Machine& machine) {
@@ -286,7 +361,7 @@ Schedule schedule_backward(const Problem& problem, const Pass& pass, const Machi
   Schedule schedule = dealer.finish();
   schedule.tiling.whole_heads =
       std::ranges::any_of(schedule.tasks, [](const Task& task) { return task.partial < 0; });
-  return with_mask_copy(std::move(schedule), problem);
+  return with_mask_steps(std::move(schedule), problem);
 }
 
 }  // namespace sdpa::kernels::cpu

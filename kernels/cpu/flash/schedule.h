@@ -30,11 +30,13 @@ struct Schedule {
   std::vector<TaskRun> shares;       // what a thread takes at a time, in this order
   std::vector<TaskRun> merges;       // tasks that add to one result
   bool has_equal_shares = false;     // which then lie in the order of K and V
+  bool surveys_mask = false;         // before the copy, which the survey may call off
   std::int64_t partials_size = 0;
   std::int64_t mask_copy_size = 0;
 };
 
 // A task is at most one block of rows. Its keys are split where rows alone cannot feed the threads.
+// Under top-k, a task of several queries is a stretch, or else is taken a query at a time.
 Schedule schedule_forward(const Problem& problem, const Pass& pass, const Machine& machine);
 
 // A task owns dK and dV of a key head. Its rows are split where key heads cannot feed the threads.

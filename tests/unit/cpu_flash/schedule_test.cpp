@@ -25,9 +25,30 @@ Problem random_problem(std::mt19937& random) {
   p.head_dim = p.head_dim_v = up_to(600);
   p.causal = up_to(3) - 1;
   p.window = p.causal != SDPA_CAUSAL_NONE && up_to(2) == 1 ? up_to(900) : 0;
+  if (p.causal == SDPA_CAUSAL_NONE && up_to(2) == 1) {
+    p.window_left = up_to(900) - 2;
+    p.window_right = up_to(90) - 2;
+  }
+  if (up_to(4) == 1) p.chunk = up_to(500);
+  if (up_to(3) == 1) p.prefix = up_to(up_to(900));
+  if (up_to(5) == 1) {
+    p.topk_block = up_to(80);
+    p.topk = p.topk_block * up_to(9);
+  }
   p.q.dtype = DType::bf16;
   p.k.stride[2] = up_to(2) - 1;  // with 1, the heads are interleaved
   return p;
+}
+
+// Among `keys`. Under top-k, those are places in the row's list.
+int visible_among(const Problem& p, int b, std::int64_t row, KeyRange keys) {
+  const auto common = [&](int begin, int end) {
+    return std::max(0, std::min(end, keys.end) - std::max(begin, keys.begin));
+  };
+  if (p.topk > 0) return common(0, std::min(p.topk, p.seq_kv));
+  const Band band = p.host_band(b);
+  const KeyRange seen = band.keys(static_cast<int>(row / p.group()));
+  return common(0, band.prefix_end()) + common(std::max(seen.begin, band.prefix_end()), seen.end);
 }
 
 // How many of the tasks in the shares have each row, and how many of its visible keys they have.
@@ -41,12 +62,10 @@ std::map<Row, Coverage> coverage_of(const Problem& p, const Schedule& schedule) 
   for (const TaskRun share : schedule.shares) {
     for (const Task& task : std::span(schedule.tasks).subspan(share.first, share.count)) {
       for (std::int64_t row = task.first_row; row < task.first_row + task.rows; ++row) {
-        const KeyRange seen = p.host_band(task.b).keys(static_cast<int>(row / p.group()));
         for (int kv_head = task.kv_head; kv_head < task.kv_head + task.kv_heads; ++kv_head) {
           Coverage& coverage = rows[{task.b, kv_head, row}];
           ++coverage.tasks;
-          coverage.keys += std::max(
-              0, std::min(seen.end, task.keys.end) - std::max(seen.begin, task.keys.begin));
+          coverage.keys += visible_among(p, task.b, row, task.keys);
         }
       }
     }
@@ -65,11 +84,17 @@ TEST(CpuSchedule, EveryVisiblePairIsComputedOnceOnAnyMachine) {
     ASSERT_EQ(forward.size(), p.batch * p.heads * p.seq_q) << trial;
     ASSERT_EQ(backward.size(), forward.size()) << trial;
     for (const auto& [row, coverage] : forward) {
-      const KeyRange seen = p.host_band(0).keys(static_cast<int>(std::get<2>(row) / p.group()));
-      ASSERT_EQ(coverage.keys, seen.end - seen.begin) << trial;
+      ASSERT_EQ(coverage.keys, visible_among(p, 0, std::get<2>(row), {0, p.seq_kv})) << trial;
       ASSERT_EQ(backward.at(row).tasks, 1) << trial;
     }
-    for (const Task& task : schedule.tasks) ASSERT_LE(task.rows, schedule.tiling.block_rows);
+    // The kernel itself cuts up a task that it takes by query, unless that has a partial.
+    const bool is_by_query = p.topk > 0 && schedule.tiling.cell_keys == 0;
+    for (const Task& task : schedule.tasks) {
+      if (is_by_query && task.partial < 0) continue;
+      ASSERT_LE(task.rows, is_by_query ? std::min(p.group(), schedule.tiling.block_rows)
+                                       : schedule.tiling.block_rows)
+          << trial;
+    }
   }
 }
 
@@ -86,6 +111,21 @@ TEST(CpuSchedule, ALargeGroupOfHeadsStreamsLongKeysAndPacksShortOnes) {
   EXPECT_EQ(few_rows(16, 4096), 16);
   EXPECT_EQ(few_rows(16, 16), 8);
   EXPECT_EQ(few_rows(32, 4096), 8);
+}
+
+TEST(CpuSchedule, TopKIsTakenByKeyWhereManyQueriesShareEachCell) {
+  const auto cell_keys = [](int group, int seq_q, int seq_kv, int block) {
+    Problem p{1, 4 * group, 4, seq_q, seq_kv, 128, 128};
+    p.topk = 1024;
+    p.topk_block = block;
+    return schedule_forward(p, kWide, with_threads(2)).tiling.cell_keys;
+  };
+  EXPECT_EQ(cell_keys(1, 8192, 8192, 64), 64);
+  EXPECT_EQ(cell_keys(1, 8192, 8192, 16), 16);
+  EXPECT_EQ(cell_keys(1, 2048, 2048, 1), 64);
+  EXPECT_EQ(cell_keys(1, 65536, 65536, 1), 0);
+  EXPECT_EQ(cell_keys(128, 8192, 8192, 1), 0);
+  EXPECT_EQ(cell_keys(4, 1, 8192, 64), 0);
 }
 
 TEST(CpuSchedule, InterleavedHeadsAreReadTogetherWhereTheyOutgrowL2) {

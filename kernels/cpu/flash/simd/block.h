@@ -1,6 +1,7 @@
 // A block of query rows: who they are, which keys they see, and the state of their softmax.
 #pragma once
 
+#include "kernels/cpu/common/chosen_keys.h"
 #include "kernels/cpu/flash/simd/pack.h"
 #include "kernels/cpu/flash/simd/softmax.h"
 
@@ -17,6 +18,7 @@ struct Block {
         end(arena.take<int>(capacity)),
         dropout_offset(arena.take<std::uint32_t>(capacity)),
         dropout_twist(arena.take<std::uint32_t>(capacity)),
+        slope(arena.take(whole.problem.alibi_slopes ? capacity : 0)),
         peak(arena.take(capacity)),
         total(arena.take(capacity)),
         factor(arena.take(capacity)),
@@ -27,12 +29,16 @@ struct Block {
     task = rows;
     count = static_cast<int>(rows.rows);
     padded_count = round_up(count, kRowStep);
-    const Band band = p.host_band(rows.b);
+    band = p.host_band(rows.b);
     const auto first = static_cast<int>(rows.first_row / group);
     const auto first_member = static_cast<int>(rows.first_row % group);
-    const auto within_keys = [&](Ints key) {
-      return Clamp(key, Zero(kInts), Set(kInts, band.seq_kv));
-    };
+    if (p.topk > 0) {
+      chosen = chosen_keys(p, rows.b, first);
+      bounds = {band.seq_q, static_cast<int>(chosen.size())};
+    } else {
+      bounds = p.host_band(rows.b);
+    }
+    prefix = bounds.prefix_end();
     for (int row = 0; row < padded_count; row += kLanes) {
       Ints step = Min(Iota(kInts, 0) + Set(kInts, row), Set(kInts, count - 1));
       Ints member = Zero(kInts);
@@ -44,17 +50,19 @@ struct Block {
         step = LoadU(kInts, steps);
         member -= step * Set(kInts, group);
       }
-      const Ints past =
-          step +
-          Set(kInts, band.causal == SDPA_CAUSAL_NONE ? band.seq_kv : band.diagonal(first) + 1);
-      const bool windowed = band.causal != SDPA_CAUSAL_NONE && band.window > 0;
       StoreU(step + Set(kInts, first), kInts, position + row);
       StoreU(member + Set(kInts, rows.kv_head * group), kInts, head + row);
-      StoreU(windowed ? within_keys(past - Set(kInts, band.window)) : Zero(kInts), kInts,
-             begin + row);
-      StoreU(within_keys(past), kInts, end + row);
+      set_ranges(row, step + Set(kInts, first + band.diagonal(0)));
       store(splat(kLowest), peak + row);
       store(Zero(kFloats), total + row);
+    }
+    for (int i = 0; bounds.chunk > 0 && i < padded_count; ++i) {
+      const KeyRange range = bounds.keys(position[i]);
+      begin[i] = range.begin;
+      end[i] = range.end;
+    }
+    for (int i = 0; p.alibi_slopes && i < padded_count; ++i) {
+      slope[i] = *p.alibi_slopes.row<const float>(head[i], 0, 0);
     }
     for (int i = 0; p.dropout > 0 && i < count; ++i) {
       const DropoutStream stream = dropout_stream(job.seed, rows.b, head[i], position[i]);
@@ -63,7 +71,23 @@ struct Block {
     }
   }
 
-  KeyRange keys() const { return {begin[0], end[count - 1]}; }
+  KeyRange keys() const { return hull_of(bounds, position[0], position[count - 1]); }
+  bool has_choice() const { return job.problem.topk > 0; }
+
+  // The addresses of `keys` rows of K or V from `first` on, padded to `padded_keys`.
+  RowList locate_cache(const Tensor& cache, int first, int keys, int padded_keys, void** to) const {
+    if (has_choice()) {
+      return locate_chosen(job.problem, cache, task, chosen.subspan(first, keys), padded_keys, to);
+    }
+    return locate_keys(job.problem, cache, task, first, keys, padded_keys, to);
+  }
+
+  // What the mask adds to a row's scores of `keys` keys from `first` on.
+  void load_bias(int row, int first, int keys, float* bias) const {
+    const Tensor& mask = job.problem.mask;
+    if (!has_choice()) return load_mask(mask, task.b, head[row], position[row], first, keys, bias);
+    gather_mask(mask, task.b, head[row], position[row], chosen.subspan(first, keys), bias);
+  }
 
   // The addresses of the first `rows` rows in a tensor shaped like Q, the output or a mask.
   RowList locate(const Tensor& tensor, int rows, void** to) const {
@@ -87,6 +111,15 @@ struct Block {
   Dropper dropper(int row, int key) const {
     return {job.problem.dropout, LoadU(kBits, dropout_offset + row),
             LoadU(kBits, dropout_twist + row), Set(kBits, key)};
+  }
+
+  // Zeroes the dropped ones among a row's weights, which are those of `keys` keys from `first` on.
+  HWY_NOINLINE void drop(int row, int first, int keys, float* weights) const {
+    Dropper dropper(job.problem.dropout, Set(kBits, dropout_offset[row]),
+                    Set(kBits, dropout_twist[row]), Iota(kBits, 0) + Set(kBits, first));
+    for (float* at = weights; at < weights + keys; at += kLanes) {
+      store(IfThenZeroElse(dropper.next_dropped(kLanes), load(at)), at);
+    }
   }
 
   // Once every key is in `peak` and `total`: sets `factor` to what the summed values are to be
@@ -119,13 +152,31 @@ struct Block {
   const Job& job;
   const int group;
   Task task;
+  Band band;
+  // Under top-k the block is one query, and what the kernels call a key is a place in this list.
+  std::span<const std::int32_t> chosen;
+  Band bounds;     // the band, or one that lets all those places through
+  int prefix = 0;  // its end
   int count = 0;
   int padded_count = 0;
   int *position, *head;
   int *begin, *end;  // of the keys in the band
   std::uint32_t *dropout_offset, *dropout_twist;
+  float* slope;  // ALiBi's
   float *peak, *total, *factor;
   void** addresses;
+
+ private:
+  // Band::keys without a chunk, for the vector of rows from `row` on.
+  HWY_INLINE void set_ranges(int row, Ints diagonal) const {
+    const Ints none = Zero(kInts), all = Set(kInts, bounds.seq_kv);
+    const bool is_causal = bounds.causal != SDPA_CAUSAL_NONE;
+    const int left = is_causal ? bounds.window - 1 : bounds.window_left;
+    const int right = is_causal ? 0 : bounds.window_right;
+    const Ints past = Min(diagonal, all - Set(kInts, right + 1)) + Set(kInts, right + 1);
+    StoreU(left < 0 ? none : Clamp(diagonal - Set(kInts, left), none, all), kInts, begin + row);
+    StoreU(right < 0 ? all : Max(past, none), kInts, end + row);
+  }
 };
 
 // What a task that saw only some of the keys leaves in Job::partials.

@@ -17,12 +17,12 @@ class CacheReader {
         ring_(arena.take<void*>(kRing * kDecodeKeys)),
         shared_(arena.take<void*>(kDecodeKeys)) {}
 
-  // The task has keys, of which the first starts a tile.
-  void start(const Task& task, const Streams& streams) {
-    task_ = &task;
+  // The block's task has keys, of which the first starts a tile.
+  void start(const Block& block, const Streams& streams) {
+    block_ = &block;
     streams_ = streams;
-    head_ =
-        static_cast<char*>(cache_.data) + cache_.offset(0, task.kv_head, 0) * size_of(cache_.dtype);
+    head_ = static_cast<char*>(cache_.data) +
+            cache_.offset(0, block.task.kv_head, 0) * size_of(cache_.dtype);
     listed_ = tiles_left_ = 0;
     for (int i = 0; i < lead_; ++i) list_next();
     for (std::ptrdiff_t line = 0; line < row_bytes_; line += 64) {
@@ -111,19 +111,19 @@ class CacheReader {
   }
 
   // The stretches are the tiles before the streams, the streams, the whole tiles after them, and
-  // each that remains. Past the task's end, the last one is listed again.
+  // each that remains or is chosen. Past the task's end, the last one is listed again.
   HWY_NOINLINE void begin_stretch(void** to) {
-    const Task& task = *task_;
+    const Task& task = block_->task;
     const KeyRange spread = streams_.keys;
     const int key = task.keys.begin + listed_ * kDecodeKeys, page_size = problem_.page_size;
-    const bool is_spread = streams_.holds(key) && page_size % (kDecodeKeys / streams_.count) == 0;
+    const bool is_spread = streams_.holds(key);
     const int end = is_spread ? spread.end : (key < spread.begin ? spread.begin : task.keys.end);
     count_ = is_spread ? streams_.count : 1;
     const int rows = kDecodeKeys / count_;
     tiles_left_ = 0;
     if (key >= end) return void(std::copy_n(tile(listed_ - 1), kDecodeKeys, to));
-    if (end - key < kDecodeKeys || page_size % rows != 0) {
-      locate_keys(problem_, cache_, task, key, std::min(kDecodeKeys, end - key), kDecodeKeys, to);
+    if (end - key < kDecodeKeys || page_size % rows != 0 || block_->has_choice()) {
+      block_->locate_cache(cache_, key, std::min(kDecodeKeys, end - key), kDecodeKeys, to);
       return;
     }
     const int tiles = (end - key) / kDecodeKeys;
@@ -150,7 +150,7 @@ class CacheReader {
   void **const ring_, **const shared_;
 
   // The task.
-  const Task* task_ = nullptr;
+  const Block* block_ = nullptr;
   Streams streams_;
   char* head_ = nullptr;
   int listed_ = 0;

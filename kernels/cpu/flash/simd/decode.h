@@ -4,6 +4,7 @@
 // short: its products with K, its weights and its products with V follow one another.
 #pragma once
 
+#include "kernels/cpu/flash/simd/alibi.h"
 #include "kernels/cpu/flash/simd/row_products.h"
 
 SDPA_BEGIN_PATH
@@ -22,6 +23,7 @@ class Decode {
         weights_{arena.take(capacity_ * kKeys), kKeys},
         bias_(take_matrix(arena, capacity_, kKeys)),
         totals_(arena.take(round_up(capacity_, kLanes) * kLanes)),
+        alibi_(job, arena, block_),
         keys_(problem_, problem_.k, arena),
         values_(problem_, problem_.v, arena) {}
 
@@ -34,12 +36,11 @@ class Decode {
     std::fill_n(totals_, round_up(block_.count, kLanes) * kLanes, 0.0F);
     const KeyRange keys = block_.task.keys;
     if (keys.begin >= keys.end) return;
-    // Later rows never begin or end earlier.
-    seen_by_all_ = {std::max(block_.begin[block_.count - 1], keys.begin),
-                    std::min(block_.end[0], keys.end)};
+    seen_by_all_ = longest_seen_by_all(keys);
     streams_ = streams_among(block_, seen_by_all_);
-    keys_.start(block_.task, streams_);
-    values_.start(block_.task, streams_);
+    if (alibi_.in_use()) alibi_.start(streams_, scoring_);
+    keys_.start(block_, streams_);
+    values_.start(block_, streams_);
     pack_queries<T>(block_.locate(problem_.q, block_.count), queries_);
   }
 
@@ -54,6 +55,7 @@ class Decode {
     values_.advance();
     if (first_key == streams_.keys.begin) clear(bias_);
     if (is_masked && !load_bias()) return;
+    if (HWY_UNLIKELY(alibi_.in_use())) alibi_.open(first_key, count_);
     if (block_.count <= kMostRows) return attend_last<T, kMostRows>(0);
     const int passes = 1 + divide_up(block_.count - kMostRows, kUsualRows);
     for (int pass = 0; pass < passes; ++pass) {
@@ -90,13 +92,21 @@ class Decode {
 
   void clear(Matrix rows) const { std::fill_n(rows.words, block_.count * rows.stride, 0.0F); }
 
+  // Later rows never begin or end earlier.
+  KeyRange longest_seen_by_all(KeyRange keys) const {
+    const KeyRange band{std::max(block_.begin[block_.count - 1], keys.begin),
+                        std::min(block_.end[0], keys.end)};
+    const KeyRange prefix{keys.begin, std::min(block_.prefix, keys.end)};
+    if (band.begin <= prefix.end) return {keys.begin, std::max(prefix.end, band.end)};
+    return band.end - band.begin >= prefix.end - prefix.begin ? band : prefix;
+  }
+
   // Returns whether the mask leaves anything of the tile.
   bool load_bias() const {
     Floats differs = Zero(kFloats);
     for (int row = 0; row < block_.count; ++row) {
       float* bias = bias_.row(row);
-      load_mask(problem_.mask, block_.task.b, block_.head[row], block_.position[row], first_key_,
-                count_, bias);
+      block_.load_bias(row, first_key_, count_, bias);
       for (int key = 0; key < count_; key += kLanes) {
         differs = Or(differs, Xor(load(bias + key), splat(kHidden)));
       }
@@ -113,7 +123,11 @@ class Decode {
   template <class T, int kUsed>
   HWY_NOINLINE void attend(int row) const {
     multiply_keys<T, kUsed>(queries_.at(row, 0), keys_, problem_.head_dim, products_);
-    is_plain_ ? weigh<kUsed, true>(row) : weigh<kUsed, false>(row);
+    if (HWY_UNLIKELY(alibi_.in_use())) {
+      is_plain_ ? weigh<kUsed, true, true>(row) : weigh<kUsed, false, true>(row);
+    } else {
+      is_plain_ ? weigh<kUsed, true, false>(row) : weigh<kUsed, false, false>(row);
+    }
     add_values<T, kUsed>({weights_.row(row), static_cast<std::size_t>(count_)}, values_,
                          problem_.head_dim_v, sums_.at(row, 0));
   }
@@ -135,13 +149,15 @@ class Decode {
     const Floats score = scoring_.caps() ? scoring_.capped(scoring_.squash(product), bias)
                                          : scoring_.linear(product, bias);
     const Ints keys = Iota(kInts, 0) + Set(kInts, first_key_ + key);
-    const auto seen = AndNot(keys < Set(kInts, block_.begin[row]),
-                             keys < Set(kInts, std::min(block_.end[row], first_key_ + count_)));
+    const int end = first_key_ + count_;
+    const auto seen = Or(AndNot(keys < Set(kInts, block_.begin[row]),
+                                keys < Set(kInts, std::min(block_.end[row], end))),
+                         keys < Set(kInts, std::min(block_.prefix, end)));
     return IfThenElse(RebindMask(kFloats, seen), score, splat(kHidden));
   }
 
   // Fills rows of weights_, with keys across the lanes.
-  template <int kUsed, bool kIsPlain>
+  template <int kUsed, bool kIsPlain, bool kHasAlibi>
   HWY_NOINLINE void weigh(int first_row) const {
     constexpr int kVectors = kKeys / kLanes;
     const Scoring scoring = scoring_;
@@ -156,6 +172,7 @@ class Decode {
         Floats& weight = weights[i * kVectors + j];
         weight = kIsPlain ? finish_products(products.row(i), j * kLanes)
                           : score(first_row + i, j * kLanes, products.row(i));
+        if constexpr (kHasAlibi) weight = alibi_.add(weight, first_row + i, j * kLanes);
         high[i] = Max(weight, high[i]);
       }
       outgrows |= scoring.outgrows(high[i], splat(peaks[i]));
@@ -174,14 +191,8 @@ class Decode {
       store(load(total) + weights[i], total);
       store(weights[i], to.row(i / kVectors) + i % kVectors * kLanes);
     }
-    for (int i = 0; problem_.dropout > 0 && i < kUsed; ++i) drop(first_row + i);
-  }
-
-  HWY_NOINLINE void drop(int row) const {
-    Dropper dropper(problem_.dropout, Set(kBits, block_.dropout_offset[row]),
-                    Set(kBits, block_.dropout_twist[row]), Iota(kBits, first_key_));
-    for (float* at = weights_.row(row); at < weights_.row(row) + count_; at += kLanes) {
-      store(IfThenZeroElse(dropper.next_dropped(kLanes), load(at)), at);
+    for (int i = 0; problem_.dropout > 0 && i < kUsed; ++i) {
+      block_.drop(first_row + i, first_key_, count_, weights_.row(first_row + i));
     }
   }
 
@@ -192,6 +203,7 @@ class Decode {
   const int capacity_;
   const Matrix queries_, sums_, products_, weights_, bias_;
   float* totals_;  // a vector for each row
+  RowAlibi alibi_;
   CacheReader keys_, values_;
 
   // The task.
@@ -200,7 +212,7 @@ class Decode {
 
   // The tile.
   int first_key_ = 0, count_ = 0;
-  bool is_plain_ = false;  // every row sees all of the tile, and nothing is added to its scores
+  bool is_plain_ = false;  // every row sees all of the tile, and only ALiBi adds to its scores
 };
 
 SDPA_END_PATH

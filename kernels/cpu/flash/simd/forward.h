@@ -1,6 +1,9 @@
-// The forward pass: either kernel for each task, and the merging of split keys.
+// The forward pass: one of three kernels for each task, and the merging of split keys.
 #pragma once
 
+#include <variant>
+
+#include "kernels/cpu/flash/simd/by_key.h"
 #include "kernels/cpu/flash/simd/decode.h"
 #include "kernels/cpu/flash/simd/prefill.h"
 
@@ -10,9 +13,10 @@ class Forward {
  public:
   Forward(const Job& job, Arena& arena)
       : job_(job),
-        block_(job, arena, job.tiling.block_rows),
+        block_(job, arena, only_decodes(job) ? padded(job.tiling.few_rows) : job.tiling.block_rows),
         decodes_(arena.take<Decode>(job.tiling.heads_together)) {
     static_assert(std::is_trivially_destructible_v<Decode>);
+    if (only_decodes(job)) arena.align_with(reinterpret_cast<std::uintptr_t>(this) + kPastTheStack);
     for (int i = 0; i < job.tiling.heads_together; ++i) {
       if (decodes_ == nullptr) {
         [[maybe_unused]] const Decode counted(job, arena);
@@ -20,19 +24,24 @@ class Forward {
         new (decodes_ + i) Decode(job, arena);
       }
     }
-    const std::int64_t rows = std::int64_t{job.problem.seq_q} * job.problem.group();
-    if (rows > job.tiling.few_rows) prefill_.emplace(job, arena, block_);
+    if (job.tiling.cell_keys > 0) {
+      tiled_.emplace<ByKey>(job, arena, block_);
+    } else if (!only_decodes(job)) {
+      tiled_.emplace<Prefill>(job, arena, block_);
+    }
   }
 
   void run(std::span<const Task> tasks) {
     [[maybe_unused]] const Multiplier multiplier;
 
     for (const Task& task : tasks) {
-      if (task.rows <= job_.tiling.few_rows) {
-        with_input_type(job_.problem.dtype(), [&]<class T>(T) { decode<T>(task); });
+      const Task* next = &task == &tasks.back() ? nullptr : &task + 1;
+      if (ByKey* by_key = std::get_if<ByKey>(&tiled_)) {
+        by_key->run(task);
+      } else if (job_.problem.topk > 0) {
+        attend_by_query(task, next);
       } else {
-        block_.assign(task);
-        prefill_->run(&task == &tasks.back() ? nullptr : &task + 1);
+        attend(task, next);
       }
     }
   }
@@ -42,6 +51,39 @@ class Forward {
   }
 
  private:
+  // A load waits for a store to the same place in another page. So decode's time moves by up to 7%
+  // with where its buffers lie against the stack. This is the best distance on Ice Lake, in bytes.
+  static constexpr std::uintptr_t kPastTheStack = 1152;
+
+  HWY_NOINLINE void attend(const Task& task, const Task* next) {
+    if (task.rows <= job_.tiling.few_rows) {
+      with_input_type(job_.problem.dtype(), [&]<class T>(T) { decode<T>(task); });
+    } else {
+      block_.assign(task);
+      std::get<Prefill>(tiled_).run(next);
+    }
+  }
+
+  // At most a block of the rows of the task's first query, and only the keys that it has.
+  Task first_query_of(Task task) const {
+    const int group = block_.group;
+    const auto keys = chosen_keys(job_.problem, task.b, static_cast<int>(task.first_row / group));
+    task.rows =
+        std::min<std::int64_t>({task.rows, job_.tiling.block_rows, group - task.first_row % group});
+    task.keys.end = std::min(task.keys.end, static_cast<int>(keys.size()));
+    return task;
+  }
+
+  void attend_by_query(Task rest, const Task* next) {
+    for (Task query = first_query_of(rest), later; rest.rows > 0; query = later) {
+      rest.first_row += query.rows;
+      rest.rows -= query.rows;
+      const Task* source = rest.rows > 0 ? &rest : next;
+      if (source != nullptr) later = first_query_of(*source);
+      attend(query, source != nullptr ? &later : nullptr);
+    }
+  }
+
   Task head_of(Task task, int head) const {
     task.kv_head += head;
     task.kv_heads = 1;
@@ -91,8 +133,8 @@ class Forward {
 
   const Job& job_;
   Block block_;
-  Decode* const decodes_;           // one for each head of a task
-  std::optional<Prefill> prefill_;  // its scratch is large
+  Decode* const decodes_;                               // one for each head of a task
+  std::variant<std::monostate, Prefill, ByKey> tiled_;  // their scratch is large
 };
 
 SDPA_END_PATH

@@ -22,6 +22,16 @@ class Lookahead {
     }
   }
 
+  // K and V at these places in the list of the task's first query.
+  HWY_NOINLINE void add_chosen(const Problem& p, const Task& task, KeyRange places) {
+    const auto* keys = p.indices.row<const std::int32_t>(task.b, task.first_row / p.group(), 0);
+    for (const Tensor* cache : {&p.k, &p.v}) {
+      for (int place = places.begin; place < places.end; ++place) {
+        add(*cache, p.key_offset(*cache, task.b, task.kv_head, keys[place]), 1, cache->shape[3]);
+      }
+    }
+  }
+
   // Of a tensor shaped like Q or a mask: up to `rows` of the task's rows, from its row `first` on.
   void add_rows(const Tensor& tensor, const Task& task, int group, int first, int rows,
                 KeyRange columns) {

@@ -99,6 +99,19 @@ inline RowList locate_keys(const Problem& problem, const Tensor& cache, const Ta
   return {addresses, padded_count, static_cast<int>(cache.shape[3]), cache.dtype};
 }
 
+// The same for keys in any order.
+inline RowList locate_chosen(const Problem& problem, const Tensor& cache, const Task& task,
+                             std::span<const std::int32_t> keys, int padded_count,
+                             void** addresses) {
+  const std::ptrdiff_t bytes = size_of(cache.dtype);
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    addresses[i] = static_cast<char*>(cache.data) +
+                   problem.key_offset(cache, task.b, task.kv_head, keys[i]) * bytes;
+  }
+  std::fill(addresses + keys.size(), addresses + padded_count, addresses[keys.size() - 1]);
+  return {addresses, padded_count, static_cast<int>(cache.shape[3]), cache.dtype};
+}
+
 // to[row][word], to be summed over dims.
 inline void pack_rows(const RowList rows, Matrix to) {
   with_input_type(rows.dtype, [&]<class T>(T) {
@@ -111,18 +124,26 @@ inline void pack_rows(const RowList rows, Matrix to) {
   });
 }
 
-// to[word][row], to be summed over dims. The rows are a multiple of kLanes.
-inline void pack_lanes(const RowList rows, const Panels& to) {
+// to[word][row], to be summed over dims. The rows are a multiple of kLanes, and column(row) is
+// where a vector of them goes.
+template <class Column>
+void pack_lanes(const RowList rows, const Column& column) {
   with_input_type(rows.dtype, [&]<class T>(T) {
-    for (int row = 0; row < rows.count; row += kLanes) {
-      for_each_chunk(rows.dim, kPerVector, [&](int first, auto part) SDPA_INLINE_LAMBDA {
-        const Matrix square = to.from(row).at(first / kPerWord, 0);
+    const RowList from = rows;  // in registers
+    for (int row = 0; row < from.count; row += kLanes) {
+      const Matrix to = column(row);
+      for_each_chunk(from.dim, kPerVector, [&](int first, auto part) SDPA_INLINE_LAMBDA {
+        const Matrix square = to.at(first / kPerWord, 0);
         transpose([&](int i)
-                      SDPA_INLINE_LAMBDA { return load_words(rows.row<T>(row + i) + first, part); },
+                      SDPA_INLINE_LAMBDA { return load_words(from.row<T>(row + i) + first, part); },
                   [&](int i, Floats words) SDPA_INLINE_LAMBDA { store(words, square.row(i)); });
       });
     }
   });
+}
+
+inline void pack_lanes(const RowList rows, const Panels& to) {
+  pack_lanes(rows, [&](int row) { return to.from(row); });
 }
 
 // to[word][dim], to be summed over rows.

@@ -26,10 +26,8 @@ class Prefill {
     tile_.for_each(
         block_.task.keys, queries_, next, [&] { values = tile_.by_keys(problem_.v, values_); },
         [&](int row) {
-          for (int column = 0; column < tile_.columns(); ++column) {
-            tile_.score(column);
+          for (int column = 0; column < tile_.columns(); ++column)
             weigh(row + column * kLanes, column);
-          }
           tile_.accumulate(sums_, values, tile_.scores(), problem_.head_dim_v);
         });
     if (block_.task.partial >= 0) return keep_partial();
@@ -67,13 +65,14 @@ class Prefill {
     }
   }
 
-  // Replaces a column's scores with the words of their weights.
-  void weigh(int row, int column) const {
+  // Replaces a column's products with the words of their weights.
+  void weigh(int row, int column) {
+    const bool is_tight = tile_.score(column);
     const KeyRange keys = tile_.keys_of(column);
     float* scores = tile_.scores().words + column * kLanes;
     const Floats peak = load(block_.peak + row);
     if (tile_.scoring().outgrows(tile_.bound(column), peak)) {
-      const Floats high = greatest(scores, keys);
+      const Floats high = is_tight ? tile_.bound(column) : greatest(scores, keys);
       if (tile_.scoring().outgrows(high, peak)) raise_peak(row, high);
     }
     if (problem_.dropout > 0) {

@@ -1,9 +1,11 @@
 // A mask that differs from row to row, as what it adds to a tile of scores: [key][row].
 //
 // Transposing it costs a quarter as much as the products do. So where several heads or batch
-// entries share a mask, each call begins by making one transposed copy for them all.
+// entries share a mask, each call begins by making one transposed copy for them all. Without
+// a copy, the survey says which tiles need transposing at all.
 #pragma once
 
+#include "kernels/cpu/flash/mask_survey.h"
 #include "kernels/cpu/flash/simd/block.h"
 
 SDPA_BEGIN_PATH
@@ -26,8 +28,14 @@ class RowMask {
 
   bool in_use() const { return in_use_; }
 
-  void start_block() const {
-    if (in_use_ && job_.mask_copy == nullptr) block_.locate(mask_, block_.padded_count, rows_);
+  // Returns `keys`, less those at either end that the survey has found hidden from the whole block.
+  KeyRange start_block(KeyRange keys) const {
+    if (!in_use_ || job_.mask_copy != nullptr) return keys;
+    block_.locate(mask_, block_.padded_count, rows_);
+    if (job_.mask_survey == nullptr || keys.begin >= keys.end) return keys;
+    return job_.mask_survey
+        ->look(block_.task, block_.position[0], block_.position[block_.count - 1], keys)
+        .keys;
   }
 
   // Fills in the copy for a block of one panel.
@@ -44,7 +52,11 @@ class RowMask {
   Bias load(int row, int first_key, KeyRange keys) const {
     const KeyRange wanted{first_key + keys.begin, first_key + keys.end};
     if (job_.mask_copy == nullptr) {
-      transpose_keys(row, wanted, own_ + keys.begin * kPanelRows, own_marks_);
+      const MaskSurvey::Area area = look(row, wanted);
+      if (area.keys.begin >= area.keys.end) return {};
+      keys = {area.keys.begin - first_key, area.keys.end - first_key};
+      if (area.is_clear) return {keys};
+      transpose_keys(row, area.keys, own_ + keys.begin * kPanelRows, own_marks_);
       return summarise(keys, keys.begin, own_marks_, own_);
     }
     float* panel = copy_of(row);
@@ -54,9 +66,11 @@ class RowMask {
   }
 
   void list(Lookahead& lookahead, int row, KeyRange keys) const {
-    if (keys.begin >= keys.end) return;
+    if (keys.begin >= keys.end || block_.has_choice()) return;
     if (job_.mask_copy == nullptr) {
-      return lookahead.add_rows(mask_, block_.task, block_.group, row, kPanelRows, keys);
+      const MaskSurvey::Area area = look(row, keys);
+      if (area.keys.begin >= area.keys.end || area.is_clear) return;
+      return lookahead.add_rows(mask_, block_.task, block_.group, row, kPanelRows, area.keys);
     }
     float* panel = copy_of(row);
     const int first = keys.begin / kLanes;
@@ -71,6 +85,24 @@ class RowMask {
   struct Marks {
     bool visible, nonzero;
   };
+
+  // The kernels widen keys to whole words, and the bias must be there for all that they take.
+  MaskSurvey::Area look(int row, KeyRange keys) const {
+    if (job_.mask_survey == nullptr) return {keys};
+    const int last = std::min(row + kPanelRows, block_.count) - 1;
+    MaskSurvey::Area area =
+        job_.mask_survey->look(block_.task, block_.position[row], block_.position[last], keys);
+    if (area.keys.begin >= area.keys.end) return area;
+    const KeyRange wide = widened(area.keys, keys);
+    area.is_clear = area.is_clear && wide.begin == area.keys.begin && wide.end == area.keys.end;
+    return {wide, area.is_clear};
+  }
+
+  // To whole steps from the first key of `limits`, or to its end.
+  static KeyRange widened(KeyRange keys, KeyRange limits) {
+    return {keys.begin - (keys.begin - limits.begin) % kKeyStep,
+            std::min(limits.begin + round_up(keys.end - limits.begin, kKeyStep), limits.end)};
+  }
 
   float* copy_of(int row) const {
     const MaskCopy copy(job_.problem, kPanelRows);
@@ -123,7 +155,7 @@ class RowMask {
           },
           first_row, keys, to, marks);
     };
-    if (mask_.stride[3] != 1) {
+    if (mask_.stride[3] != 1 || block_.has_choice()) {
       transpose_from([&](int row, int key, auto) { return load_strided(row, key, keys.end); },
                      first_row, keys, to, marks);
     } else if (mask_.dtype == DType::boolean) {
@@ -135,8 +167,7 @@ class RowMask {
 
   HWY_NOINLINE Floats load_strided(int row, int key, int end) const {
     float lanes[kLanes] = {};
-    load_mask(mask_, block_.task.b, block_.head[row], block_.position[row], key,
-              std::min(kLanes, end - key), lanes);
+    block_.load_bias(row, key, std::min(kLanes, end - key), lanes);
     return LoadU(kFloats, lanes);
   }
 

@@ -4,6 +4,7 @@
 // step across lanes, K is broadcast as it lies, and neither dims nor keys waste lanes.
 #pragma once
 
+#include "kernels/cpu/flash/simd/alibi.h"
 #include "kernels/cpu/flash/simd/row_mask.h"
 
 SDPA_BEGIN_PATH
@@ -24,6 +25,7 @@ class ScoreTile {
         capacity_(job.tiling.most_keys()),
         mask_is_per_key_(problem_.mask && !mask_is_per_row(problem_)),
         row_mask_(job, arena, block),
+        alibi_(job, arena, block),
         addresses_(arena.take<void*>(capacity_)),
         key_bias_(arena.take(capacity_ + kPadding)),
         keys_(take_matrix(arena, capacity_, depth_of(problem_.head_dim))),
@@ -37,10 +39,11 @@ class ScoreTile {
   template <class OnTile, class OnPanel>
   void for_each(KeyRange keys, const Panels& queries, const Task* next, const OnTile& on_tile,
                 const OnPanel& on_panel) {
-    row_mask_.start_block();
-    for (int first = keys.begin, end = 0; first < keys.end; first = end) {
-      end = tile_end({first, keys.end});
-      if (!open({first, end})) continue;
+    keys = row_mask_.start_block(keys);
+    for (KeyRange tile = first_tile(keys), later; tile.begin < tile.end; tile = later) {
+      later = first_tile({tile.end, keys.end});
+      if (!open(tile)) continue;
+      if (alibi_.in_use()) alibi_.open(first_key_, count_);
       Left keys_in_use{};
       const KeyRange rows = rows_in_band();
       for (row_ = rows.begin; row_ < rows.end; row_ += kPanelRows) {
@@ -49,7 +52,7 @@ class ScoreTile {
           keys_in_use = by_dims(problem_.k, keys_);
           on_tile();
         }
-        look_ahead(rows, {end, keys.end}, next);
+        look_ahead(rows, later, next);
         multiply_into(scores_, keys_in_use, queries, problem_.head_dim, plan_epilogue());
         on_panel(row_);
       }
@@ -75,17 +78,25 @@ class ScoreTile {
     }
   }
 
-  // Turns a column's products into scores. Under a soft cap, `slopes` gets its derivative.
-  void score(int column, float* slopes = nullptr) const {
-    const float* per_key = key_bias_ + trimmed_;
+  // Turns a column's products into scores. Under a soft cap, `slopes` gets its derivative. Returns
+  // whether the column's bound is known to be its maximum.
+  bool score(int column, float* slopes = nullptr) {
+    const int lane = column * kLanes;
+    bool is_tight = bounded_;
     if (row_bias_ != nullptr) {
-      const float* per_row = row_bias_ + column * kLanes;
+      const float* per_row = row_bias_ + lane;
       if (!biased_)
         rewrite(column, slopes, [=](int key) { return load(per_row + key * kPanelRows); });
     } else if (has_key_bias_ || scoring_.rewrites()) {
+      const float* per_key = key_bias_ + trimmed_;
       rewrite(column, slopes, [=](int key) { return splat(per_key[key]); });
+      is_tight = false;
     }
-    hide_outside_band(column);
+    if (hide_outside_band(column)) is_tight = false;
+    if (!alibi_.in_use()) return is_tight;
+    store(alibi_.add(scores_.words + lane, row_ + lane, column_keys_[column], scoring_),
+          bounds_ + lane);
+    return true;
   }
 
   // The tile of K or V as the left operand (key, word). It is packed only where it must be.
@@ -102,7 +113,7 @@ class ScoreTile {
     return space.pack(locate(cache));
   }
 
-  // No score of the column is greater. Unlike their maximum, it counts hidden keys too.
+  // No score of the column is greater. Unlike their maximum, it may count hidden keys too.
   Floats bound(int column) const { return load(bounds_ + column * kLanes); }
 
   Lookahead& lookahead() { return lookahead_; }
@@ -122,17 +133,26 @@ class ScoreTile {
     return rest.end - rest.begin <= capacity_ ? rest.end : rest.begin + tile_keys_;
   }
 
+  // A tile lies in the prefix or after it. There, the keys before the block's band are passed over.
+  KeyRange first_tile(KeyRange rest) const {
+    if (rest.begin < block_.prefix) {
+      rest.end = std::min(rest.end, block_.prefix);
+    } else {
+      rest.begin = std::max(rest.begin, block_.begin[0]);
+    }
+    return {rest.begin, tile_end(rest)};
+  }
+
   RowList locate(const Tensor& cache) const {
-    return locate_keys(problem_, cache, block_.task, first_key_, count_, round_up(count_, kKeyStep),
-                       addresses_);
+    return block_.locate_cache(cache, first_key_, count_, round_up(count_, kKeyStep), addresses_);
   }
 
   bool lies_as_words(const Tensor& cache) const {
     const auto dim = static_cast<int>(cache.shape[3]);
     return size_of(cache.dtype) * kPerWord == sizeof(float) && problem_.page_size == 0 &&
-           cache.stride[2] == depth_of(dim) * kPerWord && cache.stride[2] == dim &&
-           cache.stride[1] % kPerWord == 0 && cache.stride[0] % kPerWord == 0 &&
-           count_ % kKeyStep == 0;
+           !block_.has_choice() && cache.stride[2] == depth_of(dim) * kPerWord &&
+           cache.stride[2] == dim && cache.stride[1] % kPerWord == 0 &&
+           cache.stride[0] % kPerWord == 0 && count_ % kKeyStep == 0;
   }
 
   Matrix in_place(const Tensor& cache) const {
@@ -144,11 +164,12 @@ class ScoreTile {
   bool open(KeyRange keys) {
     first_key_ = keys.begin;
     count_ = keys.end - keys.begin;
+    is_in_prefix_ = first_key_ < block_.prefix;
     if (!mask_is_per_key_) {
       if (scoring_.rewrites()) std::fill_n(key_bias_, capacity_, 0.0F);
       return true;
     }
-    load_mask(problem_.mask, block_.task.b, block_.head[0], 0, first_key_, count_, key_bias_);
+    block_.load_bias(0, first_key_, count_, key_bias_);
     while (count_ > 0 && key_bias_[count_ - 1] == kHidden) --count_;
     for (trimmed_ = 0; count_ > 0 && key_bias_[trimmed_] == kHidden; --count_) ++trimmed_;
     first_key_ += trimmed_;
@@ -159,7 +180,9 @@ class ScoreTile {
 
   // The block's rows, in whole panels, that the band leaves any of the tile's keys to.
   KeyRange rows_in_band() const {
-    if (problem_.causal == SDPA_CAUSAL_NONE) return widen({0, block_.count}, kPanelRows);
+    const bool all_see_it = is_in_prefix_ || (block_.end[0] > first_key_ &&
+                                              block_.begin[block_.count - 1] < first_key_ + count_);
+    if (all_see_it) return widen({0, block_.count}, kPanelRows);
     const int* first = std::upper_bound(block_.end, block_.end + block_.count, first_key_);
     const int* past =
         std::lower_bound(block_.begin, block_.begin + block_.count, first_key_ + count_);
@@ -169,16 +192,16 @@ class ScoreTile {
 
   // Lists the next panel's mask, and this panel's share of the next tile's keys and values. A panel
   // that has no tile left adds its output, and as many queries of the next task.
-  void look_ahead(KeyRange rows, KeyRange rest, const Task* next) {
+  void look_ahead(KeyRange rows, KeyRange later, const Task* next) {
     lookahead_.restart();
     if (row_mask_.in_use()) {
       const bool wraps = row_ + kPanelRows == rows.end;
-      const int key = wraps ? rest.begin : first_key_;
       row_mask_.list(lookahead_, wraps ? rows.begin : row_ + kPanelRows,
-                     {key, tile_end({key, rest.end})});
+                     wraps ? later : KeyRange{first_key_, first_key_ + count_});
     }
     const Task* task = &block_.task;
-    if (std::min(rest.end, block_.end[row_ + columns_ * kLanes - 1]) <= rest.begin) {
+    const int panel_end = std::max(block_.end[row_ + columns_ * kLanes - 1], block_.prefix);
+    if (std::min(later.end, panel_end) <= later.begin) {
       lookahead_.add_rows(problem_.out, *task, block_.group, row_, kPanelRows,
                           {0, problem_.head_dim_v});
       if (next != nullptr) {
@@ -186,22 +209,23 @@ class ScoreTile {
                             {0, problem_.head_dim});
       }
     }
-    if (rest.begin >= rest.end) {
-      if (next == nullptr) return;
+    if (later.begin >= later.end) {
+      if (next == nullptr || next->keys.begin >= next->keys.end) return;
       task = next;
-      rest = next->keys;
+      later = {next->keys.begin, tile_end(next->keys)};
     }
-    const int count = tile_end(rest) - rest.begin;
     const auto key_at = [&](int row) {
-      return rest.begin + count * (row - rows.begin) / (rows.end - rows.begin);
+      return later.begin + (later.end - later.begin) * (row - rows.begin) / (rows.end - rows.begin);
     };
     const KeyRange share{key_at(row_), key_at(row_ + kPanelRows)};
+    if (block_.has_choice()) return lookahead_.add_chosen(problem_, *task, share);
     lookahead_.add_keys(problem_, problem_.k, *task, share);
     lookahead_.add_keys(problem_, problem_.v, *task, share);
   }
 
   // Those of `limits` that the band leaves to any of `rows` rows from `row` on.
   KeyRange seen_by(int row, int rows, KeyRange limits) const {
+    if (is_in_prefix_) return limits;
     return {std::max(block_.begin[row] - first_key_, limits.begin),
             std::min(block_.end[row + rows - 1] - first_key_, limits.end)};
   }
@@ -212,12 +236,12 @@ class ScoreTile {
 
   Epilogue plan_epilogue() {
     biased_ = kEpilogueScores && row_bias_ != nullptr && !scoring_.caps();
-    const bool bounded = kEpilogueScores && (biased_ || !scoring_.rewrites());
+    bounded_ = kEpilogueScores && (biased_ || !scoring_.rewrites()) && !alibi_.in_use();
     for (int row = 0; row < kPanelRows; row += kLanes)
-      store(splat(bounded ? kLowest : -kHidden), bounds_ + row);
+      store(splat(bounded_ ? kLowest : -kHidden), bounds_ + row);
     return {.bias = biased_ ? row_bias_ : nullptr,
             .gain = scoring_.gain(),
-            .high = bounded ? bounds_ : nullptr};
+            .high = bounded_ ? bounds_ : nullptr};
   }
 
   bool plan_panel() {
@@ -277,16 +301,22 @@ class ScoreTile {
     }
   }
 
-  // Visits only the keys that some row of the column does not see, padding included.
-  void hide_outside_band(int column) const {
+  // Visits only the keys that some row of the column does not see, padding included. Returns
+  // whether there are any.
+  bool hide_outside_band(int column) const {
     const int row = row_ + column * kLanes;
     const KeyRange keys = column_keys_[column];
+    float* scores = scores_.words + column * kLanes;
+    if (is_in_prefix_) {
+      for (int key = count_; key < keys.end; ++key)
+        store(splat(kHidden), scores + key * kPanelRows);
+      return count_ < keys.end;
+    }
     const int lead = std::min(keys.end, block_.begin[row + kLanes - 1] - first_key_);
     const int tail = std::max(keys.begin, std::min(block_.end[row] - first_key_, count_));
     const Ints begin = LoadU(kInts, block_.begin + row) - Set(kInts, first_key_);
     const Ints end =
         Min(LoadU(kInts, block_.end + row) - Set(kInts, first_key_), Set(kInts, count_));
-    float* scores = scores_.words + column * kLanes;
     for (int key = keys.begin; key < lead; ++key) {
       float* at = scores + key * kPanelRows;
       store(IfThenElse(RebindMask(kFloats, Set(kInts, key) < begin), splat(kHidden), load(at)), at);
@@ -295,6 +325,7 @@ class ScoreTile {
       float* at = scores + key * kPanelRows;
       store(IfThenElse(RebindMask(kFloats, Set(kInts, key) < end), load(at), splat(kHidden)), at);
     }
+    return keys.begin < lead || tail < keys.end;
   }
 
   const Problem& problem_;
@@ -303,6 +334,7 @@ class ScoreTile {
   const int tile_keys_, capacity_;
   const bool mask_is_per_key_;
   const RowMask row_mask_;
+  TileAlibi alibi_;
   void** addresses_;
   float* key_bias_;
   const Matrix keys_, scores_;
@@ -311,12 +343,13 @@ class ScoreTile {
 
   // The tile.
   int first_key_ = 0, count_ = 0, trimmed_ = 0;
-  bool has_key_bias_ = false;
+  bool has_key_bias_ = false, is_in_prefix_ = false;
 
   // The panel.
   int row_ = 0, columns_ = 0;
   const float* row_bias_ = nullptr;
-  bool biased_ = false;  // whether the products have added it already
+  bool biased_ = false;   // whether the products have added it already
+  bool bounded_ = false;  // whether they have raised the bounds
   HWY_ALIGN float bounds_[kPanelRows];
   KeyRange column_keys_[kPanelVectors];
   Stair stairs_[2 * kPanelVectors] = {};

@@ -19,6 +19,7 @@ class Scoring {
         cap_(p.softcap),
         gain_(!rewrites_ ? 1 : p.scale / (cap_ > 0 ? cap_ : 1)),
         unit_(rewrites_ ? 1 : p.scale),
+        per_unit_(1 / unit_),
         to_log2_(unit_ * kLog2e),
         slack_(kSlackBits / to_log2_) {}
 
@@ -37,6 +38,9 @@ class Scoring {
 
   Floats natural(Floats score) const { return score * splat(unit_); }
 
+  // What a score loses for each key of distance, under ALiBi with this slope.
+  Floats decay(Floats slope) const { return slope * splat(per_unit_); }
+
   // exp(score - peak). Peaks start at the lowest finite value, so -infinity always gives 0.
   HWY_INLINE Floats weight(Floats score, Floats peak) const { return exp2(exponent(score, peak)); }
   HWY_INLINE Floats exponent(Floats score, Floats peak) const {
@@ -53,7 +57,7 @@ class Scoring {
   static constexpr float kSlackBits = 8;
 
   bool rewrites_;
-  float cap_, gain_, unit_, to_log2_, slack_;
+  float cap_, gain_, unit_, per_unit_, to_log2_, slack_;
 };
 
 struct Normalised {

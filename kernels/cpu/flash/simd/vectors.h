@@ -267,6 +267,12 @@ class Arena {
     used_ += round_up(count * sizeof(T), 64) / sizeof(float);
     return static_cast<T*>(first);
   }
+  // Goes on at the line that has the same place in its page as `address`.
+  void align_with(std::uintptr_t address) {
+    constexpr std::size_t kPage = 4096;
+    const auto next = reinterpret_cast<std::uintptr_t>(memory_) + used_ * sizeof(float);
+    take<char>(memory_ == nullptr ? kPage : (address - next) % kPage);
+  }
   std::size_t used() const { return used_; }
 
  private:
