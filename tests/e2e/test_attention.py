@@ -193,7 +193,8 @@ def test_the_cuda_backends_on_lent_memory_and_the_mock_gpu():
     variables = os.environ | host() | {"PYTHONPATH": str(PACKAGE)}
     done = subprocess.run([sys.executable, script], env=variables, capture_output=True, text=True)
     names = ("flash", "efficient", "math")
-    assert done.stdout == "".join(f"{name} FORWARD\n{name} TRAIN\n" for name in names), done.stderr
+    passes = "".join(f"{name} FORWARD\n{name} TRAIN\n" for name in names)
+    assert done.stdout == passes + "efficient fp32\n", done.stderr
 
 
 def small_model(implementation, kind="Llama", **settings):

@@ -112,7 +112,8 @@ def attention(
     """As torch.nn.functional.scaled_dot_product_attention, on one of our kernels.
 
     `backend` is "flash" or "math", or on CUDA also "efficient" or "cudnn". "auto" is the first of
-    them that the device has. A call that the kernel cannot make raises NotImplementedError.
+    them that the device has and that takes the dtype. A call that the kernel cannot make raises
+    NotImplementedError.
     """
     causal = TOP_LEFT if is_causal else NOT_CAUSAL
     if attn_mask is not None and type(attn_mask).__name__ == "CausalBias":

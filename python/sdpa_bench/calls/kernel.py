@@ -268,7 +268,7 @@ def _operand(role: int, tensor: Tensor) -> tuple[object, ...]:
 
 # An operator names its kernel by a string: a built-in backend, or a key that `register` was given.
 _makers: dict[str, Callable[[torch.device], Kernel]] = {}
-_kernels: dict[tuple[str, torch.device], Kernel] = {}
+_kernels: dict[tuple[str, torch.device, torch.dtype | None], Kernel] = {}
 _loading = threading.RLock()
 _BUILT_IN = {"cpu": ("flash", "math"), "cuda": ("flash", "efficient", "math", "cudnn")}
 
@@ -290,10 +290,14 @@ def _load(key: str, device: torch.device) -> Kernel:
     names = _BUILT_IN[device.type]
     if key in names:
         return Kernel(key, installation.plugin(device.type, key), device, lambda _: None)
-    if key != "auto":
-        raise ValueError(f"backend is '{key}'; on {device.type} choose auto, {', '.join(names)}")
+    raise ValueError(f"backend is '{key}'; on {device.type} choose auto, {', '.join(names)}")
+
+
+def _choose(device: torch.device, dtype: torch.dtype | None) -> Kernel:
     reasons = []
-    for name in names:
+    for name in _BUILT_IN.get(device.type, ["flash"]):
+        if (name, device.type, dtype) == ("flash", "cuda", torch.float32):
+            continue  # Hopper's kernels take 16 bits only
         try:
             return kernel_for(name, device)
         except (NotImplementedError, OSError) as error:
@@ -301,9 +305,11 @@ def _load(key: str, device: torch.device) -> Kernel:
     raise NotImplementedError("; ".join(reasons))
 
 
-def kernel_for(key: str, device: torch.device) -> Kernel:
-    if (key, device) not in _kernels:
+def kernel_for(key: str, device: torch.device, dtype: torch.dtype | None = None) -> Kernel:
+    """Only "auto" depends on `dtype`."""
+    place = (key, device, dtype if key == "auto" else None)
+    if place not in _kernels:
         with _loading:
-            if (key, device) not in _kernels:
-                _kernels[key, device] = _load(key, device)
-    return _kernels[key, device]
+            if place not in _kernels:
+                _kernels[place] = _choose(device, dtype) if key == "auto" else _load(key, device)
+    return _kernels[place]

@@ -52,7 +52,7 @@ def forward(
     backend: str,
 ) -> tuple[Tensor, Tensor]:
     """The output, and what the backward pass needs besides. Dropout follows from `seed`."""
-    kernel = kernel_for(backend, query.device)
+    kernel = kernel_for(backend, query.device, query.dtype)
     out, state = _allocate(kernel, query, value.size(3)), _state_like(query)
     tensors = _operands(kernel, (query, key, value), out, mask)
     if kernel.has_state:
@@ -79,7 +79,7 @@ def backward(
     backend: str,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """A kernel that keeps no state makes its forward pass again."""
-    kernel = kernel_for(backend, query.device)
+    kernel = kernel_for(backend, query.device, query.dtype)
     out = kernel.fitted(out) if kernel.has_state else _allocate(kernel, query, value.size(3))
     tensors = _operands(kernel, (query, key, value), out, mask)
     dq, dk, dv = (_allocate(kernel, like, like.size(3)) for like in (query, key, value))

@@ -71,3 +71,4 @@ kernel.torch = SimpleNamespace(**vars(torch) | {"empty": empty})
 for backend in ("auto", "efficient", "math"):
     check(backend, 1, 700, Pass.FORWARD)
     check(backend, 70, 70, Pass.TRAIN)
+print(kernel.kernel_for("auto", torch.device("cuda", 0), torch.float32).name, "fp32")
