@@ -91,7 +91,7 @@ def test_blocks_take_many_tiles(verify, schedule):
     assert noted(outcome, "schedule") == {schedule}
 
 
-@pytest.mark.parametrize("variant", ["d128v128m128n176s2", "d256v256m128n80s2"])
+@pytest.mark.parametrize("variant", ["d192v192m128n112s2", "d256v256m128n80s2"])
 def test_pairs_share_steps_of_any_width(verify, variant):
     sweep = {"heads": 2, "head_dim": int(variant[1:4]), "seq_q": 200, "seq_kv": 400}
     verify([sweep], schedule="paired", forward=variant)
@@ -166,7 +166,7 @@ def test_ragged_batches(verify):
 
 
 @pytest.mark.parametrize(
-    "variant", ["d64v64m64n128s3", "d128v128m128n176s2", "d64v64m128n128s3-general"]
+    "variant", ["d64v64m64n128s3", "d128v128m128n128s3-held", "d192v192m128n112s2", "d64v64m128n128s3-general"]
 )
 def test_paged_caches(verify, variant):
     cases = [

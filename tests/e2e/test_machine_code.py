@@ -100,16 +100,16 @@ def test_an_unrolled_step_has_few_instructions_for_each_mma(dtype, dim, warps, m
 @pytest.mark.parametrize(("dim", "variant", "keys"), [(64, 9, 128), (128, 10, 128), (256, 11, 64)])
 def test_softcap_at_most_doubles_the_softmax(dtype, dim, variant, keys):
     code = named(hopper_kernels(), f"flash_forwardI{MANGLED[dtype]}Li{variant}E")
-    scores = keys // 2  # of a thread, whose two rows each take one more exponential
+    scores = keys // 2  # of a thread; one vote finds that no maximum rises
 
     def softmax(**wanted):
         """From the wait for Q K' to that for P V."""
         return len(shortest_path(code, "WARPGROUP.DEPBAR", "WARPGROUP.DEPBAR", HGMMA=0, **wanted))
 
-    plain = softmax(EX2=scores + 2)
-    small_cap = softmax(EX2=2 * scores + 2)
-    large_cap = softmax(EX2=scores + 2, VOTE=1)
-    large_scores = softmax(EX2=2 * scores + 2, VOTE=1)
+    plain = softmax(EX2=scores, VOTE=1)
+    small_cap = softmax(EX2=2 * scores, VOTE=1)
+    large_cap = softmax(EX2=scores, VOTE=2)
+    large_scores = softmax(EX2=2 * scores, VOTE=2)
     print(f"\n{dtype}, dim {dim}: {plain=}, {small_cap=}, {large_cap=}, {large_scores=}")
     # Far fewer would mean a path that goes round the softcap.
     assert plain + 3 * scores < small_cap <= 2 * plain

@@ -1,6 +1,8 @@
 // The online softmax of a thread's two rows.
 #pragma once
 
+#include <climits>
+
 #include "kernels/cuda/common/fragment.cuh"
 #include "kernels/cuda/common/ptx/math.cuh"
 
@@ -44,8 +46,36 @@ struct OnlineSoftmax {
   // would pass 2^Slack, so that `rescale` is exactly 1 nearly always.
   template <bool Fused, int Slack = 0, int N>
   SDPA_DEVICE void update(float (&s)[N], float unit, float (&rescale)[2]) {
+    raise_top<Fused, Slack>(s, unit, rescale);
+    exponentiate<Fused>(s, unit);
+  }
+
+  // Whether raise_top could change any of the warp's rows, at half the cost and with no shuffle.
+  // Hopper compares three integers at once. Against a limit that is not negative, floats compare as
+  // their bits do.
+  template <int Slack, int N>
+  SDPA_DEVICE bool may_rise(const float (&s)[N], float unit) const {
+    const float margin = Slack * fast_reciprocal(unit * kLog2e);
+    bool rises = false;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      int most[2] = {INT_MIN, INT_MIN};
+#pragma unroll
+      for (int i = 2 * half; i < N; i += 4) {
+        int& chain = most[i / 4 % 2];
+        chain = max(chain, max(__float_as_int(s[i]), __float_as_int(s[i + 1])));
+      }
+      const float limit = top[half] + margin;
+      rises |= !(limit >= 0);
+      rises |= max(most[0], most[1]) >= __float_as_int(limit);
+    }
+    return __any_sync(kWholeWarp, rises);
+  }
+
+  // The two halves of update.
+  template <bool Fused, int Slack, int N>
+  SDPA_DEVICE void raise_top(const float (&s)[N], float unit, float (&rescale)[2]) {
     const float factor = unit * kLog2e;
-    float shift[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float most = top[half];
@@ -53,16 +83,18 @@ struct OnlineSoftmax {
       for (int i = 2 * half; i < N; i += 4) most = fmaxf(most, fmaxf(s[i], s[i + 1]));
       most = quad_max(most);
       if (Slack > 0 && (most - top[half]) * factor <= Slack) most = top[half];
-      if constexpr (Fused) {
-        shift[half] = __fmul_rn(finite_or_zero(most), factor);
-        rescale[half] = fast_exp2(__fmul_rn(top[half], factor) - shift[half]);
-      } else {
-        shift[half] = finite_or_zero(most);
-        rescale[half] = fast_exp2((top[half] - shift[half]) * factor);
-      }
+      const float shift = shift_for<Fused>(most, factor);
+      rescale[half] =
+          fast_exp2(Fused ? __fmul_rn(top[half], factor) - shift : (top[half] - shift) * factor);
       top[half] = most;
       sum[half] *= rescale[half];
     }
+  }
+
+  template <bool Fused, int N>
+  SDPA_DEVICE void exponentiate(float (&s)[N], float unit) {
+    const float factor = unit * kLog2e;
+    const float shift[] = {shift_for<Fused>(top[0], factor), shift_for<Fused>(top[1], factor)};
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const float by = shift[half_of(i)];
@@ -75,6 +107,11 @@ struct OnlineSoftmax {
   // rounding error where 0 is due, and with large scores a weight far from 1.
   SDPA_DEVICE RowTotal total(int half, float unit) const {
     return {__fmul_rn(top[half], unit), quad_sum(sum[half])};
+  }
+
+  template <bool Fused>
+  SDPA_DEVICE static float shift_for(float most, float factor) {
+    return Fused ? __fmul_rn(finite_or_zero(most), factor) : finite_or_zero(most);
   }
 };
 

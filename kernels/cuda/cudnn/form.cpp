@@ -13,6 +13,9 @@ void refuse_the_impossible(const Problem& p) {
   refuse_if(p.head_dim % kAlignment != 0 || p.head_dim_v % kAlignment != 0,
             "cuDNN needs dims in multiples of 8");
   refuse_if(!(p.scale > 0), "cuDNN gives NaN unless the scale is positive");
+  for (int b = 0; b < p.batch && p.lengths && p.pass != SDPA_PASS_FORWARD; ++b) {
+    refuse_if(p.host_band(b).seq_q == 0, "cuDNN writes no dK or dV for an entry without queries");
+  }
   if (p.page_size == 0) return;
   refuse_if(p.pass != SDPA_PASS_FORWARD, "cuDNN has no backward pass over a paged cache");
   refuse_if((p.page_size & (p.page_size - 1)) != 0, "cuDNN needs a page size that is a power of 2");

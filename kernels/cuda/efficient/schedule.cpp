@@ -173,10 +173,30 @@ class Planner {
     return std::nullopt;
   }
 
+  // Reading a plain cache, an H100 is fastest with about 64 KB in flight on each multiprocessor,
+  // from one block. Pages need more warps, to hide their look-ups.
+  std::optional<Tiling> streaming_tiling(const Load& load, bool few_blocks) const {
+    constexpr int kFewestKeys = 2048;  // for which a block's start need not overlap another's end
+    if (tuning_ != Tuning{} || !load.entries.empty() || load.rows > kTileRows ||
+        p_.page_size != 0 || size_of(p_.dtype()) != 2) {
+      return std::nullopt;
+    }
+    const bool suits = few_blocks ? p_.head_dim == 128 && p_.head_dim_v == 128
+                                  : load.keys >= kFewestKeys && p_.head_dim <= 256;
+    if (!suits) return std::nullopt;
+    const Tuning tuning = few_blocks ? Tuning{.warps = 4} : Tuning{.stages = 2};
+    std::optional<Tiling> tiling =
+        Planner(g_, device_, tuning).short_tiling(load, few_blocks ? 2 : 1);
+    if (tiling) tiling->alone = true;
+    return tiling;
+  }
+
   Tiling choose_tiling(const Load& load) const {
     const std::optional<Tiling> tall = tall_tiling(load);
     const std::int64_t short_blocks = load.heads * ceil_div(load.rows, kShortRows);
     const bool few_blocks = short_blocks <= device_.multiprocessors;
+    if (const std::optional<Tiling> streaming = streaming_tiling(load, few_blocks))
+      return *streaming;
     // Small problems also take the short kernels, which spread them over more warps.
     const bool small = few_blocks && load.keys <= 1024;
     const bool wants_long = tuning_.kernel == Tuning::Kernel::automatic
@@ -191,7 +211,9 @@ class Planner {
     return *tiling;
   }
 
-  int capacity(const Tiling& tiling) const { return device_.multiprocessors * resident(tiling); }
+  int capacity(const Tiling& tiling) const {
+    return device_.multiprocessors * (tiling.alone ? 1 : resident(tiling));
+  }
 
   int steps_of(const Tiling& tiling, const Band& band, int first_row) const {
     const KeyRange seen = g_.reach_of(Lengths::of(band), first_row, tiling.rows()).some;

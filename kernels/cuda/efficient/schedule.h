@@ -62,6 +62,7 @@ struct Tiling {
   int stages = 2;
   int exchange_offset = 0;
   int shared_bytes = 0;
+  bool alone = false;  // keys are split for one block on a multiprocessor, though more would fit
 
   SDPA_HOST_DEVICE int rows() const { return row_warps * variant.row_tiles * kTileRows; }
   SDPA_HOST_DEVICE int keys() const { return key_warps * variant.keys; }

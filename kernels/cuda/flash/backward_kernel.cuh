@@ -4,10 +4,11 @@
 // transposed scores, so that P' and dS' are already wgmma's register operands:
 //   S' = K Q'    dP' = V dO'    P' = exp(scale S' - lse)    dS' = P' (dP' - dO . O)
 //   dV += P' dO    dK += dS' Q    dQ += dS K
-// The last needs both groups' dS', through shared memory, and TMA adds it to an fp32 buffer. Blocks
-// do that in any order, so dQ can differ in its last bit between calls. A key head's query heads
-// pass through one block, or through a few whose parts a later kernel adds in order, so dK and dV
-// never do.
+// The last needs both groups' dS', through shared memory. It runs a step late, so that neither
+// group waits for the other, and TMA adds it to an fp32 buffer while the tensor cores work on dK.
+// Blocks do that in any order, so dQ can differ in its last bit between calls. A key head's query
+// heads pass through one block, or through a few whose parts a later kernel adds in order, so dK
+// and dV never do.
 #pragma once
 
 #include "kernels/cuda/flash/backward_softmax.cuh"
@@ -29,18 +30,20 @@ class BackwardProducer {
     const BlockSpan span = row_blocks(params_.rules, lengths, keys.row, S.kKeys, Memory::kRows);
     const int heads = params_.problem.group() / params_.shares;
     const int first = place.head * heads - keys.batch * params_.problem.heads;
+    int owed = 0;
 #pragma unroll 1
     for (int head = first; head < first + heads; ++head) {
       const RowTile transposed{keys.batch, head, keys.row, {lengths.seq_kv, lengths.seq_q}};
       Walk<S.kGroups, Memory::kRows, S.general> walk(params_.mask, transposed, span);
 #pragma unroll 1
       for (Step step = walk.next(); !step.is(Step::kDone); step = walk.next()) {
-        if (elect_one()) load_rows(keys.batch, {step, head});
+        if (elect_one()) load_rows(keys.batch, {step, head, owed});
+        owed = static_cast<int>(params_.entry(keys.batch, head, step.start / Memory::kRows));
         ring_.advance();
       }
     }
     if (elect_one()) {
-      announce({{0, Step::kDone}});
+      announce({{0, Step::kDone}, 0, owed});
       arrive(ring_.full());
     }
   }
@@ -83,11 +86,10 @@ class BackwardConsumer {
       : params_(params),
         memory_(memory),
         warp_(warp),
-        turns_{warp / kGroupWarps},
+        group_(warp / kGroupWarps),
         keys_(corner_of_keys(params, own_place(params))),
         lengths_(Lengths::of(params.problem.band(keys_.batch))),
-        row_ring_(memory.row_ring()),
-        score_ring_(memory.score_ring()) {
+        row_ring_(memory.row_ring()) {
     keys_.row += warp * kWarpRows;
     clear(grad_k_);
     clear(grad_v_);
@@ -96,10 +98,14 @@ class BackwardConsumer {
   SDPA_DEVICE void run() {
     memory_.key_ring().await_full();
     if (params_.problem.lengths) clear_values_past_length();
-    turns_.open();
 #pragma unroll 1
     for (RowStep step = await_step(); !step.is(Step::kDone);) step = advance(step);
-    turns_.close();
+    if (steps_ > 0) {
+      float grad_q[GradQPart::kElements];
+      start_grad_q(grad_q);
+      await_result<0>(grad_q);
+      add_grad_q(grad_q);
+    }
     store_grad_kv();
     if (elect_one()) await_store_sources();
   }
@@ -110,11 +116,10 @@ class BackwardConsumer {
 
   // Such a slot may hold NaN, which a weight of zero would not hide.
   SDPA_DEVICE void clear_values_past_length() const {
-    constexpr int kFirstFreeBarrier = 1 + S.kGroups;  // after those of the turns
     const int first = warp_ * kWarpRows;
     memory_.v().clear_rows(first + min(max(lengths_.seq_kv - keys_.row, 0), kWarpRows),
                            first + kWarpRows);
-    sync_named(kFirstFreeBarrier + turns_.group, kGroupThreads);
+    sync_named(1 + group_, kGroupThreads);
   }
 
   SDPA_DEVICE RowStep await_step() const {
@@ -133,26 +138,41 @@ class BackwardConsumer {
       find_weights(step, part, weights, grad_scores);
     }
 
-    const auto shared_grads = memory_.grad_scores(score_ring_.stage);
-    shared_grads.from_row(warp_ * kWarpRows).write(grad_scores);
-    publish_shared();
-    __syncwarp();
-    if (lane_index() == 0) arrive(score_ring_.full());
     start_weighted_sum<T>(grad_v_, weights, memory_.grad_out(stage), true);
-    start_weighted_sum<T>(grad_k_, grad_scores, memory_.q(stage), true);
+    share(grad_scores);
 
     float grad_q[GradQPart::kElements];
-    score_ring_.await_full();
-    score_ring_.advance();
-    start_column_products<T>(grad_q, shared_grads.slab(GradQPart::row_slab(S.dim, turns_.group)),
-                             memory_.k().slab(GradQPart::column_slab(S.dim, turns_.group)));
-    await_result<1>(grad_k_);
+    start_grad_q(grad_q);
+    start_weighted_sum<T>(grad_k_, grad_scores, memory_.q(stage), true);
+    await_result<1>(grad_q);
+    if (steps_ > 0) {
+      memory_.score_ring(steps_ - 1).release();
+      add_grad_q(grad_q);
+    }
+    ++steps_;
+    await_result<0>(grad_k_);
     pin(grad_v_);
     row_ring_.release();
-    const RowStep next = await_step();
-    await_result<0>(grad_q);
-    add_grad_q(grad_q, params_.entry(keys_.batch, step.head, step.start / kRows));
-    return next;
+    return await_step();
+  }
+
+  SDPA_DEVICE void share(const std::uint32_t (&grad_scores)[kRows / 4]) const {
+    const Ring<2> ring = memory_.score_ring(steps_);
+    ring.await_empty();
+    memory_.grad_scores(ring.stage).from_row(warp_ * kWarpRows).write(grad_scores);
+    publish_shared();
+    __syncwarp();
+    if (lane_index() == 0) arrive(ring.full());
+  }
+
+  // Of the step before. A branch round the product would serialise it, so the first step multiplies
+  // its own dS', and drops the result.
+  SDPA_DEVICE void start_grad_q(float (&grad_q)[GradQPart::kElements]) const {
+    const Ring<2> ring = memory_.score_ring(max(steps_ - 1, 0));
+    ring.await_full();
+    start_column_products<T>(
+        grad_q, memory_.grad_scores(ring.stage).slab(GradQPart::row_slab(S.dim, group_)),
+        memory_.k().slab(GradQPart::column_slab(S.dim, group_)));
   }
 
   // One part of P' and dS', packed.
@@ -162,23 +182,24 @@ class BackwardConsumer {
     using Part = Tile<Softmax::kRows, S.dim>;
     static_assert(Softmax::kRows == kRows || Part::kSlabs == 1);
     const int stage = row_ring_.stage;
-    const int own_keys = turns_.group * kGroupRows;
+    const int own_keys = group_ * kGroupRows;
     Softmax softmax(params_, keys_, lengths_, step, part,
                     shared_at<typename Softmax::Statistics>(memory_.statistics(stage)));
     typename Softmax::Scores scores, grads;
-    turns_.take();
+    if constexpr (Softmax::kFetchesEarly) softmax.fetch_lse();
+    if constexpr (S.general) softmax.fetch_mask();
     start_row_products<T>(scores, memory_.k().from_row(own_keys),
                           Part{memory_.q(stage).address}[part]);
     start_row_products<T>(grads, memory_.v().from_row(own_keys),
                           Part{memory_.grad_out(stage).address}[part]);
-    turns_.pass();
     if constexpr (S.general) {
-      softmax.find_bits();
+      softmax.draw();
       await_result<0>(scores);
       pin(grads);
       softmax.differentiate_general(scores, grads);
     } else {
       await_result<1>(scores);
+      if constexpr (!Softmax::kFetchesEarly) softmax.fetch_lse();
       softmax.recover_weights(scores);
       await_result<0>(grads);
       softmax.differentiate(scores, grads);
@@ -191,7 +212,8 @@ class BackwardConsumer {
     }
   }
 
-  SDPA_DEVICE void add_grad_q(const float (&grad)[GradQPart::kElements], std::int64_t entry) const {
+  SDPA_DEVICE void add_grad_q(const float (&grad)[GradQPart::kElements]) const {
+    const int entry = memory_.step(row_ring_.stage).owed;
     const std::uint32_t staged = memory_.grad_q(warp_);
     const auto write = [&] { store_runs(&shared_at<float>(staged), grad); };
     store_through_shared(write, [&] {
@@ -215,11 +237,11 @@ class BackwardConsumer {
   const BackwardParams& params_;
   BackwardMemory<S> memory_;
   int warp_;
-  Turns<S.turns ? S.kGroups : 1> turns_;
+  int group_;
   Corner keys_;  // the first of this warp's
   Lengths lengths_;
   Ring<S.stages> row_ring_;
-  Ring<2> score_ring_;
+  int steps_ = 0;  // finished, but for the last one's dQ
   float grad_k_[S.dim / 2], grad_v_[S.dim / 2];
 };
 

@@ -10,6 +10,7 @@ namespace sdpa::kernels::cuda::hopper {
 // Comes with each block of rows.
 struct alignas(16) RowStep : Step {
   int head = 0;
+  int owed = 0;  // the entry of the step before, whose dQ this one adds
 };
 
 template <BackwardShape S>
@@ -41,9 +42,10 @@ struct BackwardMemory {
 
   SDPA_DEVICE Ring<1> key_ring() const { return {statistics(S.stages)}; }
   SDPA_DEVICE Ring<S.stages> row_ring() const { return {key_ring().barriers + Ring<1>::kBytes}; }
-  // Only its `full` barriers are used. A warp that has passed the next step's knows that every warp
-  // has finished this step, so two buffers are enough.
-  SDPA_DEVICE Ring<2> score_ring() const { return {row_ring().barriers + Ring<S.stages>::kBytes}; }
+  // At the dS' of the block's step number `count`. Every warp both fills and reads it.
+  SDPA_DEVICE Ring<2> score_ring(int count = 0) const {
+    return {row_ring().barriers + Ring<S.stages>::kBytes, count & 1, count >> 1 & 1};
+  }
   SDPA_DEVICE RowStep& step(int stage) const {
     return shared_at<RowStep>(score_ring().barriers + Ring<2>::kBytes + stage * sizeof(RowStep));
   }

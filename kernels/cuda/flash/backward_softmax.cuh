@@ -27,11 +27,18 @@ class KeySoftmax {
         first_(part * kRows),
         statistics_(statistics) {}
 
-  // P' from S'.
+  // The products keep shared memory busy, so a load after them waits long. Where registers allow,
+  // this one comes before.
+  static constexpr bool kFetchesEarly = !S.general && kRows == kGroupRows;
+  SDPA_DEVICE void fetch_lse() {
+    each_column(statistics_.lse, [&](int i, float lse) { lse_[i] = lse; });
+  }
+
+  // P' from S', after fetch_lse.
   SDPA_DEVICE void recover_weights(Scores& s) const {
     const float factor = params_.problem.scale * kLog2e;
-    each_column(statistics_.lse,
-                [&](int i, float lse) { s[i] = fast_exp2(fmaf(s[i], factor, -lse)); });
+#pragma unroll
+    for (int i = 0; i < kRows / 2; ++i) s[i] = fast_exp2(fmaf(s[i], factor, -lse_[i]));
     if (step_.is(Step::kEdge)) hide_edge(s);
   }
 
@@ -41,13 +48,15 @@ class KeySoftmax {
                 [&](int i, float dot) { grads[i] = weights[i] * (grads[i] - dot); });
   }
 
-  // For differentiate_general. It needs no product, and so can run under them.
-  SDPA_DEVICE void find_bits() {
+  // These two are for differentiate_general. They need no product, and so can run under them.
+  SDPA_DEVICE void fetch_mask() {
     static_assert(kRows == PackedMask::kKeys);
     if (step_.is(Step::kMasked)) {
       const int patch = params_.mask.first_patch(keys_.batch, step_.head, keys_.row);
       shown_ = own_bits(params_.mask, patch + (step_.start + first_) / kRows);
     }
+  }
+  SDPA_DEVICE void draw() {
     if (params_.dropout) kept_ = draw_dropout();
   }
 
@@ -111,7 +120,7 @@ class KeySoftmax {
   SDPA_DEVICE std::uint32_t draw_dropout() const {
     constexpr std::uint32_t kEvenBits = 0x55555555;
     const int odd = row_of(0) % 2;
-    const int even_key = keys_.row + row_of(0) / 2 * 2;
+    const int key = keys_.row + row_of(0);
     const DropoutRow* rows = statistics_.dropout + first_ + quad_column() + odd;
     std::uint32_t own = 0;
 #pragma unroll 4  // all 8 at once would spill
@@ -120,8 +129,7 @@ class KeySoftmax {
       own <<= 4;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        if (params_.dropout.keeps(row, (even_key + 8 * half_of(i)) >> 1 << 1 | i % 2))
-          own |= 1U << i;
+        if (params_.dropout.keeps(row, (key + 8 * half_of(i)) >> 1 << 1 | i % 2)) own |= 1U << i;
       }
     }
     const std::uint32_t other = __shfl_xor_sync(kWholeWarp, own, 4);
@@ -135,6 +143,7 @@ class KeySoftmax {
   RowStep step_;
   int first_;  // the part's first row, in the step
   const Statistics& statistics_;
+  Scores lse_;                          // of each element's query
   std::uint32_t shown_ = 0, kept_ = 0;  // a bit for each element
 };
 

@@ -97,7 +97,7 @@ std::vector<int> candidates(const Shapes& shapes, const Problem& p, const std::s
 // All of a step's keys, or as many as always lie in one page.
 int keys_together(const Problem& p, const ForwardShape& s) { return std::gcd(s.keys, p.page_size); }
 
-// A rough model of a step's cycles, which only ranks shapes and has not been fitted to a GPU.
+// A rough model of a step's cycles, which only ranks shapes, as they rank on an H100.
 // The tensor cores work for all groups; a group's own Q K' and softmax come one after the other.
 // The producer starts one copy at a time, which can be the limit where pages are small.
 double step_cycles(const Problem& p, const ForwardShape& s) {
@@ -107,13 +107,15 @@ double step_cycles(const Problem& p, const ForwardShape& s) {
   const double products = s.groups * s.keys * (s.dim + s.dim_v) / kTermsPerCycle;
   const double alone = s.keys * (s.dim / kTermsPerCycle + 9);
   const int copies = s.keys / keys_together(p, s) * (s.dim + s.dim_v) / kBoxColumns;
-  return (std::max({products, alone, copies * kCopy}) + kFixed) * (s.general ? 1.05 : 1);
+  const double busy = std::max({products, alone, copies * kCopy}) + kFixed;
+  return busy * (s.general ? 1.15 : 1) * (s.holds_q ? 0.96 : 1);
 }
 
 double tile_cycles(const Problem& p, const ForwardShape& s, const RowTile& tile) {
-  constexpr double kEpilogue = 300;
+  // Without room in shared memory, the output leaves from registers.
+  const double epilogue = s.output_bytes() > 0 ? 300 : 600;
   const BlockSpan span = key_blocks(KeyRules(p), tile, s.rows(), s.keys);
-  return std::max(span.count(), 1) * step_cycles(p, s) + kEpilogue;
+  return std::max(span.count(), 1) * step_cycles(p, s) + epilogue;
 }
 
 // Tiles line up with the end of the rows, so that a causal head's short tile is its cheapest.

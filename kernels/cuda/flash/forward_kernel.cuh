@@ -76,21 +76,28 @@ class ForwardConsumer {
     k_ring_.release_to_cluster(params_.cluster);
     if (!S.holds_q && step.is(Step::kLast)) q_ring.release();
 
-    float rescale[2];
-    softmax_.weigh(scores, rescale, tile, step, mask);
-    pin(scores);
-    // The loop in this wait also keeps ptxas from lifting the wait for P V above the softmax.
-    const Step next = await_step();
+    float rescale[2] = {1, 1};
+    const bool rescales = softmax_.score(scores, rescale, tile, step, mask);
+    Step next;
+    if constexpr (S.general) {
+      softmax_.weigh(scores, step);
+      pin(scores);
+      // The loop in this wait also keeps ptxas from lifting the wait for P V above the softmax.
+      next = await_step();
+    }
 
     if constexpr (Follows) {
       finish_output();
       if (step.is(Step::kFirst)) {
         store(memory_.record(count_ - 1));
-      } else if (!S.lazy || __any_sync(kWholeWarp, rescale[0] != 1 || rescale[1] != 1)) {
+      } else if (rescales) {
         scale_rows(output_, rescale);
       }
     }
+    // A plain softmax is short enough to follow P V, which lets it pack each weight at once.
+    if constexpr (!S.general) softmax_.weigh(scores, step);
     pack_fragment<T>(weights_, scores);
+    if constexpr (!S.general) next = await_step();
     continues_ = !step.is(Step::kFirst);
     if (step.is(Step::kLast)) {
       softmax_.end(tile, normaliser_);
@@ -157,8 +164,9 @@ SDPA_DEVICE void attend_forward(const ForwardParams& params) {
   }
   __syncthreads();
   if (params.cluster > 1) sync_cluster();
-  specialize_warps<S.groups>([&] { ForwardProducer<S>(params, memory).run(); },
-                             [&](int warp) { ForwardConsumer<T, S>(params, memory, warp).run(); });
+  specialize_warps<S.groups, S.producer_registers()>(
+      [&] { ForwardProducer<S>(params, memory).run(); },
+      [&](int warp) { ForwardConsumer<T, S>(params, memory, warp).run(); });
 }
 
 }  // namespace sdpa::kernels::cuda::hopper

@@ -44,14 +44,26 @@ class RowSoftmax {
     }
   }
 
-  SDPA_DEVICE void weigh(float (&s)[S.keys / 2], float (&rescale)[2], const RowTile& tile,
+  // Turns products into scores. Returns whether `rescale` is set, for the output so far.
+  SDPA_DEVICE bool score(float (&s)[S.keys / 2], float (&rescale)[2], const RowTile& tile,
                          Step step, const Mask& mask) {
     if constexpr (S.general) make_scores(s, tile, step, mask);
     if (step.is(Step::kEdge)) hide_edge(s, tile.lengths, warp_row(tile), step.start);
+    if (S.lazy && !softmax_.may_rise<kSlack>(s, unit())) return false;
     if (scales()) {
-      softmax_.update<true, kSlack>(s, gain(), rescale);
+      softmax_.raise_top<true, kSlack>(s, gain(), rescale);
     } else {
-      softmax_.update<false, kSlack>(s, 1, rescale);
+      softmax_.raise_top<false, kSlack>(s, 1, rescale);
+    }
+    return true;
+  }
+
+  // Turns scores into weights.
+  SDPA_DEVICE void weigh(float (&s)[S.keys / 2], Step step) {
+    if (scales()) {
+      softmax_.exponentiate<true>(s, gain());
+    } else {
+      softmax_.exponentiate<false>(s, 1);
     }
     if (S.general && params_.dropout) params_.dropout.apply(s, step.start, dropout_);
   }
@@ -61,7 +73,7 @@ class RowSoftmax {
     const Problem& p = params_.problem;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      RowTotal total = softmax_.total(half, scales() ? gain() : 1);
+      RowTotal total = softmax_.total(half, unit());
       if constexpr (S.general) total.top += params_.softcap.offset();
       normaliser[half] = S.general ? params_.dropout.scale() : 1;
       if (p.sinks) {
@@ -84,6 +96,7 @@ class RowSoftmax {
   SDPA_DEVICE float gain() const {
     return S.general ? params_.softcap.gain() : params_.problem.scale;
   }
+  SDPA_DEVICE float unit() const { return scales() ? gain() : 1; }
 
   SDPA_DEVICE void hide_edge(float (&s)[S.keys / 2], Lengths lengths, int row, int key) const {
     const KeyRules& rules = params_.rules;

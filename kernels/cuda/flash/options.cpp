@@ -57,8 +57,7 @@ std::string name_of(const ForwardShape& s) {
 }
 
 std::string name_of(const BackwardShape& s) {
-  return fmt::format("d{}s{}{}{}", s.dim, s.stages, s.general ? "-general" : "",
-                     s.turns ? "" : "-free");
+  return fmt::format("d{}s{}{}", s.dim, s.stages, s.general ? "-general" : "");
 }
 
 std::string name_of(Schedule schedule) { return schedule_names().at(static_cast<int>(schedule)); }

@@ -23,7 +23,7 @@ struct Options {
   std::string forward{kAuto};  // one of the three above, or a variant's name
   std::string backward{kAuto};
   Schedule schedule = Schedule::automatic;
-  int l2_percent = 50;  // how much of L2 a section of heads may fill
+  int l2_percent = 25;  // how much of L2 a section of heads may fill
   int shares = 0;       // for the backward pass, as far as they divide a group; 0 chooses
 };
 

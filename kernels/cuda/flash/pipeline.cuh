@@ -94,14 +94,13 @@ SDPA_DEVICE void store_through_shared(const Write& write, const Copy& copy) {
 
 // Runs `produce` in the block's first warp, and `consume(warp)`, counting from 0, in those of the
 // later warpgroups, with the registers that the first warpgroup has given up.
-template <int Groups, class Produce, class Consume>
+template <int Groups, int ProducerRegisters = 40, class Produce, class Consume>
 SDPA_DEVICE void specialize_warps(const Produce& produce, const Consume& consume) {
-  constexpr int kProducer = Groups == 3 ? 32 : 40;
   constexpr int kAtLaunch = 512 / (Groups + 1) / 8 * 8;
-  constexpr int kConsumer = kAtLaunch + (kAtLaunch - kProducer) / Groups / 8 * 8;
+  constexpr int kConsumer = kAtLaunch + (kAtLaunch - ProducerRegisters) / Groups / 8 * 8;
   const int warp = uniform(warp_index());
   if (warp < kGroupWarps) {
-    if constexpr (Groups > 1) shrink_registers<kProducer>();
+    if constexpr (Groups > 1) shrink_registers<ProducerRegisters>();
     if (warp == 0) produce();
   } else {
     if constexpr (Groups > 1) grow_registers<kConsumer>();

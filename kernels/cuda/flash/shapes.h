@@ -26,6 +26,11 @@ struct ForwardShape {
 
   constexpr int rows() const { return groups * kGroupRows; }
   constexpr int threads() const { return (groups + 1) * kGroupThreads; }
+  // Three consumers leave it more only where their steps are short.
+  constexpr int producer_registers() const {
+    if (groups < 3) return 40;
+    return general ? 56 : 32;
+  }
   // Three consumers leave the producer too few registers to look up pages or cut a block short.
   constexpr bool takes_lengths_and_pages() const { return groups < 3; }
   constexpr int input_bytes() const { return 2 * (rows() * dim + stages * keys * (dim + dim_v)); }
@@ -41,7 +46,6 @@ struct BackwardShape {
   int dim;               // 64 or 128
   int stages;            // buffers for Q, dO and the rows' statistics
   bool general = false;  // takes bool masks, dropout, softcap and ALiBi
-  bool turns = true;     // the warpgroups start their steps in turn
 
   static constexpr int kGroups = 2;
   static constexpr int kKeys = kGroups * kGroupRows;

@@ -13,45 +13,36 @@ inline constexpr ForwardShape kForwardShapes[] = {
     {64, 64, 3, 128, 3},
     {128, 128, 1, 128},
     {128, 128, 2, 128},
-    {128, 128, 2, 176},
+    {128, 128, 2, 128, 3, false, true, true},
     {192, 128, 2, 128},
     {192, 192, 2, 112},
     {256, 256, 2, 80},
     {64, 64, 2, 128, 3, true},
     {128, 128, 2, 128, 2, true},
     {256, 256, 2, 64, 2, true},
+    {64, 64, 3, 64, 4, true},
 #ifdef SDPA_FLASH_TUNING
-    {64, 64, 1, 64, 4},
     {64, 64, 2, 128, 3, false, true, true},
     {64, 64, 2, 192, 3},
-    {64, 64, 3, 96, 4},
-    {64, 64, 3, 128, 2},
     {64, 64, 3, 128, 3, false, false},
-    {128, 128, 1, 64, 4},
-    {128, 128, 2, 96, 3},
     {128, 128, 2, 128, 3},
-    {128, 128, 2, 128, 2, false, false},
     {128, 128, 2, 128, 2, false, true, true},
-    {128, 128, 2, 128, 3, false, true, true},
-    {128, 128, 2, 144},
     {128, 128, 2, 160},
+    {128, 128, 2, 176},
     {128, 128, 3, 64, 4},
-    {192, 128, 2, 96},
     {192, 128, 2, 112},
     {256, 256, 2, 64},
-    {256, 256, 2, 80, 2, false, false},
     {128, 128, 2, 64, 4, true},
 #endif
 };
 
-// dim, stages, general, turns
+// dim, stages, general
 inline constexpr BackwardShape kBackwardShapes[] = {
     {64, 2},
     {128, 3},
     {64, 2, true},
     {128, 2, true},
 #ifdef SDPA_FLASH_TUNING
-    {64, 2, false, false},
     {128, 2},
 #endif
 };

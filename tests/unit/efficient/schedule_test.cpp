@@ -192,7 +192,7 @@ TEST(EfficientSchedule, OptionsOverruleIt) {
   const auto text = [](const Tuning& tuning) {
     return text_of(plan_forward(Geometry(llama(1, 1, 8192)), kH100, tuning).at(0));
   };
-  EXPECT_EQ(text({}), "short 16x128, 8 warps, 3 stages, 16 splits merged by the last block");
+  EXPECT_EQ(text({}), "short 16x64, 4 warps, 3 stages, 16 splits merged by the last block");
   EXPECT_EQ(text({.warps = 4, .stages = 2, .splits = 1}), "short 16x64, 4 warps, 2 stages");
   EXPECT_EQ(text({.kernel = Tuning::Kernel::long_rows, .stages = 2, .splits = 4}),
             "long 32x32, 1 warps, 2 stages, 4 splits merged by a second kernel");

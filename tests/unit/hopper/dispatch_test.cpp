@@ -53,6 +53,17 @@ std::vector<RowTile> tiles_of(const Problem& p, const ForwardChoice& choice) {
   return tiles;
 }
 
+TEST(HopperDispatch, ItPicksTheVariantsThatAreFastestOnAnH100) {
+  constexpr int kCausal = SDPA_CAUSAL_TOP_LEFT;
+  EXPECT_EQ(forward_of(problem_of(16, 32, 1024, 1024, 64)), "d64v64m192n128s3");
+  EXPECT_EQ(forward_of(problem_of(32, 12, 512, 512, 64)), "d64v64m192n128s3");
+  EXPECT_EQ(forward_of(problem_of(1, 64, 256, 256, 64, kCausal)), "d64v64m128n128s3");
+  EXPECT_EQ(forward_of(problem_of(1, 32, 256, 256, 128, kCausal)), "d128v128m64n128s2");
+  EXPECT_EQ(forward_of(problem_of(16, 16, 1024, 1024, 128)), "d128v128m128n128s3-held");
+  EXPECT_EQ(forward_of(problem_of(4, 16, 4096, 4096, 128, kCausal)), "d128v128m128n128s3-held");
+  EXPECT_EQ(forward_of(problem_of(16, 8, 1024, 1024, 256, kCausal)), "d256v256m128n80s2");
+}
+
 TEST(HopperDispatch, EveryRowIsInOneTile) {
   std::mt19937 random(2);
   const auto up_to = [&](int limit) { return 1 + static_cast<int>(random() % limit); };

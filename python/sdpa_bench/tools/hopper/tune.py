@@ -16,8 +16,8 @@ SETTINGS = (
     "schedule=strided",
     "schedule=drawn",
     "schedule=paired",
-    "l2_percent=25",
-    "l2_percent=100",
+    "l2_percent=12",
+    "l2_percent=50",
     "shares=1",
     "shares=4",
 )
