@@ -226,7 +226,7 @@ class FrontendGraph : public Graph {
 }  // namespace
 
 bool backward_needs_lengths(const Problem& p) {
-  return needs_lengths(p) || (p.pass != SDPA_PASS_FORWARD && p.softcap == 0 &&
+  return needs_lengths(p) || (p.pass != SDPA_PASS_FORWARD && p.softcap == 0 && !p.alibi_slopes &&
                               p.seq_kv % 128 != 0 && cudnnGetVersion() <= 91500);
 }
 
