@@ -62,6 +62,8 @@ SdpaStatus prepare(const SdpaProblem* problem, void** plan) {
     cpu->set_threads(host->threads);
     note_build();
     if (problem->lengths) host->note("padded", "sequences are padded to the longest, under a mask");
+    if (const std::string axes = axes_as_mask(*problem); !axes.empty())
+      host->note("as_mask", axes.c_str());
     *plan = new Plan(*problem);
   });
 }
@@ -87,7 +89,8 @@ const SdpaBackend kBackend{
     .description = "ggml_flash_attn_ext on ggml's CPU backend",
     .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
                 SDPA_FEATURE_MASK | SDPA_FEATURE_WINDOW | SDPA_FEATURE_SOFTCAP |
-                SDPA_FEATURE_SINKS | SDPA_FEATURE_RAGGED,
+                SDPA_FEATURE_SINKS | SDPA_FEATURE_RAGGED | SDPA_FEATURE_WINDOW_SIDES |
+                SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_TOPK,
     .accept = accept,
     .prepare = prepare,
     .run = [](void* plan,

@@ -1,5 +1,6 @@
 #include "plan.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <new>
@@ -36,29 +37,50 @@ void for_each_row(int64_t entries, int64_t heads, int64_t rows, Visit visit) {
   }
 }
 
+bool has(const SdpaProblem& p, uint64_t features) { return (p.features & features) != 0; }
+
+// By every rule but top-k and the mask.
 bool sees(const SdpaProblem& p, int64_t entry, int64_t row, int64_t key) {
   const int64_t seq_q = p.lengths ? p.lengths[2 * entry] : p.seq_q;
   const int64_t seq_kv = p.lengths ? p.lengths[2 * entry + 1] : p.seq_kv;
   if (key >= seq_kv) return false;
+  if (has(p, SDPA_FEATURE_PREFIX) && key < p.prefix) return true;
+  const int64_t diagonal = p.causal == SDPA_CAUSAL_TOP_LEFT ? row : row + seq_kv - seq_q;
+  if (has(p, SDPA_FEATURE_CHUNK) &&
+      (diagonal < 0 || key / p.attention_chunk != diagonal / p.attention_chunk))
+    return false;
+  if (has(p, SDPA_FEATURE_WINDOW_SIDES)) {
+    return (p.window_left < 0 || key >= diagonal - p.window_left) &&
+           (p.window_right < 0 || key <= diagonal + p.window_right);
+  }
   if (p.causal == SDPA_CAUSAL_NONE) return true;
-  const int64_t diagonal = p.causal == SDPA_CAUSAL_BOTTOM_RIGHT ? row + seq_kv - seq_q : row;
   return key <= diagonal && (p.window == 0 || key > diagonal - p.window);
 }
 
 void fill_mask(const SdpaProblem& p, const ggml_tensor& mask) {
   const DLTensor* given = sdpa_tensor(&p, SDPA_ROLE_MASK);
+  const DLTensor* indices = sdpa_tensor(&p, SDPA_ROLE_INDICES);
   const ggml_fp16_t zero = ggml_fp32_to_fp16(0);
   const ggml_fp16_t hidden = ggml_fp32_to_fp16(-INFINITY);
   for_each_row(mask.ne[3], mask.ne[2], mask.ne[1], [&](int64_t entry, int64_t head, int64_t row) {
-    const auto value_at = [&](int64_t key) {
-      if (row >= p.seq_q || !sees(p, entry, row, key)) return hidden;
-      if (!given) return zero;
-      const char* values = row_of(*given, entry, head, row);
-      if (is_bool(*given)) return values[key * given->strides[3]] != 0 ? zero : hidden;
-      return reinterpret_cast<const ggml_fp16_t*>(values)[key * given->strides[3]];
-    };
     auto* values = row_of<ggml_fp16_t>(mask, entry, head, row);
-    for (int64_t key = 0; key < p.seq_kv; ++key) values[key] = value_at(key);
+    std::fill_n(values, p.seq_kv, hidden);
+    if (row >= p.seq_q) return;
+    const auto value_at = [&](int64_t key) {
+      if (!given) return zero;
+      const char* terms = row_of(*given, entry, head, row);
+      if (is_bool(*given)) return terms[key * given->strides[3]] != 0 ? zero : hidden;
+      return reinterpret_cast<const ggml_fp16_t*>(terms)[key * given->strides[3]];
+    };
+    if (indices) {
+      const auto* keys =
+          static_cast<const int32_t*>(indices->data) + (entry * p.seq_q + row) * p.topk;
+      for (int64_t i = 0; i < p.topk && keys[i] >= 0; ++i) values[keys[i]] = value_at(keys[i]);
+      return;
+    }
+    for (int64_t key = 0; key < p.seq_kv; ++key) {
+      if (sees(p, entry, row, key)) values[key] = value_at(key);
+    }
   });
 }
 
@@ -74,6 +96,20 @@ std::optional<ggml_type> type_of(const DLTensor& tensor) {
 }
 
 bool is_bool(const DLTensor& tensor) { return tensor.dtype.code == SDPA_DL_BOOL; }
+
+std::string axes_as_mask(const SdpaProblem& p) {
+  const bool has_sides = has(p, SDPA_FEATURE_WINDOW_SIDES);
+  const std::pair<bool, const char*> axes[] = {{has_sides && p.window_left >= 0, "window_left"},
+                                               {has_sides && p.window_right >= 0, "window_right"},
+                                               {has(p, SDPA_FEATURE_CHUNK), "attention_chunk"},
+                                               {has(p, SDPA_FEATURE_PREFIX), "prefix"},
+                                               {has(p, SDPA_FEATURE_TOPK), "topk"}};
+  std::string names;
+  for (const auto& [is_set, name] : axes) {
+    if (is_set) names += (names.empty() ? "" : ", ") + std::string(name);
+  }
+  return names;
+}
 
 Plan::Plan(const SdpaProblem& problem)
     : problem_(problem),
@@ -118,8 +154,11 @@ ggml_tensor* Plan::view_of(int32_t role) {
 ggml_tensor* Plan::new_mask() {
   const SdpaProblem& p = problem_;
   const DLTensor* given = sdpa_tensor(&p, SDPA_ROLE_MASK);
-  if (!given && !p.lengths && p.causal == SDPA_CAUSAL_NONE) return nullptr;
-  const int64_t entries = p.lengths ? p.batch : given ? given->shape[0] : 1;
+  if (!given && !p.lengths && p.causal == SDPA_CAUSAL_NONE && axes_as_mask(p).empty())
+    return nullptr;
+  const int64_t entries = p.lengths || has(p, SDPA_FEATURE_TOPK) ? p.batch
+                          : given                                ? given->shape[0]
+                                                                 : 1;
   return ggml_new_tensor_4d(context_.get(), GGML_TYPE_F16, p.seq_kv,
                             GGML_PAD(p.seq_q, kMaskRowMultiple), given ? given->shape[1] : 1,
                             entries);

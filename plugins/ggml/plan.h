@@ -6,12 +6,16 @@
 #include <sdpa_bench/backend.h>
 
 #include <optional>
+#include <string>
 
 namespace sdpa::ggml {
 
 // Of a floating-point tensor.
 std::optional<ggml_type> type_of(const DLTensor& tensor);
 bool is_bool(const DLTensor& tensor);
+
+// The axes that ggml lacks and gets as a mask, for the note `as_mask`.
+std::string axes_as_mask(const SdpaProblem& problem);
 
 class Plan {
  public:

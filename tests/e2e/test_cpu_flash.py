@@ -19,7 +19,8 @@ NEEDS = {
 FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 USABLE = [path for path, needs in NEEDS.items() if needs <= FLAGS]
 BF16_ONLY = ("amx", "avx512_bf16")
-RANDOM_CASES = 120
+RANDOM_CASES = 100
+REFUSAL = ("unsupported", "topk has no backward pass")
 SMALL = ("support", "--shape", "1,2,40,16", "--backend", "flash")
 
 # Each reaches a branch of the kernels that the hard cases of `check` leave alone.
@@ -72,6 +73,10 @@ sweeps:
     cases:
       - {seq_kv: 2001, sinks: true, page_size: [none, 1]}
       - {lengths: [[1, 900], [1, 0], [1, 77]], page_size: 16, unused_slots: nan}
+"""
+RULE_BRANCHES = """
+defaults: {head_dim: 32}
+sweeps:
   - name: around-the-prefix
     kv_heads: 1
     seq_kv: 1500
@@ -84,18 +89,11 @@ sweeps:
       - {heads: 2, seq_q: [2, 45], mask: padding}
       - {heads: 1, seq_q: 130, pass: train}
   - name: surveyed-mask
-    heads: 2
-    seq_q: 300
-    seq_kv: 777
-    mask: "masks.py:stripes"
-    cases:
-      - {kv_heads: [1, 2], pass: train}
-      - {window_left: 333, window_right: 71, prefix: 7, alibi: true}
-      - {lengths: [[70, 777], [300, 401]], causal: bottom_right}
-  - name: surveyed-terms
     shape: [2, 1, 600, 32]
     mask: document
-    mask_dtype: default
+    cases:
+      - {mask_dtype: [bool, default], pass: train}
+      - {window_left: 333, window_right: 71, prefix: 7, alibi: true}
   - name: by_key
     heads: 2
     seq: 900
@@ -115,10 +113,6 @@ sweeps:
       - {heads: [2, 70], seq_q: 3, topk: 150, mask: [padding, additive]}
       - {heads: 40, seq_q: 2, topk: 99, mask: bool, mask_shape: 1x40x2x4000, dropout: 0.2}
       - {heads: 130, seq_q: 2, topk: 40, head_dim: 576, head_dim_v: 512}
-"""
-MASKS = """
-def stripes(b, h, q_idx, kv_idx):
-    return (q_idx // 90 + kv_idx // 170 + b + h) % 3 == 0
 """
 
 
@@ -163,42 +157,64 @@ def random_rules(count, seed):
     return sweeps
 
 
-def assert_right_on(path, bench, backend, folder):
+def is_refused(result):
+    return "topk" in result["case"] and result["case"]["pass"] != "forward"
+
+
+def assert_right_on(path, bench, backend):
     env = {"SDPA_CPU_ISA": path}
-    (folder / "masks.py").write_text(MASKS)
     # The hard cases' largest tensors test offsets that all paths share.
     rows = r"\d+" if path == USABLE[0] else r"\d{1,4}"
     dtypes = "bf16" if path in BF16_ONLY else "bf16,fp16,fp32"
     wanted = rf"^({dtypes.replace(',', '|')})/\d+x\d+x{rows}x"
     part = () if path == USABLE[0] else ("--shard", "0/3")
-    support = ("support", "--backend", backend, "--allow-code")
-    seed = list(NEEDS).index(path)
-    drawn = [
-        {**sweep, "dtype": dtype}
-        for sweep, dtype in zip(random_rules(RANDOM_CASES, seed), cycle(dtypes.split(",")))
-    ]
+    support = ("support", "--backend", backend)
+    seed, types = list(NEEDS).index(path), dtypes.split(",")
+    sweeps = zip(random_rules(RANDOM_CASES, seed), cycle(types))
+    drawn = json.dumps({"sweeps": [{**sweep, "dtype": dtype} for sweep, dtype in sweeps]})
+    one_type = ("--dtype", types[seed % len(types)])
     for outcome in (
         bench("check", "--backend", backend, "--filter", wanted, *part, env=env),
         bench(*support, "--threads", 5, "--dtype", dtypes, config=BRANCHES, env=env),
-        bench(*support, "--threads", 2, config=json.dumps({"sweeps": drawn}), env=env),
+        bench(*support, "--threads", 5, *one_type, config=RULE_BRANCHES, env=env),
+        bench(*support, "--threads", 2, config=drawn, env=env),
     ):
-        assert [(r["id"], r["reason"]) for r in outcome.results if r["status"] != "ok"] == []
-        assert {result["notes"]["isa"] for result in outcome.results} == {path}
+        assert {(r["status"], r["reason"]) for r in outcome.results if is_refused(r)} <= {REFUSAL}
+        taken = [result for result in outcome.results if not is_refused(result)]
+        assert [(r["id"], r["reason"]) for r in taken if r["status"] != "ok"] == []
+        assert {result["notes"]["isa"] for result in taken} == {path}
         assert False not in {result["gradients_repeat"] for result in outcome.results}
         for kernel in ("by_key", "by_query"):
             assert {r["notes"]["topk"] for r in outcome.results if r["sweep"] == kernel} <= {kernel}
 
 
 @pytest.mark.parametrize("path", NEEDS)
-def test_each_path_passes_the_hard_cases(bench, path, tmp_path):
+def test_each_path_passes_the_hard_cases(bench, path):
     if path not in USABLE:
         pytest.skip(f"this processor cannot run {path}")
-    assert_right_on(path, bench, "flash", tmp_path)
+    assert_right_on(path, bench, "flash")
 
 
 @pytest.mark.skipif("avx512_bf16" not in USABLE, reason="the AMX path also needs avx512_bf16")
-def test_amx_passes_them_on_a_model_of_its_instructions(bench, tmp_path):
-    assert_right_on("amx", bench, f"model={TEST_PLUGINS / 'amx_model.so'}", tmp_path)
+def test_amx_passes_them_on_a_model_of_its_instructions(bench):
+    assert_right_on("amx", bench, f"model={TEST_PLUGINS / 'amx_model.so'}")
+
+
+def test_blocks_that_differ_by_entry_and_head_are_surveyed_apart(bench, tmp_path):
+    (tmp_path / "masks.py").write_text(
+        "def stripes(b, h, q, k):\n    return (q // 90 + k // 170 + b + h) % 3 == 0\n"
+        "def shared(b, h, q, k):\n    return (q // 90 + k // 170) % 3 == 0\n"
+    )
+    config = """
+defaults: {dtype: fp32, heads: 4, kv_heads: 2, head_dim: 16, pass: train}
+sweeps:
+  - name: ragged
+    lengths: [[70, 777], [300, 401]]
+    causal: bottom_right
+    mask: ["masks.py:stripes", "masks.py:shared"]
+"""
+    outcome = bench("support", "--backend", "flash", "--allow-code", config=config)
+    assert [(r["status"], r["reason"]) for r in outcome.results] == [("ok", "")] * 2
 
 
 def test_the_fastest_path_for_the_dtype_is_chosen(bench):

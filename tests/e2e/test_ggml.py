@@ -17,6 +17,13 @@ sweeps:
   - {name: decode, seq_q: 3, seq_kv: 40, causal: bottom_right, cases: [{window: 5}, {softcap: 2}]}
   - {name: sinks, lengths: "1x40,9x9", causal: bottom_right, sinks: true, head_dim_v: 8}
   - {name: masks, seq: 9, cases: [{mask: padding}, {mask: additive, mask_dtype: fp16}]}
+  - name: rules
+    seq_q: 9
+    seq_kv: 40
+    cases:
+      - {window_left: 4, window_right: 2, prefix: 3}
+      - {attention_chunk: 7, causal: bottom_right}
+      - {topk: 8, topk_block: 4, mask: padding}
   - {name: refused, seq: 9, mask: additive}
 """
 DECODE = ("--heads", 2, "--head-dim", 64, "--seq-q", 1, "--seq-kv", 600)
@@ -37,11 +44,13 @@ def backend(tmp_path_factory):
 
 def test_it_is_right_or_refuses(bench, backend):
     results = bench("support", *backend, config=CASES).results
-    assert len(results) == 20
+    assert len(results) == 26
     for result in results:
         refusal = ("unsupported", "ggml adds a mask in fp16 only")
         wanted = refusal if result["sweep"] == "refused" else ("ok", "")
         assert (result["status"], result["reason"]) == wanted, result
+    marks = {result["notes"].get("as_mask") for result in results}
+    assert marks == {None, "window_left, window_right, prefix", "attention_chunk", "topk"}
 
 
 def test_a_timed_result_says_what_the_library_was_built_with(bench, backend):

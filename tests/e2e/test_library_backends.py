@@ -50,6 +50,7 @@ def random(count, seed, **axes):
 
 def test_cpu_math_takes_every_case(verify):
     assert refusals(verify("math", random(100, 1))) == set()
+    assert refusals(verify("math", {"random": {"count": 60, "seed": 3, "variants": True}})) == set()
 
 
 @NO_TOOLKIT
@@ -93,6 +94,20 @@ def test_cudnn_refuses_what_it_cannot_do(verify_cuda):
 def test_onednn_is_right_or_refuses(verify):
     results = verify("onednn", random(100, 2, **{"pass": "forward"}))
     assert sum(result["status"] == "ok" for result in results) >= 20
+
+
+def test_onednn_gets_the_rules_on_keys_as_a_mask_and_says_so(verify):
+    rules = [
+        {"window_left": 5, "window_right": 0},
+        {"attention_chunk": 8, "prefix": 3, "causal": "bottom_right"},
+        {"alibi": True},
+        {"topk": 8, "topk_block": 4},
+    ]
+    shape = {"dtype": "fp32", "batch": 2, "heads": 4, "kv_heads": 2, "head_dim": 16, "seq_kv": 37}
+    results = verify("onednn", {**shape, "seq_q": 20, "mask": ["none", "bool"], "cases": rules})
+    assert refusals(results) == set()
+    marks = {"window_left, window_right", "attention_chunk, prefix", "alibi", "topk"}
+    assert {result["notes"]["as_mask"] for result in results} == marks
 
 
 def test_onednn_drops_each_key_on_its_own(verify):

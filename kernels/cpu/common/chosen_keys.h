@@ -16,8 +16,4 @@ inline std::span<const std::int32_t> chosen_keys(const Problem& p, int b, int po
   return {first, end};
 }
 
-inline void refuse_topk_gradients(const Problem& p) {
-  refuse_if(p.topk > 0 && p.pass != SDPA_PASS_FORWARD, "it has no backward pass under topk");
-}
-
 }  // namespace sdpa::kernels::cpu

@@ -1,6 +1,6 @@
 // The dropout mask, as a function of the seed and of an element's place alone. Philox gives each
 // query row a 64-bit stream; a keyed integer hash, cheap in any vector layout, draws its keys.
-// Under top-k there is no backward pass to agree with, and a kernel may count places in INDICES.
+// Under top-k, a kernel with no backward pass to agree with may count places in INDICES as keys.
 #pragma once
 
 #include <cstdint>

@@ -7,7 +7,6 @@
 #include <optional>
 
 #include "kernels/common/plugin.h"
-#include "kernels/cpu/common/chosen_keys.h"
 #include "kernels/cpu/common/subnormals.h"
 #include "kernels/cpu/common/threads.h"
 #include "kernels/cpu/flash/choosers.h"
@@ -192,6 +191,10 @@ int stream_count(std::string_view text) {
   throw Refusal("the option streams is '" + std::string(text) + "'; it takes 1, 2, 4, 8 or 16");
 }
 
+void accept(const Problem& problem) {
+  refuse_if(problem.topk > 0 && problem.pass != SDPA_PASS_FORWARD, "topk has no backward pass");
+}
+
 std::unique_ptr<Plan> prepare(const Problem& problem) {
   const Path& path = fastest_path->serving(problem.dtype());
   host().note("isa", path.name);
@@ -216,7 +219,7 @@ Definition define() {
                       SDPA_FEATURE_ALIBI | SDPA_FEATURE_TOPK,
           .dtypes = kDTypes,
           .mask_dtypes = kMaskDTypes,
-          .accept = refuse_topk_gradients,
+          .accept = accept,
           .prepare = prepare};
 }
 

@@ -7,7 +7,6 @@
 #include <algorithm>
 
 #include "kernels/common/plugin.h"
-#include "kernels/cpu/common/chosen_keys.h"
 #include "kernels/cpu/common/rows.h"
 #include "kernels/cpu/common/subnormals.h"
 #include "kernels/cpu/common/threads.h"
@@ -118,7 +117,6 @@ Definition define() {
                       SDPA_FEATURE_TOPK,
           .dtypes = {DType::fp32, DType::fp16, DType::bf16},
           .mask_dtypes = {DType::boolean, DType::fp32, DType::fp16, DType::bf16},
-          .accept = cpu::refuse_topk_gradients,
           .prepare = [](const Problem& problem) -> std::unique_ptr<Plan> {
             return std::make_unique<MathPlan>(problem);
           }};

@@ -21,6 +21,8 @@ struct Form {
 };
 
 std::string name_of(Form form);
+// The axes that oneDNN lacks and gets as a mask, for the note `as_mask`.
+std::string axes_as_mask(const Problem& problem);
 std::vector<Form> forms_of(const Problem& problem);
 
 // [batch, kv_heads, rows, columns], with an axis for the group before the rows unless it is folded
@@ -41,14 +43,15 @@ class Operands {
   Operands(const Operands&) = delete;
   Operands& operator=(const Operands&) = delete;
 
-  // Part of every call: brings a mask that is made from the case's own up to date. One that
-  // follows from the shapes alone is made once.
+  // Part of every call: brings a mask that is made from the case's own, or from its indices, up to
+  // date. One that follows from the shapes and ALiBi's slopes alone is made once.
   void refresh();
 
   Operand q, k, v, out, mask;
   bool may_hide_a_row = false;
 
  private:
+  bool follows_inputs() const { return p_.mask || p_.topk > 0; }
   Operand operand_of(const Tensor& tensor) const;
   void allocate_mask();
   void fill_mask();

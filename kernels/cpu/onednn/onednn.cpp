@@ -34,7 +34,8 @@ Clock::duration best_time(Plan& plan) {
 
 std::vector<Form> candidates(const Problem& problem) {
   std::vector<Form> forms = forms_of(problem);
-  refuse_if(forms.empty(), "oneDNN has no attention pattern with a softcap and an additive mask");
+  refuse_if(forms.empty(),
+            "oneDNN has no attention pattern with a softcap and an additive mask or ALiBi");
   if (chosen_form.empty()) return forms;
   std::erase_if(forms, [](Form form) { return name_of(form) != chosen_form; });
   refuse_if(forms.empty(), "the form '" + chosen_form + "' does not apply to this case");
@@ -66,6 +67,8 @@ std::unique_ptr<Plan> prepare(const Problem& problem) {
   if (!best) std::rethrow_exception(failure);
   host().note("form", name_of(best_form).c_str());
   if (problem.lengths) host().note("padded", "true");
+  if (const std::string axes = axes_as_mask(problem); !axes.empty())
+    host().note("as_mask", axes.c_str());
   return best;
 }
 
@@ -86,7 +89,9 @@ Definition define() {
   return {.description = "oneDNN's graph API, in its fastest form for each case",
           .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
                       SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
-                      SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_RAGGED,
+                      SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_RAGGED | SDPA_FEATURE_WINDOW_SIDES |
+                      SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_ALIBI |
+                      SDPA_FEATURE_TOPK,
           .dtypes = {DType::fp32, DType::fp16, DType::bf16},
           .mask_dtypes = {DType::boolean, DType::fp32, DType::fp16, DType::bf16},
           .accept = [](const Problem& problem) { candidates(problem); },
