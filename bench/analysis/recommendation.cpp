@@ -154,7 +154,7 @@ void add_remarks(const Analysis& analysis, const std::string& today,
     const Result& result = *choice.best->result;
     if (const std::string why = why_not_routed(analysis, *choice.best); !why.empty()) {
       ++unrouted[{result.backend, why}];
-    } else if (!is_pytorch_call(result.problem)) {
+    } else if (!is_pytorch_call(*choice.best)) {
       ++other_calls;
     } else {
       recommendation.has_routes = true;

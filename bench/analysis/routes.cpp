@@ -10,13 +10,21 @@
 
 namespace sdpa {
 
-bool is_pytorch_call(const Case& c) {
+bool is_pytorch_call(const Entry& entry) {
   constexpr auto kSaid = std::to_array<std::string_view>(
       {"dtype",      "batch",        "heads",   "kv_heads", "seq_q",  "seq_kv",     "head_dim",
        "head_dim_v", "causal",       "dropout", "scale",    "mask",   "mask_shape", "mask_density",
        "mask_dtype", "mask_pattern", "layout",  "pass",     "values", "inputs",     "model"});
+  constexpr auto kSaidByMask = std::to_array<std::string_view>(
+      {"window", "window_left", "window_right", "attention_chunk", "prefix", "alibi"});
+  const Case& c = entry.result->problem;
+  // A backend may have been verified on the function, which such a call does not have.
+  if (c.mask == MaskKind::mod) return false;
+  // Only then was a backend given these as a mask, which is what `use` passes on.
+  const bool as_mask = entry.origin->measure.caller == Caller::pytorch && c.mask == MaskKind::none;
   return c.pass != Pass::backward && std::ranges::all_of(axes(), [&](const Axis& axis) {
-           return std::ranges::count(kSaid, axis.name) > 0 || is_default(axis, c);
+           return std::ranges::count(kSaid, axis.name) > 0 || is_default(axis, c) ||
+                  (as_mask && std::ranges::count(kSaidByMask, axis.name) > 0);
          });
 }
 
@@ -57,7 +65,7 @@ bool is_clearly_faster(const Entry& entry, const Entry& today) {
 
 std::vector<const Entry*> routes_of(const Analysis& analysis, const RankedCase& ranked) {
   std::vector<const Entry*> routes;
-  if (!is_pytorch_call(ranked.any().problem)) return routes;
+  if (!is_pytorch_call(ranked.entries.front())) return routes;
   for (const Entry& entry : ranked.entries) {
     if (entry.ranked() && entry.is_exact() && !is_twin(analysis.run, entry.result->backend) &&
         why_not_callable(analysis.backends[entry.backend], *entry.result).empty())

@@ -5,8 +5,8 @@
 
 namespace sdpa {
 
-// Whether that function can say all of it.
-bool is_pytorch_call(const Case& c);
+// Whether that function can say all of its case, in the way that it was measured.
+bool is_pytorch_call(const Entry& entry);
 
 // What keeps a ranked entry's backend from serving such calls, as advice to its user; or empty.
 std::string why_not_routed(const Analysis& analysis, const Entry& entry);

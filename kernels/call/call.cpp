@@ -96,7 +96,10 @@ SdpaProblem problem_of(const Arguments& arguments, std::span<const Operand> oper
           .scale = std::isnan(arguments.scale) ? 1 / std::sqrt(q[3]) : arguments.scale,
           .dropout = arguments.dropout,
           .softcap = arguments.softcap,
-          .causal = causal};
+          .causal = causal,
+          .window_left = -1,
+          .window_right = -1,
+          .topk_block = 1};
 }
 
 // PyTorch leaves any stride on an axis of one element, and the ABI does not.

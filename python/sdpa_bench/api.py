@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,9 @@ Backends = Backend | Sequence[Backend]
 
 # Keywords that are flags. Any other is an axis or a key of `measure`.
 _FLAGS = {
-    "against", "allow_code", "counters", "device", "fail_fast", "filter", "force", "python",
-    "quick", "resume", "save_tensors", "shard", "tables", "threshold", "trace", "with_names",
+    "against", "allow_code", "counters", "device", "fail_fast", "filter", "force",
+    "no_remote_code", "python", "quick", "resume", "save_tensors", "shard", "tables", "threshold",
+    "trace", "with_names",
 }  # fmt: skip
 _LONG_FORM = {"name", "use", "options", "python"}
 
@@ -81,6 +83,22 @@ def _shipped(backends: Backends, folder: Path, names: dict[int, str]) -> list[An
     return listed
 
 
+def _with_scripts(value: Any, folder: Path, is_mask: bool = False) -> Any:
+    """Keywords or a config, with a script in place of each mask_mod."""
+    if isinstance(value, Mapping):
+        return {key: _with_scripts(each, folder, key == "mask") for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_scripts(each, folder, is_mask) for each in value]
+    return functions.ship(value, folder) if is_mask and callable(value) else value
+
+
+def _trusting_a_dict(keywords: dict[str, Any]) -> dict[str, Any]:
+    """A config that is a dict is the caller's own code. That of a model which it names is not."""
+    if keywords.get("allow_code"):
+        return keywords
+    return keywords | {"allow_code": True, "no_remote_code": True}
+
+
 def _config_arguments(config: Config | None) -> tuple[list[str], str]:
     """The program's arguments, and its stdin."""
     if isinstance(config, Mapping):
@@ -104,10 +122,11 @@ def execute(
 ) -> Run:
     folder, names = Path(out or "reports", "functions"), dict[int, str]()
     if isinstance(config, Mapping):
-        keywords["allow_code"] = True  # a dict is the caller's own code
+        keywords = _trusting_a_dict(keywords)
         if "backends" in config:
             config = {**config, "backends": _shipped(config["backends"], folder, names)}
-    arguments, stdin = _config_arguments(config)
+    arguments, stdin = _config_arguments(_with_scripts(config, folder))
+    keywords = _with_scripts(keywords, folder)
     for backend in () if backends is None else _shipped(backends, folder, names):
         arguments.append(f"--backend={_text(backend)}")
     for key, value in (options or {}).items():
@@ -128,7 +147,8 @@ def run(config: Config | None = None, *, backends: Backends | None = None, **key
 
     `config` is a shipped config's name, a path or a dict. Every axis is a keyword, with `pass_` for
     `pass`, and so are the keys of `measure` and the command's flags. A function among the backends
-    runs in a worker process like any other. A wrong result raises nothing: see `Run.passed`.
+    runs in a worker process like any other, and `mask` may be a FlexAttention mask_mod. A wrong
+    result raises nothing: see `Run.passed`.
     """
     return execute("run", config, backends=backends, **keywords)
 
@@ -146,8 +166,11 @@ def flops(
     """As `sdpa-bench flops --json`. All `backends` have the same counts, so none is loaded."""
     if isinstance(config, Mapping):
         config = {key: value for key, value in config.items() if key != "backends"}
-    arguments, stdin = _config_arguments(config)
-    return program.ask(["flops", "--json", *arguments, *_flags(axes)], stdin)
+        axes = _trusting_a_dict(axes)
+    with tempfile.TemporaryDirectory(prefix="sdpa-bench-") as folder:
+        arguments, stdin = _config_arguments(_with_scripts(config, Path(folder)))
+        flags = _flags(_with_scripts(axes, Path(folder)))
+        return program.ask(["flops", "--json", *arguments, *flags], stdin)
 
 
 def load(folder: PathLike) -> Run:

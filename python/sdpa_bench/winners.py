@@ -22,6 +22,8 @@ from sdpa_bench.calls.functional import BOTTOM_RIGHT, NOT_CAUSAL, TOP_LEFT
 from sdpa_bench.calls.interception import Attend, intercept, pytorch, release
 from sdpa_bench.calls.router import Family, Router, Server
 from sdpa_bench.calls.spot_check import SpotChecked
+from sdpa_bench.capture import Rules
+from sdpa_bench.matching import MaskMatcher
 from sdpa_bench.program import InputError
 from sdpa_bench.runs import Run
 
@@ -59,8 +61,9 @@ class _Measured(NamedTuple):
 
 
 def _family_of(route: Mapping[str, Any], device: str) -> Family:
+    """A case with rules stands for calls that have them all, and causality, in their mask."""
     case = route["case"]
-    return Family(
+    family = Family(
         device,
         _DTYPES[case["dtype"]],
         *(case[size] for size in ("batch", "heads", "kv_heads", "head_dim", "head_dim_v")),
@@ -70,6 +73,13 @@ def _family_of(route: Mapping[str, Any], device: str) -> Family:
         scale=router.rounded_scale(case["scale"], case["head_dim"]),
         has_gradients=case["pass"] == "train",
     )  # type: ignore[misc]
+    rules = Rules.of(case)
+    if not rules.exceeds_causality:
+        return family
+    # The captured prompt is square, and its next token is at the bottom right.
+    if rules.causal == "top_left" and case["seq_q"] == case["seq_kv"]:
+        rules = rules._replace(causal="bottom_right")
+    return family._replace(causal=NOT_CAUSAL, rules=(rules,))
 
 
 def _forcing(name: str) -> Attend:
@@ -127,17 +137,26 @@ class _Winners:
         for name in sorted(winners):  # now, so that the block does not fail half-way
             self._server(name)
 
+    def matcher(self) -> MaskMatcher | None:
+        rules = {each: None for family in self._measured for each in family.rules}
+        return MaskMatcher([each for each in rules if isinstance(each, Rules)]) if rules else None
+
+    def _cases_of(self, family: Family) -> list[_Measured]:
+        """Those with rules that the call's mask stands for, and those with a mask of its type."""
+        alike = [family._replace(mask=None, rules=(rules,)) for rules in family.rules]
+        alike.append(family._replace(rules=()))
+        return [case for each in alike for case in self._measured.get(each, ())]
+
     def like_lengths(self, family: Family, seq_q: int, seq_kv: int) -> range:
-        winners = {tuple(case.backends[:1]) for case in self._measured.get(family, ())}
+        winners = {tuple(case.backends[:1]) for case in self._cases_of(family)}
         return router.ANY_LENGTH if len(winners) <= 1 else range(seq_kv, seq_kv + 1)
 
     def of(self, family: Family, seq_q: int, seq_kv: int) -> Iterator[Server]:
         def distance(case: _Measured) -> float:
             return abs(math.log(case.seq_q / seq_q)) + abs(math.log(case.seq_kv / seq_kv))
 
-        if family not in self._measured:
+        if not (cases := self._cases_of(family)):
             return
-        cases = self._measured[family]
         for name in min(cases, key=distance).backends:
             try:
                 yield self._server(name)
@@ -199,4 +218,4 @@ def use(run: Run | str | os.PathLike[str], *, allow_code: bool = False) -> Used:
     plugin or a script only with `allow_code`.
     """
     winners = _Winners(run if isinstance(run, Run) else api.load(run), allow_code)
-    return Used(Router(winners, PYTORCH))
+    return Used(Router(winners, PYTORCH, winners.matcher()))

@@ -85,7 +85,7 @@ class Harness:
         return answers | {"all": self.both(dict.fromkeys(PLAIN, dtype))}
 
     def answers(self):
-        not_integers = set(Role) - {Role.LENGTHS, Role.PAGE_TABLE}
+        not_integers = set(Role) - {Role.LENGTHS, Role.PAGE_TABLE, Role.INDICES}
         return {
             "features": self.backend.features,
             "new role": self.ask("accept", {NEW_ROLE: (99, 9, 9), **dict.fromkeys(PLAIN, BF16)}),

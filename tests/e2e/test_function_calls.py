@@ -190,3 +190,38 @@ def test_files_side_by_side_keep_their_own_neighbours(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "its_kernels", programs)
     assert results() == [2, 3, 4] * 2
     assert sys.modules["its_kernels"] is programs
+
+
+SLOPED = PLAIN._replace(tensors=frozenset({Role.ALIBI_SLOPES}))
+CHOSEN = PLAIN._replace(causal=Causal.BOTTOM_RIGHT, window=9, tensors=frozenset({Role.INDICES}))
+
+
+@pytest.mark.parametrize(
+    "needs", [SLOPED, CHOSEN, PLAIN._replace(sides=(2, 3)), PLAIN._replace(attention_chunk=4)]
+)
+def test_kwargs_stand_for_no_keyword_that_they_might_ignore(needs):
+    def function(q, k, v, **keywords): ...
+
+    assert keywords_of(function, needs) == {"attn_mask": Role.MASK}
+    with pytest.raises(errors.Unsupported, match="has no parameter"):
+        keywords_of(function, needs, convention="bshd")
+
+
+def test_slopes_go_into_the_mask_where_the_diagonal_would_move():
+    def function(q, k, v, attn_mask=None, is_causal=False, alibi_slopes=None): ...
+
+    chunked = SLOPED._replace(causal=Causal.TOP_LEFT, attention_chunk=4)
+    assert keywords_of(function, chunked).keys() == {"attn_mask", "alibi_slopes"}
+    assert keywords_of(function, chunked._replace(is_square=False)).keys() == {"attn_mask"}
+
+
+def test_indices_need_no_word_for_causality():
+    assert keywords_of(lambda q, k, v, indices: 0, CHOSEN) == {"indices": Role.INDICES}
+
+
+def test_a_parameter_that_only_shares_a_keywords_name_stays_the_functions_own():
+    def function(q, k, v, attn_mask=None, prefix="out", window_size=0, attention_chunk=None): ...
+
+    assert keywords_of(function, prefix="in") == {"prefix": "in"}
+    assert keywords_of(function, PLAIN._replace(prefix=3)) == {"attn_mask": Role.MASK}
+    assert keywords_of(function, PLAIN._replace(sides=(1, 1))) == {"attn_mask": Role.MASK}

@@ -22,7 +22,7 @@ MAY_USE = {
     "examples/": [],
     "python/": [],
     "python/sdpa_bench/bridge/": [],
-    "python/sdpa_bench/backends/": ["python/sdpa_bench/bridge/"],
+    "python/sdpa_bench/backends/": ["python/sdpa_bench/bridge/", "python/sdpa_bench/mask_mod.py"],
     "python/sdpa_bench/backends/pytorch/native.py": [
         f"python/sdpa_bench/{folder}/" for folder in ("backends", "bridge", "calls")
     ],

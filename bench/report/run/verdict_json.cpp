@@ -47,7 +47,7 @@ Json routes_json(const Analysis& analysis) {
   Json routes = Json::array();
   for (const RankedCase& ranked : analysis.cases) {
     const Case& c = ranked.any().problem;
-    if (!is_pytorch_call(c)) continue;
+    if (!is_pytorch_call(ranked.entries.front())) continue;
     Words backends;
     for (const Entry* entry : routes_of(analysis, ranked))
       backends.push_back(entry->result->backend);

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from time import perf_counter
 
 from sdpa_bench.bridge.abi import SdpaCall, Status
@@ -12,6 +12,7 @@ from sdpa_bench.bridge.exceptions import Unsupported
 from sdpa_bench.bridge.problem import Problem
 
 FASTEST = "fastest"
+GATHERED = "gathered"
 Planners = Mapping[str, Callable[[], Plan]]  # by the name of the form, the usual one first
 
 _TRIAL_S = 0.04
@@ -21,7 +22,7 @@ _MOST_CALLS = 20
 _CLEAR_LEAD = 1.05
 # A burst of other work can cost a short trial this factor, so a smaller lead is timed again.
 _SAFE_LEAD = 3
-_MOST_FOLDED_ROWS = 16  # of a step of decoding, as in `capture`
+_MOST_DECODE_ROWS = 16  # of a step of decoding, as in `capture`
 
 
 def why_not_foldable(problem: Problem) -> str:
@@ -30,9 +31,25 @@ def why_not_foldable(problem: Problem) -> str:
         return "needs fewer key heads than query heads"
     if problem.needs_gradients or problem.dropout:
         return "is for inference, without gradients or dropout"
-    if problem.seq_q > _MOST_FOLDED_ROWS or problem.seq_q >= problem.seq_kv:
-        return f"is for decode: up to {_MOST_FOLDED_ROWS} rows, on more keys than rows"
+    if problem.seq_q > _MOST_DECODE_ROWS or problem.seq_q >= problem.seq_kv:
+        return f"is for decode: up to {_MOST_DECODE_ROWS} rows, on more keys than rows"
     return ""
+
+
+def why_not_gatherable(problem: Problem, most_rows: int = _MOST_DECODE_ROWS) -> str:
+    """Why no user would copy out each row's chosen keys and attend to those, or else ""."""
+    if not problem.topk:
+        return "needs topk"
+    if problem.needs_gradients or problem.dropout:
+        return "is for inference, without gradients or dropout"
+    if problem.seq_q > most_rows:
+        return f"is for decode, with seq_q up to {most_rows}"
+    return ""
+
+
+def gathering_pays(problem: Problem) -> bool:
+    """For where forms cannot be timed. A chosen key is read, written and read again."""
+    return 3 * problem.seq_q * problem.topk <= problem.seq_kv
 
 
 def note_folding(host: Host) -> None:
@@ -74,15 +91,19 @@ def _fastest(planners: Planners) -> str:
 class FormChooser:
     """Follows the option `form`. An untimed run takes the first form, and so repeats exactly."""
 
-    def __init__(self, host: Host, *forms: str, default: str = FASTEST) -> None:
-        self._wanted = host.option("form", *forms, FASTEST) or default
+    def __init__(self, host: Host, *forms: str, on_request: Collection[str] = ()) -> None:
+        """The forms `on_request` run only if the option is given."""
+        given = host.option("form", *forms, FASTEST)
+        self._wanted = given or FASTEST
+        self._unasked = () if given else on_request
         self._is_timed = os.environ.get("SDPA_TIMED") == "true"
         self.chosen = ""
 
     def allowed(self, obstacles: Mapping[str, str]) -> list[str]:
         """The forms that may run. `obstacles` has why each cannot say the case, or else ""."""
         if self._wanted == FASTEST:
-            return [form for form, obstacle in obstacles.items() if not obstacle]
+            possible = (form for form, obstacle in obstacles.items() if not obstacle)
+            return [form for form in possible if form not in self._unasked]
         if obstacles[self._wanted]:
             raise Unsupported(f"the form {self._wanted} {obstacles[self._wanted]}")
         return [self._wanted]

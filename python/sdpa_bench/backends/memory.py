@@ -1,13 +1,46 @@
-"""A library's peak memory. A watch starts once the adapter has made its own masks and buffers."""
+"""The memory that is free, and a library's peak.
+
+A watch starts once the adapter has made its own masks and buffers.
+"""
 
 import ctypes
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sdpa_bench.backends import driver
+
+_GROUPS = Path("/sys/fs/cgroup")
+# For each version of control groups: the folder, and the files of the limit and of what is in use.
+_GROUP_FILES = (
+    ("", "memory.max", "memory.current"),
+    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes"),
+)
+
+
+def _counts(file: Path) -> dict[str, int]:
+    return {name: int(n) for name, n in re.findall(r"(\w+):? +(\d+)", file.read_text())}
+
+
+def available_bytes() -> int:
+    """Of the host, within the limits of this process's control groups."""
+    left, groups = [sys.maxsize], {Path("/")}
+    with suppress(OSError, KeyError):
+        left.append(_counts(Path("/proc/meminfo"))["MemAvailable"] * 1024)
+        lines = Path("/proc/self/cgroup").read_text()
+        for own in map(Path, re.findall(r"^\d+:(?:memory)?:(/.*)", lines, re.MULTILINE)):
+            groups |= {own, *own.parents}
+    for group in groups:
+        for version, *names in _GROUP_FILES:
+            folder = _GROUPS / version / group.relative_to("/")
+            with suppress(OSError, KeyError, ValueError):  # no such group, or no limit
+                limit, used = (int((folder / name).read_text()) for name in names)
+                counts = _counts(folder / "memory.stat")
+                left.append(limit - used + counts.get("total_cache", counts.get("file", 0)))
+    return min(left)
 
 
 class Watch(ABC):

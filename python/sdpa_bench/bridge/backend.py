@@ -13,6 +13,8 @@ _FIXED_DTYPES = {
     abi.Role.LSE: "fp32",
     abi.Role.SINKS: "fp32",
     abi.Role.STATE: "fp32",
+    abi.Role.ALIBI_SLOPES: "fp32",
+    abi.Role.INDICES: "int32",
     abi.Role.LENGTHS: "int32",
     abi.Role.PAGE_TABLE: "int32",
 }
@@ -80,7 +82,7 @@ class Plan(ABC):
         return None
 
     def replan(self, problem: Problem) -> None:
-        """For a backend that `replans`: the mask, lengths, page table and sinks have changed."""
+        """For a backend that `replans`: the inputs besides Q, K and V have changed."""
         return
 
     def synchronize(self) -> None:

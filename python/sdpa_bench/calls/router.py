@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -37,6 +37,11 @@ class Family(NamedTuple):
     dropout: float
     scale: float  # to six digits
     has_gradients: bool
+    rules: tuple[Hashable, ...] = ()  # of the run's cases, those that the mask stands for
+
+
+# Gives those, of the query, key and mask.
+Matcher = Callable[[Tensor, Tensor, Tensor], tuple[Hashable, ...]]
 
 
 class Server(NamedTuple):
@@ -93,7 +98,8 @@ class _Shortcut(NamedTuple):
 
 
 class Router:
-    def __init__(self, servers: Servers, otherwise: Server) -> None:
+    def __init__(self, servers: Servers, otherwise: Server, match: Matcher | None = None) -> None:
+        self._match = match
         self.calls: defaultdict[str, int] = defaultdict(int)
         self.refusal: NotImplementedError | None = None  # the latest
         self._servers = servers
@@ -122,7 +128,8 @@ class Router:
         ):
             _, kv_heads, seq_kv, dim_v = of_value
             of_mask = None if mask is None else mask.dtype
-            kind = (query.shape, query.dtype, kv_heads, dim_v, of_mask, causal, scale)
+            rules = () if mask is None or not self._match else self._match(query, key, mask)
+            kind = (query.shape, query.dtype, kv_heads, dim_v, of_mask, causal, scale, rules)
             shortcut = self._shortcuts.get(kind)
             if shortcut is None or seq_kv not in shortcut[0]:
                 shortcut = self._find_shortcut(kind, query, seq_kv)
@@ -139,7 +146,7 @@ class Router:
         return self._route((query, key, value, mask, dropout, causal, scale, enable_gqa))
 
     def _find_shortcut(self, kind: tuple[Any, ...], query: Tensor, seq_kv: int) -> _Shortcut:
-        shape, dtype, kv_heads, dim_v, of_mask, causal, scale = kind
+        shape, dtype, kv_heads, dim_v, of_mask, causal, scale, rules = kind
         none = _Shortcut(ANY_LENGTH, "", None)
         if not query.is_cpu or len(shape) != 4 or 0 in (*shape, seq_kv) or functional.is_observed():
             return none
@@ -148,7 +155,7 @@ class Router:
             return none
         family = Family(
             "cpu", dtype, batch, heads, kv_heads, dim, dim_v, plainest(causal, seq_q, seq_kv),
-            of_mask, 0.0, rounded_scale(scale, dim), False,
+            of_mask, 0.0, rounded_scale(scale, dim), False, rules,
         )  # fmt: skip
         best = next(iter(self._servers.of(family, seq_q, seq_kv)), self._otherwise)
         kernel = functional.on_cpu(best.kernel) if best.kernel else None
@@ -157,6 +164,9 @@ class Router:
         lengths = self._servers.like_lengths(family, seq_q, seq_kv)
         self._shortcuts[kind] = found = _Shortcut(lengths, best.name, kernel)
         return found
+
+    def _rules(self, query: Tensor, key: Tensor, mask: Tensor | None) -> tuple[Hashable, ...]:
+        return () if mask is None or not self._match else self._match(query, key, mask)
 
     def _route(self, call: tuple[Any, ...]) -> Tensor:
         query, key, value, mask, *settings = call
@@ -169,7 +179,7 @@ class Router:
         signature = (
             query.shape, key.shape, value.shape, query.dtype, query.is_cpu, has_gradients,
             None if mask is None else (mask.shape, mask.dtype, mask.requires_grad, type(mask)),
-            *settings,
+            self._rules(query, key, mask), *settings,
         )  # fmt: skip
         server = self._known.get(signature)
         if server is None:
@@ -213,7 +223,7 @@ class Router:
         family = Family(
             query.device.type, query.dtype, batch, heads, kv_heads, dim, dim_v,
             plainest(causal, seq_q, seq_kv), None if mask is None else mask.dtype, dropout,
-            rounded_scale(scale, dim), has_gradients,
+            rounded_scale(scale, dim), has_gradients, self._rules(*call[:2], call[3]),
         )  # fmt: skip
         return (
             server if server.kernel or server is self._otherwise else _on_four_axes(server)

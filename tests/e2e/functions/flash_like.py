@@ -14,7 +14,12 @@ def flash_attn_func(
     alibi_slopes=None, deterministic=False, return_attn_probs=False,
 ):  # fmt: skip
     scores = flash_scores(
-        softmax_scale or q.size(-1) ** -0.5, causal, window_size, softcap, dropout=dropout_p
+        softmax_scale or q.size(-1) ** -0.5,
+        causal,
+        window_size,
+        softcap,
+        dropout=dropout_p,
+        slopes=alibi_slopes,
     )
     out, lse = batch(q, None, k, v, scores)
     return (out, lse, torch.empty(0)) if return_attn_probs else out
@@ -26,7 +31,9 @@ def flash_attn_varlen_func(
     deterministic=False, return_attn_probs=False, block_table=None,
 ):  # fmt: skip
     assert max_seqlen_q >= cu_seqlens_q.diff().max()
-    scores = flash_scores(softmax_scale, causal, window_size, softcap, dropout=dropout_p)
+    scores = flash_scores(
+        softmax_scale, causal, window_size, softcap, dropout=dropout_p, slopes=alibi_slopes
+    )
     kv = (split(tokens, cu_seqlens_k, max_seqlen_k) for tokens in (k, v))
     out, lse = batch(q, cu_seqlens_q, *kv, scores)
     return (out, lse, torch.empty(0)) if return_attn_probs else out

@@ -1,9 +1,16 @@
 """flash_attn2: FlashAttention 2's dense, ragged and KV-cache calls."""
 
 import flash_attn
+from torch import Tensor
 
 from sdpa_bench.backends.catalog import LIBRARIES
-from sdpa_bench.backends.peers.kernel_library import KernelLibrary, flash_offsets, flash_settings
+from sdpa_bench.backends.forms import why_not_gatherable
+from sdpa_bench.backends.peers.kernel_library import (
+    KernelLibrary,
+    check_chosen_keys,
+    flash_offsets,
+    flash_settings,
+)
 from sdpa_bench.backends.pytorch.operands import Operands
 from sdpa_bench.backends.pytorch.plan import Call
 from sdpa_bench.bridge.abi import Feature, Role
@@ -11,6 +18,14 @@ from sdpa_bench.bridge.backend import Factory, Host
 from sdpa_bench.bridge.errors import Refusal
 from sdpa_bench.bridge.exceptions import Unsupported
 from sdpa_bench.bridge.problem import QKV, Problem
+
+
+def gathered_with_kvcache(
+    q: Tensor, k: Tensor, v: Tensor, slots: Tensor, **keywords: object
+) -> Tensor:
+    """Its pages hold at least 256 keys, so each row's chosen ones are copied out."""
+    caches = (x.index_select(0, slots.flatten()).unflatten(0, slots.shape) for x in (k, v))
+    return flash_attn.flash_attn_with_kvcache(q[:, None], *caches, **keywords)[:, 0]
 
 
 class FlashAttention2(KernelLibrary):
@@ -21,6 +36,9 @@ class FlashAttention2(KernelLibrary):
         | Feature.GQA
         | Feature.DROPOUT
         | Feature.WINDOW
+        | Feature.WINDOW_SIDES
+        | Feature.ALIBI
+        | Feature.TOPK
         | Feature.SOFTCAP
         | Feature.BACKWARD
         | Feature.RAGGED
@@ -37,15 +55,23 @@ class FlashAttention2(KernelLibrary):
         if problem.head_dim_v != problem.head_dim:
             raise Unsupported("it needs one head_dim for Q, K and V")
         super().accept(problem)
+        check_chosen_keys(problem)
+        if problem.topk and (why := why_not_gatherable(problem)):
+            raise Unsupported(f"gathering the keys of topk {why}")
 
     def bind(self, operands: Operands) -> Call:
         call = self._call(operands)
         self.host.note("form", call.func.__name__)
-        return Call(call, **flash_settings(operands.problem))
+        slopes = operands.optional(Role.ALIBI_SLOPES)
+        return Call(call, alibi_slopes=slopes, **flash_settings(operands.problem))
 
     @staticmethod
     def _call(operands: Operands) -> Call:
         problem = operands.problem
+        if problem.topk:
+            slots, counts = operands.chosen_slots()
+            qkv = operands.packed(Role.Q), *map(operands.slots, QKV[1:])
+            return Call(gathered_with_kvcache, *qkv, slots, cache_seqlens=counts)
         table = operands.optional(Role.PAGE_TABLE)
         if problem.reads_cache and not problem.has_ragged_queries:
             return Call(
@@ -63,8 +89,9 @@ class FlashAttention2(KernelLibrary):
                 dropout_p=problem.dropout,
                 **flash_offsets(operands),
             )
-        qkv = map(operands.seq_major, QKV)
-        return Call(flash_attn.flash_attn_func, *qkv, dropout_p=problem.dropout)
+        return Call(
+            flash_attn.flash_attn_func, *map(operands.seq_major, QKV), dropout_p=problem.dropout
+        )
 
 
 def load(use: str) -> Factory:

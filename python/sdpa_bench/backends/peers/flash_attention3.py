@@ -1,21 +1,29 @@
 """flash_attn3: FlashAttention 3's dense, ragged and KV-cache calls."""
 
+from typing import Any
+
 import flash_attn_interface as library
 
 from sdpa_bench.backends.peers.kernel_library import (
     AUTOMATIC_SPLITS,
     KernelLibrary,
+    check_chosen_keys,
     flash_cache,
     flash_offsets,
     flash_settings,
 )
 from sdpa_bench.backends.pytorch.operands import Operands
 from sdpa_bench.backends.pytorch.plan import Call
-from sdpa_bench.bridge.abi import Feature, Role
+from sdpa_bench.bridge.abi import Feature
 from sdpa_bench.bridge.backend import Factory, Host
 from sdpa_bench.bridge.errors import Refusal
 from sdpa_bench.bridge.exceptions import Unsupported, WrongDevice
-from sdpa_bench.bridge.problem import QKV
+from sdpa_bench.bridge.problem import QKV, Problem
+
+
+def _settings(problem: Problem) -> dict[str, Any]:
+    chunk = 0 if problem.topk else problem.attention_chunk
+    return flash_settings(problem) | {"attention_chunk": chunk, "num_splits": AUTOMATIC_SPLITS}
 
 
 class FlashAttention3(KernelLibrary):
@@ -25,6 +33,9 @@ class FlashAttention3(KernelLibrary):
         | Feature.BOTTOM_RIGHT
         | Feature.GQA
         | Feature.WINDOW
+        | Feature.WINDOW_SIDES
+        | Feature.CHUNK
+        | Feature.TOPK
         | Feature.SOFTCAP
         | Feature.BACKWARD
         | Feature.RAGGED
@@ -44,9 +55,15 @@ class FlashAttention3(KernelLibrary):
                 "this FlashAttention 3 is too old: build it from flash-attention 2.8 or later"
             )
 
+    def accept(self, problem: Problem) -> None:
+        super().accept(problem)
+        check_chosen_keys(problem)
+        if problem.attention_chunk and problem.needs_gradients:
+            raise Unsupported("its backward pass has no attention_chunk")
+
     def bind(self, operands: Operands) -> Call:
         problem = operands.problem
-        if problem.reads_cache or problem.is_latent:
+        if problem.reads_cache or problem.is_latent or problem.topk:
             call = self._cached(operands)
         elif problem.lengths:
             qkv = map(operands.packed, QKV)
@@ -55,18 +72,18 @@ class FlashAttention3(KernelLibrary):
             call = Call(library.flash_attn_func, *map(operands.seq_major, QKV))
         extras = [key for key in ("scheduler_metadata", "qv") if key in call.keywords]
         self.host.note("form", ", ".join([call.func.__name__, *extras]))
-        return Call(call, num_splits=AUTOMATIC_SPLITS, **flash_settings(problem))
+        return Call(call, **_settings(problem))
 
     @staticmethod
     def _cached(operands: Operands) -> Call:
         """A server makes the schedule once for all its layers, which spares each a kernel."""
-        problem, settings = operands.problem, flash_settings(operands.problem)
-        (q, k, v), keywords = flash_cache(operands)
-        lengths, table = operands.integers(operands.lengths(Role.K)), keywords["page_table"]
-        capacity = problem.seq_kv if table is None else table.size(1) * problem.page_size
+        problem, settings = operands.problem, _settings(operands.problem)
+        (q, k, v), lengths, keywords = flash_cache(operands)
+        table = keywords["page_table"]
+        capacity = k.size(1) * (1 if table is None else table.size(1))
         schedule = library.get_scheduler_metadata(
-            batch_size=problem.batch,
-            max_seqlen_q=problem.seq_q,
+            batch_size=len(lengths),
+            max_seqlen_q=keywords.get("max_seqlen_q", problem.seq_q),
             max_seqlen_k=capacity,  # as the call will reckon, to choose the same split
             num_heads_q=problem.heads,
             num_heads_kv=problem.kv_heads,
@@ -75,9 +92,10 @@ class FlashAttention3(KernelLibrary):
             cache_seqlens=lengths,
             qkv_dtype=q.dtype,
             cu_seqlens_q=keywords.get("cu_seqlens_q"),
-            page_size=problem.page_size or None,
+            page_size=None if table is None else k.size(1),
             causal=settings["causal"],
             window_size=settings["window_size"],
+            attention_chunk=settings["attention_chunk"],
             has_softcap=problem.softcap > 0,
             num_splits=AUTOMATIC_SPLITS,
         )

@@ -6,6 +6,7 @@ from sdpa_bench.backends.catalog import LIBRARIES
 from sdpa_bench.backends.peers.kernel_library import (
     AUTOMATIC_SPLITS,
     KernelLibrary,
+    check_chosen_keys,
     flash_cache,
     flash_offsets,
     flash_settings,
@@ -18,6 +19,7 @@ from sdpa_bench.bridge.errors import Refusal
 from sdpa_bench.bridge.exceptions import Unsupported
 from sdpa_bench.bridge.problem import QKV, Problem
 
+_GATHERED_AT_ONCE = 128  # by its sparse latent kernel
 _LACKS = r"not (?:yet )?support|[Uu]nsupported|only support|is supported on|requires head dim"
 
 
@@ -28,6 +30,8 @@ class FlashAttention4(KernelLibrary):
         | Feature.BOTTOM_RIGHT
         | Feature.GQA
         | Feature.WINDOW
+        | Feature.WINDOW_SIDES
+        | Feature.TOPK
         | Feature.SOFTCAP
         | Feature.BACKWARD
         | Feature.SINKS
@@ -43,22 +47,30 @@ class FlashAttention4(KernelLibrary):
 
     def accept(self, problem: Problem) -> None:
         super().accept(problem)
+        check_chosen_keys(problem)
         # The library checks this itself only on sm_90 and sm_100.
         if problem.head_dim % 8 or problem.head_dim_v % 8:
             raise Unsupported("it takes head dims in multiples of 8")
 
     def bind(self, operands: Operands) -> Call:
         problem = operands.problem
-        if problem.page_size or problem.is_latent:
-            qkv, keywords = flash_cache(operands)
-            keywords["seqused_k"] = operands.integers(operands.lengths(Role.K))
-            call = Call(flash_attn_varlen_func, *qkv, max_seqlen_k=problem.seq_kv, **keywords)
+        is_sparse = problem.is_latent and problem.topk and problem.topk % _GATHERED_AT_ONCE == 0
+        if is_sparse and not problem.lengths and not problem.page_size:
+            q, k = map(operands.seq_major, QKV[:2])
+            (qv, q), (v, k) = operands.latent(q), operands.latent(k)
+            indices = operands.given(Role.INDICES)
+            call = Call(flash_attn_func, q, k, v, qv=qv, gather_kv_indices=indices)
+        elif problem.page_size or problem.is_latent or problem.topk:
+            qkv, lengths, keywords = flash_cache(operands)
+            keywords |= {"seqused_k": lengths, "max_seqlen_k": problem.topk or problem.seq_kv}
+            call = Call(flash_attn_varlen_func, *qkv, **keywords)
         elif problem.lengths:
             qkv = list(map(operands.packed, QKV))
             call = Call(flash_attn_varlen_func, *qkv, **flash_offsets(operands))
         else:
             call = Call(flash_attn_func, *map(operands.seq_major, QKV))
-        self.host.note("form", call.func.__name__ + (", qv" if problem.is_latent else ""))
+        extras = [key for key in ("qv", "gather_kv_indices") if key in call.keywords]
+        self.host.note("form", ", ".join([call.func.__name__, *extras]))
         sinks = operands.optional(Role.SINKS)
         return Call(
             call, learnable_sink=sinks, num_splits=AUTOMATIC_SPLITS, **flash_settings(problem)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import flashinfer
 import torch
 
+from sdpa_bench.backends.as_mask import HIDING, note_masked
+from sdpa_bench.backends.forms import why_not_gatherable
 from sdpa_bench.backends.peers.kernel_library import KernelLibrary
 from sdpa_bench.backends.pytorch.operands import Operands
 from sdpa_bench.backends.pytorch.plan import Call
@@ -24,14 +26,32 @@ _LACKS = r"[Uu]nsupported|not support|only support|must be .*multiples? of|share
 
 
 class _Pages(NamedTuple):
-    starts: torch.Tensor  # of each batch entry in `indices`
+    starts: torch.Tensor  # of each request in `indices`
     indices: torch.Tensor
-    last_lengths: torch.Tensor  # the keys in each entry's last page
+    last_lengths: torch.Tensor  # the keys in each request's last page
     size: int
+
+
+def _lists_keys(problem: Problem) -> bool:
+    """Whether each row is a request of its own, whose pages are the single keys that it chose."""
+    is_possible = bool(problem.topk) and Role.MASK not in problem.tensors
+    lacks_mask = problem.is_latent or Role.SINKS in problem.tensors
+    return is_possible and (lacks_mask or not why_not_gatherable(problem))
+
+
+def _needs_mask(problem: Problem) -> bool:
+    """Its own window is to the left of the diagonal only."""
+    has_more = problem.exceeds_window or problem.window_right > 0 or Role.MASK in problem.tensors
+    return has_more and not _lists_keys(problem)
 
 
 def _pages(operands: Operands) -> _Pages:
     """A cache that is not paged has one long page for each batch entry."""
+    if _lists_keys(operands.problem):
+        slots, used = operands.chosen_slots()
+        is_used = torch.arange(slots.size(1), device=slots.device) < used[:, None]
+        starts = operands.integers([0, *accumulate(used.tolist())])
+        return _Pages(starts, slots[is_used], torch.ones_like(used), 1)
     problem, lengths = operands.problem, operands.lengths(Role.K)
     size = problem.page_size or problem.seq_kv
     counts = [-(-length // size) for length in lengths]
@@ -46,18 +66,48 @@ def _pages(operands: Operands) -> _Pages:
     )
 
 
+def _cache(operands: Operands, role: Role) -> torch.Tensor:
+    """K or V as [pages, kv_heads, page size, dim]."""
+    if _lists_keys(operands.problem):
+        return operands.slots(role)[:, :, None]
+    return operands.given(role)
+
+
+def _row_starts(operands: Operands) -> torch.Tensor:
+    """Of each request in the packed Q."""
+    if _lists_keys(operands.problem):
+        return operands.integers(list(range(sum(operands.lengths(Role.Q)) + 1)))
+    return operands.offsets(Role.Q)
+
+
+def _window_left(problem: Problem) -> int:
+    """-1 is none."""
+    return -1 if problem.topk or problem.prefix else problem.window_size[0]
+
+
+def _is_causal(problem: Problem) -> bool:
+    is_causal = problem.causal != Causal.NONE or problem.window_right == 0
+    return is_causal and not problem.topk and not _needs_mask(problem)
+
+
 def _scores(problem: Problem, query: torch.Tensor) -> dict[str, Any]:
     return {
         "sm_scale": problem.scale,
-        "window_left": problem.window - 1,  # -1 is none
+        "window_left": _window_left(problem),
         "logits_soft_cap": problem.softcap,
         "q_data_type": query.dtype,
     }
 
 
-def _prefill(problem: Problem, query: torch.Tensor) -> dict[str, Any]:
-    causal = problem.causal != Causal.NONE
-    return _scores(problem, query) | {"head_dim_vo": problem.head_dim_v, "causal": causal}
+def _prefill(operands: Operands, query: torch.Tensor) -> dict[str, Any]:
+    problem = operands.problem
+    keywords = {"head_dim_vo": problem.head_dim_v, "causal": _is_causal(problem)}
+    if _needs_mask(problem):
+        whole = operands.merged_mask(is_padded=False)
+        masks = whole.expand(problem.batch, 1, problem.seq_q, problem.seq_kv)[:, 0]
+        entries = zip(masks, problem.all_lengths, strict=True)
+        keywords["custom_mask"] = torch.cat([mask[:q, :kv].flatten() for mask, (q, kv) in entries])
+    return _scores(problem, query) | keywords
 
 
 class FlashInfer(KernelLibrary):
@@ -66,7 +116,8 @@ class FlashInfer(KernelLibrary):
         Feature.CAUSAL
         | Feature.BOTTOM_RIGHT
         | Feature.GQA
-        | Feature.WINDOW
+        | Feature.MASK
+        | HIDING  # its ALiBi has slopes of its own, and its mask cannot add
         | Feature.SOFTCAP
         | Feature.SINKS
         | Feature.RAGGED
@@ -81,8 +132,7 @@ class FlashInfer(KernelLibrary):
 
     def accept(self, problem: Problem) -> None:
         super().accept(problem)
-        is_causal = problem.causal != Causal.NONE
-        if any(kv < (q if is_causal else 1) for q, kv in problem.all_lengths):
+        if problem.has_empty_rows or any(kv == 0 for _, kv in problem.all_lengths):
             raise Unsupported("it needs a key for every row")
         if problem.head_dim % 64 or problem.head_dim_v % 64:  # older versions do not check
             raise Unsupported("it takes head dims in multiples of 64")
@@ -90,18 +140,35 @@ class FlashInfer(KernelLibrary):
             raise Unsupported("its sink kernel has no softcap and no latent form")
         if problem.is_latent:
             require_capability(self.capability, 80, "its latent kernel")
+        if _needs_mask(problem):
+            self._check_mask(problem)
+
+    @staticmethod
+    def _check_mask(problem: Problem) -> None:
+        mask = problem.tensors.get(Role.MASK)
+        if mask and not (problem.mask_mod and mask.shape[1] == 1):
+            raise Unsupported("its mask stands only for a rule or a mask_mod, alike for all heads")
+        if problem.is_latent or Role.SINKS in problem.tensors:
+            raise Unsupported("its latent and sink kernels take no mask")
+        if sum(q * kv for q, kv in problem.all_lengths) >= 1 << 31:
+            raise Unsupported("it counts the pairs of a mask in 32 bits")
 
     def bind(self, operands: Operands) -> Call:
         problem = operands.problem
         query = operands.packed(Role.Q)
+        if _needs_mask(problem):
+            has_left = _window_left(problem) >= 0
+            note_masked(self.host, problem, ("window", "window_left") if has_left else ())
         if problem.is_latent:
             return self._latent(operands, query)
-        kernels = "fa2" if problem.seq_q <= _MOST_SHORT_QUERIES else "auto"
+        rows = 1 if _lists_keys(problem) else problem.seq_q
+        kernels = "fa2" if rows <= _MOST_SHORT_QUERIES or _needs_mask(problem) else "auto"
         if Role.SINKS in problem.tensors:
             return self._with_sinks(operands, query, kernels)
-        if not problem.page_size:
+        if not problem.page_size and not _lists_keys(problem):
             return self._ragged(operands, query, kernels)
-        if all(q == 1 for q, _ in problem.all_lengths) and problem.head_dim_v == problem.head_dim:
+        has_one_row = _lists_keys(problem) or all(q == 1 for q, _ in problem.all_lengths)
+        if has_one_row and problem.head_dim_v == problem.head_dim and not _needs_mask(problem):
             return self._decode(operands, query)
         wrapper = self._wrapper("BatchPrefillWithPagedKVCacheWrapper", kernels, kv_layout="HND")
         return self._paged_prefill(wrapper, operands, query)
@@ -115,7 +182,7 @@ class FlashInfer(KernelLibrary):
         problem = operands.problem
         wrapper = self._wrapper("BatchPrefillWithRaggedKVCacheWrapper", kernels, kv_layout="NHD")
         sizes = (problem.heads, problem.kv_heads, problem.head_dim)
-        wrapper.plan(*map(operands.offsets, QKV[:2]), *sizes, **_prefill(problem, query))
+        wrapper.plan(*map(operands.offsets, QKV[:2]), *sizes, **_prefill(operands, query))
         return Call(wrapper.run, query, *map(operands.packed, QKV[1:]))
 
     def _decode(self, operands: Operands, query: torch.Tensor) -> Call:
@@ -129,14 +196,14 @@ class FlashInfer(KernelLibrary):
         )
         sizes = (problem.heads, problem.kv_heads, problem.head_dim, pages.size)
         wrapper.plan(*pages[:3], *sizes, **_scores(problem, query))
-        return Call(wrapper.run, query, tuple(map(operands.given, QKV[1:])))
+        return Call(wrapper.run, query, tuple(_cache(operands, role) for role in QKV[1:]))
 
     @staticmethod
     def _paged_prefill(wrapper: Any, operands: Operands, query: torch.Tensor) -> Call:
         problem, pages = operands.problem, _pages(operands)
         sizes = (problem.heads, problem.kv_heads, problem.head_dim, pages.size)
-        wrapper.plan(operands.offsets(Role.Q), *pages[:3], *sizes, **_prefill(problem, query))
-        return Call(wrapper.run, query, tuple(map(operands.given, QKV[1:])))
+        wrapper.plan(_row_starts(operands), *pages[:3], *sizes, **_prefill(operands, query))
+        return Call(wrapper.run, query, tuple(_cache(operands, role) for role in QKV[1:]))
 
     def _with_sinks(self, operands: Operands, query: torch.Tensor, kernels: str) -> Call:
         problem = operands.problem
@@ -148,25 +215,25 @@ class FlashInfer(KernelLibrary):
             kv_data_type=query.dtype,
             head_dim_qk=problem.head_dim,
             head_dim_vo=problem.head_dim_v,
-            window_left=problem.window - 1,
+            window_left=_window_left(problem),
         )
         call = self._paged_prefill(wrapper, operands, query)
         return Call(call, operands.given(Role.SINKS), problem.scale)
 
     def _latent(self, operands: Operands, query: torch.Tensor) -> Call:
         problem, pages = operands.problem, _pages(operands)
-        cache = operands.latent(operands.given(Role.K)[:, 0])
+        cache = operands.latent(_cache(operands, Role.K)[:, 0])
         wrapper = self._wrapper("BatchMLAPagedAttentionWrapper")
         wrapper.plan(
-            qo_indptr=operands.offsets(Role.Q),
+            qo_indptr=_row_starts(operands),
             kv_indptr=pages.starts,
             kv_indices=pages.indices,
-            kv_len_arr=operands.integers(operands.lengths(Role.K)),
+            kv_len_arr=(pages.starts.diff() - 1) * pages.size + pages.last_lengths,
             num_heads=problem.heads,
             head_dim_ckv=problem.head_dim_v,
             head_dim_kpe=problem.head_dim - problem.head_dim_v,
             page_size=pages.size,
-            causal=problem.causal != Causal.NONE,
+            causal=_is_causal(problem),
             sm_scale=problem.scale,
             q_data_type=query.dtype,
             kv_data_type=query.dtype,

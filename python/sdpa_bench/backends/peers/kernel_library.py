@@ -26,11 +26,12 @@ class KernelLibrary(TorchBackend):
     def accept(self, problem: Problem) -> None:
         self.check_dtypes(problem)  # the first reason to give
         require_dtype(self.capability, problem.dtype)
-        if not problem.fits_bottom_right:
+        if not problem.fits_bottom_right and not problem.topk:
             raise Unsupported("it aligns the causal diagonal at the bottom right only")
         if problem.page_size and (problem.needs_gradients or problem.dropout):
             raise Unsupported("its paged kernels have no gradients and no dropout")
-        if problem.is_latent and (problem.needs_gradients or problem.window or problem.softcap):
+        has_window = problem.window_size != (-1, -1) and not problem.topk
+        if problem.is_latent and (problem.needs_gradients or has_window or problem.softcap):
             raise Unsupported("its latent kernel has no gradients, window or softcap")
 
     def prepare(self, problem: Problem) -> Plan:
@@ -38,12 +39,18 @@ class KernelLibrary(TorchBackend):
             return super().prepare(problem)
 
 
+def check_chosen_keys(problem: Problem) -> None:
+    """Under `topk`, each row is an entry of the batch, which sees all of its own keys."""
+    if problem.topk and (problem.needs_gradients or problem.dropout or problem.has_alibi):
+        raise Unsupported("it takes topk only without gradients, dropout and ALiBi")
+
+
 def flash_settings(problem: Problem) -> dict[str, Any]:
     """The keywords that every attention function of FlashAttention 2, 3 and 4 has."""
     return {
         "softmax_scale": problem.scale,
-        "causal": problem.causal != Causal.NONE,
-        "window_size": (problem.window - 1, 0) if problem.window else (-1, -1),
+        "causal": problem.causal != Causal.NONE and not problem.topk,
+        "window_size": (-1, -1) if problem.topk else problem.window_size,
         "softcap": problem.softcap,
     }
 
@@ -58,14 +65,25 @@ def flash_offsets(operands: Operands) -> dict[str, Any]:
     }
 
 
-def flash_cache(operands: Operands) -> tuple[list[Any], dict[str, Any]]:
-    """Q and the caches for FlashAttention 3 and 4, with the keywords that say how to read them."""
+def flash_cache(operands: Operands) -> tuple[list[Any], Any, dict[str, Any]]:
+    """Q and the caches for FlashAttention 3 and 4, the caches' lengths, and how to read them.
+
+    Under `topk` a page is one key, and a row's table lists those that it sees.
+    """
     problem = operands.problem
-    keywords: dict[str, Any] = {"page_table": operands.optional(Role.PAGE_TABLE)}
-    if problem.has_ragged_queries:
-        keywords |= {"cu_seqlens_q": operands.offsets(Role.Q), "max_seqlen_q": problem.seq_q}
-    q = operands.packed(Role.Q) if problem.has_ragged_queries else operands.seq_major(Role.Q)
-    k, v = map(operands.seq_major, QKV[1:])
+    keywords: dict[str, Any]
+    if problem.topk:
+        table, lengths = operands.chosen_slots()
+        one_each = operands.integers(list(range(len(table) + 1)))
+        keywords = {"page_table": table, "cu_seqlens_q": one_each, "max_seqlen_q": 1}
+        q, k, v = operands.packed(Role.Q), *(operands.slots(role)[:, None] for role in QKV[1:])
+    else:
+        lengths = operands.integers(operands.lengths(Role.K))
+        keywords = {"page_table": operands.optional(Role.PAGE_TABLE)}
+        if problem.has_ragged_queries:
+            keywords |= {"cu_seqlens_q": operands.offsets(Role.Q), "max_seqlen_q": problem.seq_q}
+        q = operands.packed(Role.Q) if problem.has_ragged_queries else operands.seq_major(Role.Q)
+        k, v = map(operands.seq_major, QKV[1:])
     if problem.is_latent:
         (keywords["qv"], q), (v, k) = operands.latent(q), operands.latent(k)
-    return [q, k, v], keywords
+    return [q, k, v], lengths, keywords

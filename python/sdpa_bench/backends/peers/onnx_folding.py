@@ -16,10 +16,10 @@ def obstacle(problem: Problem) -> str:
     mask = problem.tensors.get(Role.MASK)
     if mask and mask.shape[1:3] != (1, 1):
         return "takes a mask only if it is the same for all heads and rows"
-    return ""
+    return "has no ALiBi" if problem.has_alibi else ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Folded(Problem):
     """A folded row is no longer at its place on the diagonal, so only a mask can hide keys."""
 
@@ -44,10 +44,10 @@ class Folded(Problem):
     def form(self) -> Form:
         whole = self.whole
         is_last_row = whole.seq_q == 1 and whole.causal == Causal.BOTTOM_RIGHT
-        sees_all = whole.causal == Causal.NONE or (is_last_row and not whole.window)
+        sees_all = (whole.causal == Causal.NONE or is_last_row) and not whole.rules
         return Form(merges_mask=not sees_all or bool(whole.lengths) or Role.MASK in whole.tensors)
 
-    def visible(self, library: ModuleType) -> Array:
-        visible = self.whole.visible(library)
+    def visible(self, library: ModuleType, indices: Array = None) -> Array:
+        visible = self.whole.visible(library, indices)
         group = self.seq_q // self.whole.seq_q
         return visible if visible.shape[2] == 1 else library.tile(visible, (1, 1, group, 1))

@@ -15,6 +15,7 @@ TYPES = {
     "fp16": TensorProto.FLOAT16,
     "bf16": TensorProto.BFLOAT16,
     "bool": TensorProto.BOOL,
+    "int32": TensorProto.INT32,
 }
 _IR_VERSION = 11
 _MICROSOFT = "com.microsoft"
@@ -40,7 +41,8 @@ class Form(NamedTuple):
     merges_mask: bool = False  # into one mask that says it all
     is_causal: bool = False
     nonpad_kv_seqlen: list[int] | None = None
-    window: int = 0
+    window_size: tuple[int, int] = (-1, -1)
+    gathers: bool = False  # K and V at the input `keys`, which the mask is then about
 
 
 def _model(
@@ -60,23 +62,16 @@ def _constant(name: str, value: np.ndarray) -> onnx.NodeProto:
     return helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(value))
 
 
-def identity() -> onnx.ModelProto:
-    inputs = {"x": Buffer(TensorProto.FLOAT, (1,), 0)}
-    return _model([helper.make_node("Identity", ["x"], ["out"])], inputs, TensorProto.FLOAT)
-
-
-def merged_shape(problem: Problem, mask: View | None) -> tuple[int, ...]:
-    whole = (len(problem.lengths) or 1, 1, problem.seq_q, problem.seq_kv)
-    return np.broadcast_shapes(whole, mask.shape if mask else ())
+def identity(x: Buffer) -> onnx.ModelProto:
+    return _model([helper.make_node("Identity", ["x"], ["out"])], {"x": x}, x.element_type)
 
 
 def merged_mask(problem: Problem, inputs: dict[str, Buffer]) -> onnx.ModelProto:
-    """Makes one additive mask of `visible` and any `mask`, with the last two axes in full."""
+    """One additive mask of `visible`, `bias` and any `mask`, with the last two axes in full."""
     dtype, node = TYPES[problem.dtype], helper.make_node
     nodes = [
-        _constant("zero", np.zeros((problem.seq_q, 1), np.float32)),
         _constant("hidden", np.array(-np.inf, np.float32)),
-        node("Where", ["visible", "zero", "hidden"], ["structure"]),
+        node("Where", ["visible", "bias", "hidden"], ["structure"]),
     ]
     if "mask" not in inputs:
         nodes.append(node("Identity", ["structure"], ["merged"]))
@@ -93,14 +88,18 @@ def operator(problem: Problem, inputs: dict[str, Buffer], form: Form) -> onnx.Mo
     attributes["softcap"] = problem.softcap
     if len(inputs["q"].shape) == 3:
         attributes |= {"q_num_heads": problem.heads, "kv_num_heads": problem.kv_heads}
-    if form.window:
-        attributes["left_window_size"] = form.window - 1
-    nodes, names = [], list(inputs)
+    sides = zip(("left_window_size", "right_window_size"), form.window_size, strict=True)
+    window = {name: size for name, size in sides if size >= 0}
+    attributes |= window
+    nodes, names = [], [name for name in inputs if name != "keys"]
+    if form.gathers:
+        names[1:3] = ["chosen_k", "chosen_v"]
+        nodes = [helper.make_node("GatherND", [x, "keys"], [f"chosen_{x}"]) for x in "kv"]
     if form.nonpad_kv_seqlen:
         nodes.append(_constant(_OPERANDS[-1], np.array(form.nonpad_kv_seqlen, np.int64)))
         names = [name if name in (*inputs, _OPERANDS[-1]) else "" for name in _OPERANDS]
     nodes.append(helper.make_node("Attention", names, ["out"], **attributes))
-    opset = 25 if form.window else 24 if form.nonpad_kv_seqlen else 23
+    opset = 25 if window else 24 if form.nonpad_kv_seqlen else 23
     return _model(nodes, inputs, inputs["q"].element_type, opset)
 
 

@@ -36,6 +36,8 @@ def obstacle(problem: Problem) -> str:
     is_prompt = all(q == kv for q, kv in problem.all_lengths)
     if Role.MASK in problem.tensors:
         return "takes no mask"
+    if beyond := [rule for rule in problem.rules if rule != "window"]:
+        return f"has no {beyond[0]}"
     if problem.head_dim != problem.head_dim_v or problem.head_dim % 8:
         return "needs one dim for K and V, which is a multiple of 8"
     if not problem.fits_bottom_right:

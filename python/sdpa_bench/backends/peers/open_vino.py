@@ -4,8 +4,9 @@ from functools import partial
 
 import openvino as ov
 
+from sdpa_bench.backends.as_mask import MASKABLE, note_masked, note_widened
 from sdpa_bench.backends.catalog import LIBRARIES
-from sdpa_bench.backends.forms import FormChooser
+from sdpa_bench.backends.forms import GATHERED, FormChooser, why_not_gatherable
 from sdpa_bench.backends.peers.openvino_graphs import TYPES
 from sdpa_bench.backends.peers.openvino_masks import hides_a_whole_row
 from sdpa_bench.backends.peers.openvino_plans import Stateful, Stateless
@@ -30,14 +31,14 @@ class OpenVino(Backend):
         | Feature.BOTTOM_RIGHT
         | Feature.GQA
         | Feature.MASK
-        | Feature.WINDOW
+        | MASKABLE
         | Feature.RAGGED
     )
     dtypes = ("fp32", "fp16", "bf16")
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._forms = FormChooser(host, _STATEFUL, _STATELESS)
+        self._forms = FormChooser(host, _STATEFUL, _STATELESS, GATHERED)
         if host.on_cuda:
             raise WrongDevice("it runs on the CPU only")
         host.note("openvino", LIBRARIES["openvino"].version())
@@ -45,7 +46,8 @@ class OpenVino(Backend):
         self._has_bf16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
     def _allowed_forms(self, problem: Problem) -> list[str]:
-        forms = self._forms.allowed({_STATELESS: "", _STATEFUL: _stateful_obstacle(problem)})
+        obstacles = {_STATELESS: "", _STATEFUL: _stateful_obstacle(problem)}
+        forms = self._forms.allowed(obstacles | {GATHERED: why_not_gatherable(problem, 1)})
         return forms[::-1] if problem.reads_cache else forms
 
     def accept(self, problem: Problem) -> None:
@@ -59,11 +61,17 @@ class OpenVino(Backend):
         if not self._forms.chosen and _STATEFUL in forms and hides_a_whole_row(problem):
             forms = [_STATEFUL]  # the other gives NaN there
         planners = {form: partial(self._plan, problem, form) for form in forms}
-        return self._forms.plan(self._host, planners)
+        plan = self._forms.plan(self._host, planners)
+        is_gathered = self._forms.chosen == GATHERED
+        note_masked(self._host, problem, {*problem.rules} - {"alibi"} if is_gathered else ())
+        return plan
 
     def _plan(self, problem: Problem, form: str) -> Plan:
         # Left alone, it would keep the cache in 8 bits, and compute fp32 in bf16 where it can.
         arithmetic = "bf16" if problem.dtype == "bf16" and self._has_bf16 else "fp32"
+        if arithmetic == "bf16" and problem.has_alibi:  # its kernel would round the mask
+            arithmetic = "fp32"
+            note_widened(self._host, problem)
         cache = "fp16" if problem.dtype == "fp16" else arithmetic
         settings = {
             "INFERENCE_PRECISION_HINT": TYPES[arithmetic],
@@ -74,7 +82,11 @@ class OpenVino(Backend):
             "ENABLE_CPU_PINNING": False,
         }
         compile_model = partial(self._compile, settings=settings)
-        plan = (Stateful if form == _STATEFUL else Stateless)(problem, compile_model, arithmetic)
+        plan = (
+            Stateful(problem, compile_model, arithmetic)
+            if form == _STATEFUL
+            else Stateless(problem, compile_model, arithmetic, gathers=form == GATHERED)
+        )
         plan.run(SdpaCall())  # it compiles kernels for a shape as it meets one
         self._host.note("form", plan.description)
         self._host.note("precision", arithmetic + (f", cache {cache}" if form == _STATEFUL else ""))

@@ -26,9 +26,13 @@ def _attention(problem: Problem, operands: Sequence[ov.Node], is_causal: bool) -
 
 
 def stateless(problem: Problem, inputs: Mapping[str, ov.Tensor], is_causal: bool) -> ov.Model:
-    """Of static shapes. Its diagonal is at the top left."""
+    """Of static shapes. Its diagonal is at the top left. An input `keys` is gathered of K and V."""
     ports = [ops.parameter(x.shape, x.element_type, name=name) for name, x in inputs.items()]
-    return ov.Model([_attention(problem, ports, is_causal)], ports)
+    operands = dict(zip(inputs, ports, strict=True))
+    if (keys := operands.pop("keys", None)) is not None:
+        for name in "kv":
+            operands[name] = ops.gather(operands[name], keys, ops.constant(2), batch_dims=1)
+    return ov.Model([_attention(problem, list(operands.values()), is_causal)], ports)
 
 
 def _repeat_heads(problem: Problem, keys: ov.Node, dim: int) -> ov.Node:

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from sdpa_bench.backends.peers.staging import bits_of
+from sdpa_bench.backends.as_mask import require_room
+from sdpa_bench.backends.peers.staging import bits_of, values_of
 from sdpa_bench.bridge.abi import Causal, Role
 from sdpa_bench.bridge.problem import Problem
 
 
 def additive(problem: Problem) -> np.ndarray:
-    """The case's mask, causality, window and lengths in fp32, with a column for each key."""
+    """The case's mask, causality, rules and lengths in fp32, with a column for each key."""
+    require_room(problem, 9)
     mask = np.zeros((1, 1, 1, problem.seq_kv), np.float32)
     if given := problem.tensors.get(Role.MASK):
         bits = bits_of(given)
@@ -18,13 +20,22 @@ def additive(problem: Problem) -> np.ndarray:
             mask = mask + (bits.astype(np.uint32) << 16).view(np.float32)
         else:
             mask = mask + bits.view(f"f{bits.itemsize}")
-    return np.where(problem.visible(np), mask, -np.inf)
+    if (slopes := values_of(problem, Role.ALIBI_SLOPES)) is not None:
+        mask = mask + problem.alibi_bias(np, slopes)
+    return np.where(problem.visible(np, values_of(problem, Role.INDICES)), mask, -np.inf)
+
+
+def of_chosen_keys(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """For a single row: its keys as [batch, 1, 1, topk], and their columns of the mask."""
+    indices = bits_of(problem.tensors[Role.INDICES]).view(np.int32)[:, None]
+    keys = np.maximum(indices, 0)
+    return keys, np.where(indices >= 0, np.take_along_axis(additive(problem), keys, 3), -np.inf)
 
 
 def flag_or_mask(problem: Problem, flag_fits: bool) -> tuple[bool, np.ndarray | None]:
     """Never both, since the operator ignores a mask beside the flag."""
     is_causal = problem.causal != Causal.NONE
-    has_more = problem.window or problem.lengths or Role.MASK in problem.tensors
+    has_more = problem.rules or problem.lengths or Role.MASK in problem.tensors
     if has_more or (is_causal and not flag_fits):
         return False, additive(problem)
     return is_causal, None

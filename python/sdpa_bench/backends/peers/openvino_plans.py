@@ -62,7 +62,9 @@ class _Plan(StagedPlan):
 class Stateless(_Plan):
     """Each key head is an entry of the batch, with one head that its query heads broadcast."""
 
-    def __init__(self, problem: Problem, compile_model: Compiler, arithmetic: str) -> None:
+    def __init__(
+        self, problem: Problem, compile_model: Compiler, arithmetic: str, gathers: bool = False
+    ) -> None:
         super().__init__(problem)
         self._problem = problem
         arrays = (self._staging.input(bits_of(problem.tensors[role])) for role in QKV)
@@ -71,10 +73,14 @@ class Stateless(_Plan):
             for name, array in zip("qkv", arrays, strict=True)
         }
         is_causal, mask = masks.flag_or_mask(problem, flag_fits=problem.causal == Causal.TOP_LEFT)
+        if gathers:
+            keys, mask = masks.of_chosen_keys(problem)
+            entries = inputs["k"].shape[0]
+            inputs["keys"] = ov.Tensor(keys[:, 0, 0].repeat(entries // problem.batch, 0))
         if mask is not None:
             inputs["mask"] = _mask_tensor(problem, self._by_key_head(mask), arithmetic)
         self.reads_in_place = not self._staging.has_copies
-        self._start("stateless", is_causal, mask is not None)
+        self._start("stateless, gathered" if gathers else "stateless", is_causal, mask is not None)
         self._open(compile_model(graphs.stateless(problem, inputs, is_causal)))
         self._bind(inputs, _tensor(self._by_key_head(self._out), problem.dtype))
 

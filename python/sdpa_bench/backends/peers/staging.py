@@ -9,6 +9,7 @@ from sdpa_bench.backends.memory import ResidentWatch
 from sdpa_bench.bridge.abi import Role
 from sdpa_bench.bridge.backend import Plan
 from sdpa_bench.bridge.dlpack import View
+from sdpa_bench.bridge.problem import Problem
 
 _ALIGNMENT = 64  # as the libraries' own allocators give
 
@@ -19,6 +20,12 @@ def bits_of(view: View) -> np.ndarray:
     span = 1 + sum((n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True))
     memory = (ctypes.c_char * (span * size)).from_address(view.data)
     return np.ndarray(view.shape, f"u{size}", memory, strides=[s * size for s in view.strides])
+
+
+def values_of(problem: Problem, role: Role) -> np.ndarray | None:
+    """INDICES or ALIBI_SLOPES on the host, if the case has it."""
+    view = problem.tensors.get(role)
+    return view and bits_of(view).view({"int32": np.int32, "fp32": np.float32}[view.dtype])
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -6,11 +6,12 @@ from importlib.metadata import version
 import torch
 import ttnn
 
+from sdpa_bench.backends.as_mask import MASKABLE, TOO_COARSE, note_masked
 from sdpa_bench.backends.pytorch.operands import Operands, additive
 from sdpa_bench.bridge.abi import Causal, Feature, Role, SdpaCall
 from sdpa_bench.bridge.backend import Backend, Factory, Host, Plan
 from sdpa_bench.bridge.errors import Refusal, refusals
-from sdpa_bench.bridge.exceptions import BadOption, WrongDevice
+from sdpa_bench.bridge.exceptions import BadOption, Unsupported, WrongDevice
 from sdpa_bench.bridge.problem import Problem
 
 # The operator's own checks of its arguments, and a program too large for a core's memory.
@@ -24,11 +25,15 @@ class TtnnPlan(Plan):
         self._on_host = operands.as_given()
         self._out: object = None
         self._keywords: dict[str, object] = {"scale": problem.scale, "is_causal": False}
-        # Its causal form is square, and takes no mask beside it.
-        is_square = problem.causal == Causal.TOP_LEFT and problem.seq_q == problem.seq_kv
-        if is_square and Role.MASK not in problem.tensors:
+        # Its causal form and its windows are square, and take no mask beside them.
+        has_more = problem.exceeds_window or Role.MASK in problem.tensors
+        is_native, (left, right) = problem.is_square and not has_more, problem.window_size
+        if is_native and problem.causal != Causal.NONE:
             self._keywords |= {"is_causal": True, "sliding_window_size": problem.window or None}
-        elif problem.causal != Causal.NONE or Role.MASK in problem.tensors:
+        elif is_native and left == right > 0:
+            self._keywords["sliding_window_size"] = left + right  # centred on the diagonal
+        elif problem.causal != Causal.NONE or problem.rules or has_more:
+            note_masked(host, problem)
             mask = additive(operands.merged_mask(), torch.bfloat16)
             self._keywords["attn_mask"] = self._send(mask.expand(-1, -1, problem.seq_q, -1))
         self.upload()
@@ -59,7 +64,7 @@ class TtnnPlan(Plan):
 
 class Ttnn(Backend):
     description = "ttnn.transformer.scaled_dot_product_attention"
-    features = Feature.CAUSAL | Feature.BOTTOM_RIGHT | Feature.GQA | Feature.MASK | Feature.WINDOW
+    features = Feature.CAUSAL | Feature.BOTTOM_RIGHT | Feature.GQA | Feature.MASK | MASKABLE
     dtypes = ("bf16",)
 
     def __init__(self, host: Host) -> None:
@@ -75,6 +80,10 @@ class Ttnn(Backend):
         self._device = ttnn.open_device(device_id=int(number))
         atexit.register(ttnn.close_device, self._device)
         self.own_device = f"Tenstorrent device {number}"
+
+    def accept(self, problem: Problem) -> None:
+        if problem.has_alibi:
+            raise Unsupported(TOO_COARSE.format("bf16"))
 
     def prepare(self, problem: Problem) -> Plan:
         with refusals(_REFUSAL):

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping
 from typing import Any
 
-from sdpa_bench.backends.pytorch.conventions import CASE_KEYWORDS, Keywords, Needs, convention_of
+from sdpa_bench.backends.pytorch.conventions import Keywords, Needs, case_keywords, convention_of
 from sdpa_bench.backends.pytorch.option_values import option_value
 from sdpa_bench.backends.pytorch.signature import Signature, UserFunction
 from sdpa_bench.bridge.exceptions import BadOption
@@ -24,13 +24,14 @@ def _without_weights(function: UserFunction) -> UserFunction:
 
 
 def _option_keywords(signature: Signature, options: Mapping[str, str]) -> dict[str, object]:
-    free = [p for p in signature.parameters if p not in CASE_KEYWORDS and p not in _OWN_OPTIONS]
+    decided = case_keywords(signature)
+    free = [p for p in signature.parameters if p not in decided and p not in _OWN_OPTIONS]
     keywords = {}
     for name, text in options.items():
         if name in free:
             default = signature.parameters[name].default
             keywords[name] = option_value(name, text, signature.annotation(name), default)
-        elif name in CASE_KEYWORDS:
+        elif name in decided:
             raise BadOption(
                 f"option {name} would override the case, which decides that keyword; "
                 "set the axis instead, with its flag or in the config"
@@ -54,15 +55,15 @@ class ConfiguredFunction:
         self._options = _option_keywords(signature, options)
         for required in signature.required:
             if required not in self._options and required not in self.convention.supplied:
-                raise BadOption(self._lack(name, required))
+                raise BadOption(self._lack(signature, required))
         weights = signature.parameters.get("return_attn_probs")
         if weights and self._options.get(weights.name, weights.default):
             function = _without_weights(function)
         self.function = function
 
-    def _lack(self, name: str, parameter: str) -> str:
-        lack = f"{name}() needs a value for its parameter {parameter}"
-        if parameter in CASE_KEYWORDS or parameter in _OWN_OPTIONS:
+    def _lack(self, signature: Signature, parameter: str) -> str:
+        lack = f"{signature.name}() needs a value for its parameter {parameter}"
+        if parameter in case_keywords(signature) or parameter in _OWN_OPTIONS:
             return (
                 f"{lack}, which no option can give. {self.convention.hint or 'Give it a default.'}"
             )

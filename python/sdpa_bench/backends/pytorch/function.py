@@ -4,18 +4,19 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import torch
-
+from sdpa_bench.backends.as_mask import MASKABLE, note_masked
 from sdpa_bench.backends.pytorch import compilers
 from sdpa_bench.backends.pytorch.configured import ConfiguredFunction
-from sdpa_bench.backends.pytorch.conventions import Layout, Needs
+from sdpa_bench.backends.pytorch.conventions import MASK_MOD, Keywords, Layout, Needs
+from sdpa_bench.backends.pytorch.mask_mods import users_mask_mod
 from sdpa_bench.backends.pytorch.operands import Operands
-from sdpa_bench.backends.pytorch.plan import Call, TorchBackend
+from sdpa_bench.backends.pytorch.plan import Call, TorchBackend, is_given_as_in_a_model
 from sdpa_bench.backends.pytorch.script import import_function
 from sdpa_bench.backends.pytorch.signature import UserFunction
 from sdpa_bench.backends.pytorch.user_modules import UserModules
 from sdpa_bench.bridge.abi import Feature, Role
 from sdpa_bench.bridge.backend import Factory, Host
+from sdpa_bench.bridge.exceptions import Unsupported
 from sdpa_bench.bridge.problem import QKV, Problem
 
 
@@ -26,7 +27,7 @@ class Function(TorchBackend):
         | Feature.GQA
         | Feature.MASK
         | Feature.DROPOUT
-        | Feature.WINDOW
+        | MASKABLE
         | Feature.SOFTCAP
         | Feature.BACKWARD
         | Feature.SINKS
@@ -52,21 +53,38 @@ class Function(TorchBackend):
     def newly_loaded_files(self) -> list[str]:
         return self._modules.new_files()
 
+    def _keywords(self, problem: Problem) -> Keywords:
+        if not is_given_as_in_a_model(problem):
+            return self._configured.keywords(Needs.of(problem))
+        try:
+            return self._configured.keywords(Needs.of(problem).as_one_mask())._replace(merges=True)
+        except Unsupported as refusal:
+            advice = "for its own keywords, pass --set caller=harness"
+            raise Unsupported(f"{refusal}. A model gives this case as a mask; {advice}") from None
+
     def accept(self, problem: Problem) -> None:
-        self._configured.keywords(Needs.of(problem))
+        self._keywords(problem)
         if self._compiler:
             compilers.check_dtype(problem, self.capability)
 
     def bind(self, operands: Operands) -> Call:
         problem = operands.problem
-        keywords, merges = self._configured.keywords(Needs.of(problem))
+        keywords, merges = told = self._keywords(problem)
+        note_masked(self.host, problem, told.native_axes)
+        if self._convention.layout == Layout.BHSD and keywords.get("lengths") is None:
+            operands.note_padding()
 
-        def tensor(role: Role) -> torch.Tensor:
-            if role == Role.LENGTHS:
+        def argument(value: object) -> object:
+            if value is MASK_MOD:
+                return users_mask_mod(operands)
+            if value is Role.LENGTHS:
                 return operands.all_lengths()
-            if role == Role.MASK:
-                return operands.widened(operands.merged_mask() if merges else operands.given(role))
-            return operands.given(role)
+            if value is Role.MASK and merges:
+                with_alibi = keywords.get("alibi_slopes") is None
+                return operands.widened(operands.merged_mask(with_alibi))
+            if value is Role.MASK:
+                return operands.widened(operands.given(value))
+            return operands.given(value) if isinstance(value, Role) else value
 
         match self._convention.layout:
             case Layout.BHSD:
@@ -81,7 +99,7 @@ class Function(TorchBackend):
         call = Call(
             self._configured.function,
             *qkv,
-            **{k: tensor(v) if isinstance(v, Role) else v for k, v in keywords.items()},
+            **{name: argument(value) for name, value in keywords.items()},
         )
         return self._compiler(call) if self._compiler else call
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, NoReturn
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
+from sdpa_bench.backends.as_mask import MASKABLE, note_masked
 from sdpa_bench.backends.pytorch.operands import Operands
 from sdpa_bench.backends.pytorch.plan import Call, TorchBackend, check_mask_dtype
 from sdpa_bench.bridge.abi import Causal, Feature, Role
@@ -51,6 +52,8 @@ class Native(TorchBackend):
             raise Unsupported(str(refusal)) from refusal
         self.description = loaded.description
         self.features = Feature(loaded.features & _IN_SIGNATURE)
+        if self.features & Feature.MASK:  # a model says these with its mask
+            self.features |= MASKABLE
         self._router = router.Router(
             _Only(router.native(use, _KEY)), router.Server("", self._refuse)
         )
@@ -62,20 +65,26 @@ class Native(TorchBackend):
 
     def accept(self, problem: Problem) -> None:
         check_mask_dtype(problem)
-        if problem.causal == Causal.BOTTOM_RIGHT and Role.MASK in problem.tensors:
+        if problem.topk:
+            raise Unsupported("PyTorch's signature has no topk; pass --set caller=harness")
+        has_mask = Role.MASK in problem.tensors
+        if problem.causal == Causal.BOTTOM_RIGHT and has_mask and not problem.rules:
             raise Unsupported("PyTorch's signature cannot say bottom_right beside a mask")
 
     def bind(self, operands: Operands) -> Call:
         problem = operands.problem
         mask = operands.optional(Role.MASK)
-        if problem.causal == Causal.BOTTOM_RIGHT:
+        note_masked(self.host, problem)
+        if problem.rules:
+            mask = operands.merged_mask()
+        elif problem.causal == Causal.BOTTOM_RIGHT:
             mask = causal_lower_right(problem.seq_q, problem.seq_kv)
         return Call(
             scaled_dot_product_attention,
             *operands.as_given(),
             attn_mask=mask,
             dropout_p=problem.dropout,
-            is_causal=problem.causal == Causal.TOP_LEFT,
+            is_causal=problem.causal == Causal.TOP_LEFT and not problem.rules,
             scale=problem.scale,
             enable_gqa=problem.heads != problem.kv_heads,
         )

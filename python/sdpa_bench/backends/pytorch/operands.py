@@ -5,6 +5,7 @@ from itertools import accumulate
 
 import torch
 
+from sdpa_bench.backends.as_mask import require_room
 from sdpa_bench.bridge.abi import Role
 from sdpa_bench.bridge.backend import Host
 from sdpa_bench.bridge.exceptions import Unsupported
@@ -17,6 +18,16 @@ def additive(mask: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     if mask.dtype != torch.bool:
         return mask
     return torch.zeros_like(mask, dtype=dtype).masked_fill_(~mask, -torch.inf)
+
+
+def combined(
+    visible: torch.Tensor, mask: torch.Tensor | None, bias: torch.Tensor | None
+) -> torch.Tensor:
+    if mask is not None and mask.dtype == torch.bool:
+        visible = visible & mask
+    elif mask is not None:
+        bias = mask if bias is None else bias + mask
+    return visible if bias is None else bias.where(visible, -torch.inf)
 
 
 def _rewrite(tensors: list[tuple[torch.Tensor, Callable[[], torch.Tensor]]]) -> None:
@@ -50,7 +61,7 @@ class Operands:
             self._check_latent()
 
     def replan(self, problem: Problem) -> None:
-        """Rewrites, in place, what was made of the mask and the lengths."""
+        """Rewrites, in place, what was made of the inputs besides Q, K and V."""
         self.problem = problem
         self.refresh()
         _rewrite(self._planned)
@@ -135,6 +146,24 @@ class Operands:
         self._packed_rows[role] = self._real_rows(role)
         return self._leaf(self._pack(role, self._packed_rows[role]))
 
+    def slots(self, role: Role) -> torch.Tensor:
+        """K or V, paged or not, as [slots, heads, dim]."""
+        given = self.given(role).transpose(1, 2)
+        if given.is_contiguous():
+            return given.flatten(0, 1)
+        return self._derive(lambda: given.contiguous().flatten(0, 1))
+
+    def chosen_slots(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """For each row of a packed Q: its keys among `slots`, padded with 0, and their number."""
+        problem, indices = self.problem, self.given(Role.INDICES)
+        entries = torch.arange(problem.batch, device=self.device)[:, None, None]
+        keys, size = indices.clamp(min=0), problem.page_size or problem.seq_kv
+        pages = self.given(Role.PAGE_TABLE)[entries, keys // size] if problem.page_size else entries
+        rows = self._real_rows(Role.Q)
+        is_key = indices[rows] >= 0
+        slots = (pages * size + keys % size)[rows].where(is_key, 0)
+        return slots.int(), is_key.sum(1, dtype=torch.int32)
+
     def grad_out(self) -> torch.Tensor:
         """In the form of Q. Rows of padding are zero, so that they add nothing to dK and dV."""
         if Role.Q in self._packed_rows:
@@ -166,17 +195,26 @@ class Operands:
             return mask
         return self._plan(mask.float)
 
-    def merged_mask(self) -> torch.Tensor:
-        """The case's mask, causality, window and lengths as one mask; bool unless it adds."""
+    def note_padding(self) -> None:
         if self.problem.lengths and not self.problem.page_size:
             self._host.note("padded", "sequences are padded to the longest, under a mask")
-        mask = self.optional(Role.MASK)
+
+    def merged_mask(self, with_alibi: bool = True, is_padded: bool = True) -> torch.Tensor:
+        """The case's mask, causality, rules and lengths as one mask.
+
+        It is bool unless it adds, and fp32 with ALiBi. `is_padded` is false if the caller packs it.
+        """
+        if is_padded:
+            self.note_padding()
+        mask, indices = self.optional(Role.MASK), self.optional(Role.INDICES)
+        slopes = self.optional(Role.ALIBI_SLOPES) if with_alibi else None
+        if self.device.type == "cpu":
+            require_room(self.problem, 5 if slopes is None else 9)  # with what it is made of
 
         def merge() -> torch.Tensor:
             with torch.device(self.device):
-                visible = self.problem.visible(torch)
-            if mask is None:
-                return visible
-            return mask & visible if mask.dtype == torch.bool else mask.where(visible, -torch.inf)
+                visible = self.problem.visible(torch, indices)
+                added = None if slopes is None else self.problem.alibi_bias(torch, slopes)
+            return combined(visible, mask, added)
 
         return self._plan(merge)

@@ -52,6 +52,14 @@ def check_mask_dtype(problem: Problem) -> None:
         raise Unsupported("PyTorch takes a mask of bool, fp32 or the query's dtype")
 
 
+def is_given_as_in_a_model(problem: Problem) -> bool:
+    """Whether its rules must reach a backend as one mask, as `use` will pass them on."""
+    needs_more = problem.topk or problem.softcap or problem.lengths or problem.page_size
+    has_more = problem.tensors.keys() & {Role.MASK, Role.SINKS}
+    is_called = os.environ.get("SDPA_CALLER") == "pytorch"
+    return bool(is_called and problem.rules and not needs_more and not has_more)
+
+
 class TorchBackend(Backend):
     def __init__(self, host: Host) -> None:
         self.host = host

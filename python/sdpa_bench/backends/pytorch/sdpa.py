@@ -12,11 +12,17 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from sdpa_bench.backends.forms import FASTEST, FormChooser, note_folding
-from sdpa_bench.backends.pytorch import compilers, devices, folding
+from sdpa_bench.backends.as_mask import MASKABLE, TOO_COARSE, WINDOWS, note_masked, note_widened
+from sdpa_bench.backends.forms import GATHERED, FormChooser, gathering_pays, note_folding
+from sdpa_bench.backends.pytorch import compilers, devices, folding, gathering
 from sdpa_bench.backends.pytorch.flop_counter import count_flops
 from sdpa_bench.backends.pytorch.operands import Operands, additive
-from sdpa_bench.backends.pytorch.plan import Call, TorchBackend, check_mask_dtype
+from sdpa_bench.backends.pytorch.plan import (
+    Call,
+    TorchBackend,
+    check_mask_dtype,
+    is_given_as_in_a_model,
+)
 from sdpa_bench.backends.requirements import require_capability
 from sdpa_bench.bridge.abi import Causal, Feature, Role
 from sdpa_bench.bridge.backend import Factory, Host, Plan
@@ -39,6 +45,7 @@ class Form(NamedTuple):
     call: Call
     kernel: str  # the backend that would run it
     description: str
+    native: tuple[str, ...] = ()  # the rules that needed no mask
 
 
 def _choice(call: Call) -> str:
@@ -89,7 +96,7 @@ class Sdpa(TorchBackend):
         | Feature.GQA
         | Feature.MASK
         | Feature.DROPOUT
-        | Feature.WINDOW
+        | MASKABLE
         | Feature.BACKWARD
         | Feature.RAGGED
         | Feature.PAGED
@@ -103,8 +110,8 @@ class Sdpa(TorchBackend):
         self._takes_mask_and_flag = _takes_mask_and_flag()
         # These stand for the call that a model makes, which is also the one that `use` passes on.
         is_models_call = name == "torch.auto" or os.environ.get("SDPA_CALLER") == "pytorch"
-        default = _UNFOLDED if is_models_call else FASTEST
-        self._forms = FormChooser(host, _UNFOLDED, _FOLDED, default=default)
+        on_request = [_FOLDED] if is_models_call else []
+        self._forms = FormChooser(host, _UNFOLDED, _FOLDED, GATHERED, on_request=on_request)
         self.description = "PyTorch's scaled_dot_product_attention, " + (
             f"forced to {KERNELS[name].name}" if name in KERNELS else "choosing for itself"
         )
@@ -126,7 +133,15 @@ class Sdpa(TorchBackend):
         self._forms.begin_case()
 
     def _allowed_forms(self, problem: Problem) -> list[str]:
-        return self._forms.allowed({_UNFOLDED: "", _FOLDED: folding.obstacle(problem)})
+        others = {_FOLDED: folding.obstacle(problem), GATHERED: gathering.obstacle(problem)}
+        if self._rounds_alibi(problem):
+            others = dict.fromkeys(others, f"has no ALiBi: {TOO_COARSE.format(problem.dtype)}")
+        return self._forms.allowed({_UNFOLDED: "", **others})
+
+    def _rounds_alibi(self, problem: Problem) -> bool:
+        """On a GPU, a fused kernel's mask has the query's dtype."""
+        may_fuse = self.device.type != "cpu" and self._name != "torch.math"
+        return may_fuse and problem.has_alibi and problem.dtype != "fp32"
 
     def prepare(self, problem: Problem) -> Plan:
         plan = self.plan(problem)
@@ -142,6 +157,39 @@ class Sdpa(TorchBackend):
         return plan
 
     def bind(self, operands: Operands) -> Call:
+        forms = self._candidates(operands)
+        planners = {name: partial(folding.Trial, form.call) for name, form in forms.items()}
+        chosen = self._forms.choose(planners)
+        form = forms[chosen]
+        self.host.note("form", form.description)
+        note_masked(self.host, operands.problem, form.native)
+        if chosen == _FOLDED:
+            operands.is_folded = True
+            note_folding(self.host)
+        if self._name == "torch.auto":
+            self.host.note("torch_choice", form.kernel)
+        return form.call
+
+    def _candidates(self, operands: Operands) -> dict[str, Form]:
+        """Only eager calls on the CPU are timed."""
+        problem = operands.problem
+        allowed = self._allowed_forms(problem)
+        is_timed = self.device.type == "cpu" and not self._compiler
+        if allowed == [GATHERED]:
+            return {GATHERED: self._gathered(operands)}
+        if GATHERED in allowed and gathering_pays(problem):
+            with suppress(Unsupported):
+                return {GATHERED: self._gathered(operands)}
+        forms = self._on_all_keys(operands, allowed, is_timed)
+        if GATHERED in allowed and is_timed:
+            with suppress(Unsupported):
+                forms[GATHERED] = self._gathered(operands)
+        return forms
+
+    def _on_all_keys(
+        self, operands: Operands, allowed: list[str], is_timed: bool
+    ) -> dict[str, Form]:
+        """A call that is not timed folds where it would copy K and V."""
         problem = operands.problem
         plain = Call(
             scaled_dot_product_attention,
@@ -150,25 +198,9 @@ class Sdpa(TorchBackend):
             scale=problem.scale,
             enable_gqa=problem.heads != problem.kv_heads,
         )
-        forms = self._candidates(plain, operands)
-        planners = {name: partial(folding.Trial, form.call) for name, form in forms.items()}
-        chosen = self._forms.choose(planners)
-        form = forms[chosen]
-        self.host.note("form", form.description)
-        if chosen == _FOLDED:
-            operands.is_folded = True
-            note_folding(self.host)
-        if self._name == "torch.auto":
-            self.host.note("torch_choice", form.kernel)
-        return form.call
-
-    def _candidates(self, plain: Call, operands: Operands) -> dict[str, Form]:
-        """Only eager calls on the CPU are timed. Others fold where they would copy K and V."""
-        allowed = self._allowed_forms(operands.problem)
         if allowed == [_FOLDED]:
             return {_FOLDED: self._folded(plain, operands)}
         unfolded = self._unfolded(plain, operands)
-        is_timed = self.device.type == "cpu" and not self._compiler
         repeats = unfolded.call.func is _attend_repeated or unfolded.kernel == "torch.math"
         if _FOLDED in allowed and (is_timed or repeats):
             with suppress(Unsupported):
@@ -178,8 +210,35 @@ class Sdpa(TorchBackend):
 
     def _unfolded(self, plain: Call, operands: Operands) -> Form:
         if self._has_packed_form(operands.problem):
-            return Form(self._packed(operands), _choice(plain), "_flash_attention_forward")
+            return Form(self._packed(operands), _choice(plain), "_flash_attention_forward", WINDOWS)
+        if self._rounds_alibi(operands.problem):
+            return self._widened(plain, operands)
         return self._fused_if_possible(plain, operands)
+
+    def _widened(self, plain: Call, operands: Operands) -> Form:
+        problem = operands.problem
+        if self._name in ("torch.flash", "torch.cudnn"):  # neither has fp32
+            why = TOO_COARSE.format(problem.dtype)
+            raise Unsupported(why if self._name == "torch.cudnn" else "it takes no mask for ALiBi")
+        wide = Call(plain.func, *(x.float() for x in plain.args), **plain.keywords)
+        form = self._fused_if_possible(wide, operands)
+        attend = form.call.func
+
+        def in_fp32(*qkv: torch.Tensor, **keywords: object) -> torch.Tensor:
+            return attend(*(x.float() for x in qkv), **keywords).to(qkv[0].dtype)
+
+        note_widened(self.host, problem)
+        call = Call(in_fp32, *plain.args, **form.call.keywords)
+        return Form(call, form.kernel, f"{form.description}, in fp32")
+
+    def _gathered(self, operands: Operands) -> Form:
+        call, inner = gathering.gathered(operands)
+        kernel = _choice(inner)
+        if operands.problem.lengths:
+            self.host.note("reads_padding", "the first slot of an entry, under a mask")
+        given = "no mask" if inner.keywords["attn_mask"] is None else "attn_mask"
+        native = tuple(rule for rule in operands.problem.rules if rule != "alibi")
+        return Form(call, kernel, f"{given}, on keys that are gathered in the call", native)
 
     @staticmethod
     def _folded(plain: Call, operands: Operands) -> Form:
@@ -196,7 +255,7 @@ class Sdpa(TorchBackend):
             grouped = self._form(plain, operands)
         if grouped and grouped.kernel != "torch.math":
             return grouped
-        call, kernel, description = self._form(
+        call, kernel, description, _ = self._form(
             Call(plain.func, *_repeat_heads(*plain.args), **plain.keywords | {"enable_gqa": False}),
             operands,
         )
@@ -213,7 +272,7 @@ class Sdpa(TorchBackend):
         if (
             self.device.type != "cuda"
             or problem.causal != Causal.BOTTOM_RIGHT
-            or problem.window
+            or problem.rules
             or problem.lengths
             or Role.MASK in problem.tensors
             or problem.seq_q > problem.seq_kv  # PyTorch warns of NaN here
@@ -237,7 +296,10 @@ class Sdpa(TorchBackend):
 
     def _with_mask(self, plain: Call, operands: Operands) -> Form:
         problem = operands.problem
-        is_causal = problem.causal == Causal.TOP_LEFT
+        if is_given_as_in_a_model(problem):
+            call = Call(plain, attn_mask=operands.merged_mask())
+            return Form(call, _choice(call), "attn_mask")
+        is_causal = problem.causal == Causal.TOP_LEFT and not problem.prefix
         if problem.exceeds_top_left or (is_causal and Role.MASK in problem.tensors):
             mask = operands.merged_mask()
             if Role.MASK not in problem.tensors:  # spares PyTorch converting it in every call
@@ -260,7 +322,8 @@ class Sdpa(TorchBackend):
         return (
             self._name == "torch.flash"
             and self.device.type == "cuda"
-            and bool(problem.lengths or problem.window)
+            and bool(problem.lengths or problem.rules)
+            and not (problem.exceeds_window or is_given_as_in_a_model(problem))
             and problem.fits_bottom_right
             and not problem.page_size
             and problem.head_dim % 8 == 0
@@ -270,6 +333,7 @@ class Sdpa(TorchBackend):
     @staticmethod
     def _packed(operands: Operands) -> Call:
         problem = operands.problem
+        left, right = (None if side < 0 else side for side in problem.window_size)
         return Call(
             _packed_flash,
             *map(operands.packed if problem.lengths else operands.seq_major, QKV),
@@ -280,8 +344,8 @@ class Sdpa(TorchBackend):
             dropout_p=problem.dropout,
             is_causal=problem.causal != Causal.NONE,
             scale=problem.scale,
-            window_size_left=problem.window - 1 if problem.window else None,
-            window_size_right=0 if problem.window else None,
+            window_size_left=left,
+            window_size_right=right,
         )
 
 

@@ -7,7 +7,8 @@ real = signed("flash_attn3")
 _RETURNS_LSE = version_of("flash_attn3").startswith("2.8.0")
 
 
-def _check(q, v, num_splits):
+def _check(q, v, num_splits, chunk):
+    assert not (chunk and q.requires_grad), "FA3 backward does not support attention_chunk"
     dim, dim_v = q.size(-1), v.size(-1)
     assert num_splits == 0
     if dim > 256:
@@ -19,52 +20,57 @@ def _check(q, v, num_splits):
 
 
 @real
-def flash_attn_func(q, k, v, softmax_scale, causal, window_size, softcap, num_splits):
-    _check(q, v, num_splits)
-    result = batch(q, None, k, v, flash_scores(softmax_scale, causal, window_size, softcap))
+def flash_attn_func(
+    q, k, v, softmax_scale, causal, window_size, attention_chunk, softcap, num_splits
+):
+    _check(q, v, num_splits, attention_chunk)
+    scores = flash_scores(softmax_scale, causal, window_size, softcap, chunk=attention_chunk)
+    result = batch(q, None, k, v, scores)
     return result if _RETURNS_LSE else result[0]
 
 
 @real
 def flash_attn_varlen_func(
     q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k,
-    softmax_scale, causal, window_size, softcap, num_splits,
+    softmax_scale, causal, window_size, attention_chunk, softcap, num_splits,
 ):  # fmt: skip
-    _check(q, v, num_splits)
+    _check(q, v, num_splits, attention_chunk)
     assert max_seqlen_q >= cu_seqlens_q.diff().max()
     kv = (split(tokens, cu_seqlens_k, max_seqlen_k) for tokens in (k, v))
-    result = batch(q, cu_seqlens_q, *kv, flash_scores(softmax_scale, causal, window_size, softcap))
+    scores = flash_scores(softmax_scale, causal, window_size, softcap, chunk=attention_chunk)
+    result = batch(q, cu_seqlens_q, *kv, scores)
     return result if _RETURNS_LSE else result[0]
 
 
 @real
 def get_scheduler_metadata(
     batch_size, max_seqlen_q, max_seqlen_k, num_heads_q, num_heads_kv, headdim, headdim_v,
-    qkv_dtype, cache_seqlens, cu_seqlens_q, page_size, causal, window_size, has_softcap, num_splits,
+    qkv_dtype, cache_seqlens, cu_seqlens_q, page_size,
+    causal, window_size, attention_chunk, has_softcap, num_splits,
 ):  # fmt: skip
     """The real schedule is right only for a call that agrees in all of these."""
     return (
         (batch_size, max_seqlen_q, max_seqlen_k, num_heads_q, num_heads_kv, headdim, headdim_v),
         (qkv_dtype, id(cache_seqlens), id(cu_seqlens_q), page_size),
-        (causal, window_size, has_softcap, num_splits),
+        (causal, window_size, attention_chunk, has_softcap, num_splits),
     )
 
 
 @real
 def flash_attn_with_kvcache(
     q, k_cache, v_cache, qv, cache_seqlens, page_table, cu_seqlens_q, max_seqlen_q,
-    softmax_scale, causal, window_size, softcap, scheduler_metadata, num_splits,
+    softmax_scale, causal, window_size, attention_chunk, softcap, scheduler_metadata, num_splits,
 ):  # fmt: skip
-    _check(q, v_cache, num_splits)
+    _check(q, v_cache, num_splits, attention_chunk)
     rows = q.size(1) if cu_seqlens_q is None else max_seqlen_q
     pages, page_size = (1, None) if page_table is None else (page_table.size(1), k_cache.size(1))
     sizes = q.size(-2), k_cache.size(2), q.size(-1), v_cache.size(-1)
     assert scheduler_metadata == (
         (len(cache_seqlens), rows, pages * k_cache.size(1), *sizes),
         (q.dtype, id(cache_seqlens), id(cu_seqlens_q), page_size),
-        (causal, window_size, softcap > 0, num_splits),
+        (causal, window_size, attention_chunk, softcap > 0, num_splits),
     )
     q, k_cache = with_latent(q, k_cache, v_cache, qv)
     kv = (gather(cache, page_table, cache_seqlens) for cache in (k_cache, v_cache))
-    scores = flash_scores(softmax_scale, causal, window_size, softcap)
+    scores = flash_scores(softmax_scale, causal, window_size, softcap, chunk=attention_chunk)
     return batch(q, cu_seqlens_q, *kv, scores)[0].detach()

@@ -11,11 +11,18 @@ real = signed("flashinfer")
 class _Wrapper:
     def _start(self, workspace, layout, backend):
         assert workspace.dtype == torch.uint8 and backend in ("auto", "fa2", "fa3")
-        self.layout = layout
+        self.layout, self.backend, self.masks = layout, backend, None
 
     def _plan(self, qo_indptr, sizes, dtype, scores):
         assert sizes[2] % 64 == 0 and sizes[3] % 64 == 0
         self.qo_indptr, self.sizes, self.dtype, self.scores = qo_indptr, sizes, dtype, scores
+
+    def _plan_mask(self, flat, key_counts):
+        """The causal flag is then ignored, but not the window."""
+        if flat is not None:
+            assert flat.dtype == torch.bool and self.backend == "fa2"
+            self.masks = flat.split((self.qo_indptr.diff() * key_counts).tolist())
+            self.scores = self.scores._replace(causal=False)
 
     def _plan_pages(self, indptr, indices, last_page_len, page_size):
         assert ((last_page_len >= 1) & (last_page_len <= page_size)).all()
@@ -24,7 +31,7 @@ class _Wrapper:
 
     def _run(self, q, ks, vs):
         assert self.sizes == (q.size(1), *ks[0].shape[1:], vs[0].size(2)) and q.dtype == self.dtype
-        return batch(q, self.qo_indptr, ks, vs, self.scores)[0]
+        return batch(q, self.qo_indptr, ks, vs, self.scores, self.masks)[0]
 
     def _run_paged(self, q, caches):
         caches = [x.transpose(1, 2) if self.layout == "HND" else x for x in caches]
@@ -40,12 +47,13 @@ class BatchPrefillWithRaggedKVCacheWrapper(_Wrapper):
     @real
     def plan(
         self, qo_indptr, kv_indptr, num_qo_heads, num_kv_heads, head_dim_qk, head_dim_vo,
-        causal, sm_scale, window_left, logits_soft_cap, q_data_type,
+        custom_mask, causal, sm_scale, window_left, logits_soft_cap, q_data_type,
     ):  # fmt: skip
         self.kv_indptr = kv_indptr
         scores = Scores(sm_scale, causal, window_left, logits_soft_cap)
         sizes = num_qo_heads, num_kv_heads, head_dim_qk, head_dim_vo
         self._plan(qo_indptr, sizes, q_data_type, scores)
+        self._plan_mask(custom_mask, kv_indptr.diff())
 
     @real
     def run(self, q, k, v):
@@ -62,12 +70,13 @@ class BatchPrefillWithPagedKVCacheWrapper(_Wrapper):
     def plan(
         self, qo_indptr, paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len,
         num_qo_heads, num_kv_heads, head_dim_qk, head_dim_vo, page_size,
-        causal, sm_scale, window_left, logits_soft_cap, q_data_type,
+        custom_mask, causal, sm_scale, window_left, logits_soft_cap, q_data_type,
     ):  # fmt: skip
         self._plan_pages(paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len, page_size)
         scores = Scores(sm_scale, causal, window_left, logits_soft_cap)
         sizes = num_qo_heads, num_kv_heads, head_dim_qk, head_dim_vo
         self._plan(qo_indptr, sizes, q_data_type, scores)
+        self._plan_mask(custom_mask, self.lengths)
 
     @real
     def run(self, q, paged_kv_cache):
@@ -86,7 +95,7 @@ class BatchAttentionWithAttentionSinkWrapper(BatchPrefillWithPagedKVCacheWrapper
     @signed("flashinfer", "BatchPrefillWithPagedKVCacheWrapper.run")
     def run(self, q, paged_kv_cache, args):
         planned = self.dtype, self.dtype, *self.sizes[2:], self.scores.keys_to_the_left
-        assert self.compiled_for == planned
+        assert self.compiled_for == planned and self.masks is None
         sinks, scale = args
         self.scores = self.scores._replace(sinks=sinks, scale=scale, softcap=0)
         return self._run_paged(q, paged_kv_cache)

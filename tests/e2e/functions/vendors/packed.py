@@ -13,9 +13,12 @@ class Scores(NamedTuple):
     softcap: float
     dropout: float = 0.0
     sinks: torch.Tensor | None = None
+    keys_to_the_right: int = -1
+    chunk: int = 0
+    slopes: torch.Tensor | None = None
 
 
-def attend(q, k, v, settings):
+def attend(q, k, v, settings, mask=None):
     """The output, and the log-sum-exp as [heads, seq]."""
     assert q.dtype == k.dtype == v.dtype and q.dtype in (torch.float16, torch.bfloat16)
     assert q.stride(-1) == k.stride(-1) == v.stride(-1) == 1
@@ -29,19 +32,33 @@ def attend(q, k, v, settings):
         scores = scores.masked_fill(behind < 0, -torch.inf)
     if settings.keys_to_the_left >= 0:
         scores = scores.masked_fill(behind > settings.keys_to_the_left, -torch.inf)
-    lse = scores.logsumexp(-1)
+    if settings.keys_to_the_right >= 0:
+        scores = scores.masked_fill(-behind > settings.keys_to_the_right, -torch.inf)
+    if settings.chunk:
+        into_chunk = (torch.arange(len(q))[:, None] + len(k) - len(q)) % settings.chunk
+        is_outside = (behind > into_chunk) | (behind <= into_chunk - settings.chunk)
+        scores = scores.masked_fill(is_outside, -torch.inf)
+    if settings.slopes is not None:
+        assert settings.slopes.shape == (q.size(1),) and settings.slopes.dtype == torch.float32
+        scores = scores - settings.slopes[:, None, None] * behind.abs()
+    if mask is not None:
+        scores = scores.where(mask.view(len(q), len(k)), -torch.inf)
+    is_empty = scores.isneginf().all(-1, keepdim=True)  # such a row gives zeros
+    lse = scores.masked_fill(is_empty, 0).logsumexp(-1).masked_fill(is_empty[..., 0], -torch.inf)
     if settings.sinks is not None:
         assert settings.sinks.shape == (q.size(1),) and settings.sinks.dtype == torch.float32
         lse = lse.logaddexp(settings.sinks[:, None])
-    weights = torch.dropout((scores - lse[..., None]).exp(), settings.dropout, train=True)
+    weights = (scores - lse[..., None].masked_fill(is_empty, 0)).exp()
+    weights = torch.dropout(weights, settings.dropout, train=True)
     return torch.einsum("hqk,khd->qhd", weights, v).to(q.dtype), lse
 
 
-def batch(q, offsets, ks, vs, settings):
+def batch(q, offsets, ks, vs, settings, masks=None):
     """`q` is [batch, seq, heads, dim], or with offsets [tokens, heads, dim]."""
     assert q.dim() == (4 if offsets is None else 3)
     qs = q if offsets is None else split(q, offsets)
-    outs, lses = zip(*(attend(*x, settings) for x in zip(qs, ks, vs, strict=True)), strict=True)
+    entries = zip(qs, ks, vs, masks or [None] * len(qs), strict=True)
+    outs, lses = zip(*(attend(*qkv, settings, mask) for *qkv, mask in entries), strict=True)
     if offsets is None:
         return torch.stack(outs), torch.stack(lses)
     return torch.cat(outs), torch.cat(lses, dim=1)
@@ -72,5 +89,5 @@ def with_latent(q, k, v, qv):
 
 
 def flash_scores(scale, causal, window, softcap, **more):
-    assert window[1] == (0 if window[0] >= 0 else -1)
-    return Scores(scale, causal, window[0], softcap, **more)
+    assert not causal or window[1] == (0 if window[0] >= 0 else -1)
+    return Scores(scale, causal, window[0], softcap, keys_to_the_right=window[1], **more)

@@ -55,6 +55,9 @@ def scaled_dot_product_attention(
     if is_causal:
         assert attn_mask is None and q.size(2) == k.size(2)
         attn_mask = seen.tril().triu(1 - (sliding_window_size or k.size(2)))
+    elif sliding_window_size:
+        assert attn_mask is None and q.size(2) == k.size(2)
+        attn_mask = seen.tril(sliding_window_size // 2).triu(-(sliding_window_size // 2))
     elif attn_mask is not None:
         assert attn_mask.shape[2:] == seen.shape
     out = q.new_zeros(*q.shape[:3], v.size(3))

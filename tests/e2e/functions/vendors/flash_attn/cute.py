@@ -1,5 +1,6 @@
 """Stands in for FlashAttention 4 on the CPU, with the checks of its interface.py on sm_100."""
 
+import torch
 from packed import batch, flash_scores, gather, split, with_latent
 from real import signed
 
@@ -17,11 +18,23 @@ def _attend(q, offsets, ks, vs, scores):
 
 @real
 def flash_attn_func(
-    q, k, v, softmax_scale, causal, window_size, softcap, learnable_sink, num_splits
-):
+    q, k, v, qv, gather_kv_indices,
+    softmax_scale, causal, window_size, softcap, learnable_sink, num_splits,
+):  # fmt: skip
     assert q.size(-1) <= 512 and num_splits == 0
     scores = flash_scores(softmax_scale, causal, window_size, softcap, sinks=learnable_sink)
-    return _attend(q, None, k, v, scores)
+    if (indices := gather_kv_indices) is None:
+        assert qv is None
+        return _attend(q, None, k, v, scores)
+    assert indices.shape[:-1] == qv.shape[:-2] and indices.size(-1) % 128 == 0
+    assert indices.dtype == torch.int32 and not causal
+    q, k = with_latent(q, k, v, qv)
+    ks, vs = (
+        [cache[row[row >= 0]] for cache, rows in zip(x, indices, strict=True) for row in rows]
+        for x in (k, v)
+    )
+    out, lse = _attend(q.flatten(0, 1)[:, None], None, ks, vs, scores)
+    return out.view(*q.shape[:3], -1), lse
 
 
 @real
