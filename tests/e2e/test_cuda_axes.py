@@ -97,12 +97,13 @@ HOPPER = {"heads": 2, "kv_heads": 1, "head_dim": 64, "seq_q": 70, "seq_kv": 550,
 
 @on_both
 def test_plain_hopper_kernels_take_one_range_a_row(verify):
-    wide = [{**RANGES[0], "head_dim": 128, "attention_chunk": 200}]
     ragged = [{"lengths": LENGTHS, "window_left": 140, "attention_chunk": 200}]
-    sweeps = cases(HOPPER, RANGES, OVERHANGS[:1], wide, ragged)
-    outcome = verify("flash", sweeps, forward="wgmma")
-    notes = noted(outcome, "forward") + noted(outcome, "backward")
-    assert all(note.startswith("d") and "general" not in note for note in notes)
+    for variant, backward, sweeps in [
+        ("d64v64m128n128s3", "d64s2", cases(HOPPER, RANGES, OVERHANGS[:1], ragged)),
+        ("d128v128m128n128s2", "d128s3", cases({**HOPPER, "head_dim": 128}, RANGES[::3])),
+    ]:
+        outcome = verify("flash", sweeps, forward=variant)
+        assert set(noted(outcome, "backward")) == {backward}
 
 
 @on_both
@@ -133,6 +134,7 @@ def test_a_longer_gap_costs_no_more_instructions(bench, backend):
     }
     env = environment(multiprocessors=1)
     outcome = bench("--quick", config=json.dumps(config), device="cuda", env=env)
+    assert outcome.status == 0, outcome.stderr
     near, far = (result["time_us"]["median"] for result in outcome.results)
     assert far < 1.5 * near
 
@@ -142,8 +144,9 @@ def test_a_longer_gap_costs_no_more_instructions(bench, backend):
 def test_math(verify, slab):
     shape = {"heads": 3, "kv_heads": 1, "head_dim": 8, "seq_q": 9, "seq_kv": 200}
     chosen = [
-        {"topk": 24, "topk_block": [1, 8], "causal": "bottom_right"},
-        {"topk": 40, "seq_kv": 1100, "mask": "bool", "dropout": 0.2},
+        {"topk": 24, "topk_block": [1, 8], "causal": "bottom_right", "pass": "train"},
+        {"topk": 40, "seq_q": 2, "seq_kv": 4300, "head_dim": 2, "heads": 1, "pass": "train"},
+        {"topk": 40, "mask": "bool", "dropout": 0.2, "pass": "train"},
         {**STREAMING, "topk": 16, "topk_block": 4, "lengths": [[9, 90], [1, 7]], "page_size": 4},
     ]
     sweeps = cases({**shape, "pass": "train"}, RANGES[::3], GAPS, ALIBI) + cases(shape, chosen)
@@ -155,6 +158,16 @@ def test_fused_backends_refuse_topk(bench, place):
     sweep = {"shape": [1, 1, 70, 64], "topk": 8}
     (result,) = supported(bench, place, "efficient", [sweep]).results
     assert result["status"] == "unsupported" and "topk" in result["reason"]
+
+
+@on_both
+@pytest.mark.parametrize("backend", ["math", "efficient"])
+def test_random_cases(bench, place, backend):
+    sweep = {"random": {"count": 6 if place == "mock" else 300, "seed": 19, "variants": True}}
+    outcome = supported(bench, place, backend, [sweep], mock={"multiprocessors": 2})
+    for result in outcome.results:
+        refused = backend == "efficient" and "topk" in result["case"]
+        assert result["status"] == "ok" or (refused and result["status"] == "unsupported"), result
 
 
 # On the mock, `math` stands in for the library.

@@ -191,7 +191,7 @@ def test_random_cases(verify, chip):
 
 
 @on_both
-def test_every_hard_case_is_right_unless_it_needs_more_shared_memory(bench, place):
+def test_every_hard_case_is_right_unless_it_has_topk_or_needs_more_shared_memory(bench, place):
     # The interpreter has time for a few only, among them one that sm_86 has no room for.
     few = ["--filter", "/1x1x[38]x|fp32/1x16x1x576/"] if place == "mock" else []
     env = environment(place, chip="sm_86")
@@ -201,6 +201,7 @@ def test_every_hard_case_is_right_unless_it_needs_more_shared_memory(bench, plac
     for result in outcome.results:
         is_widest = (result["case"]["dtype"], result["case"]["head_dim"]) == ("fp32", 576)
         excused = is_widest and not has_room and "shared memory" in result["reason"]
+        excused |= "topk" in result["case"]
         assert result["status"] == ("unsupported" if excused else "ok"), result
     assert outcome.status == 0
 

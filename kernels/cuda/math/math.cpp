@@ -30,16 +30,10 @@ Definition define() {
                       SDPA_FEATURE_TOPK,
           .dtypes = kDTypes,
           .mask_dtypes = kMaskDTypes,
-          .accept =
-              [](const Problem& problem) {
-                refuse_if(problem.indices && problem.pass != SDPA_PASS_FORWARD,
-                          "topk has no backward pass");
-              },
-          .prepare =
-              [](const Problem& problem) {
-                if (problem.lengths) host().note("padded", "true");
-                return make_plan(problem, slab_elements);
-              }};
+          .prepare = [](const Problem& problem) {
+            if (problem.lengths) host().note("padded", "true");
+            return make_plan(problem, slab_elements);
+          }};
 }
 
 }  // namespace

@@ -73,6 +73,27 @@ class Row {
     }
   }
 
+  // This thread's share of the slab's other columns, found a run at a time. The whole block calls
+  // this.
+  template <class Body>
+  SDPA_DEVICE void for_each_unchosen(const Body& body) const {
+    constexpr unsigned kRun = 4096;
+    __shared__ bool chosen[kRun];
+    const unsigned keys = p_.indices ? slab_.keys : 0;
+    for (unsigned first = 0; first < keys; first += kRun) {
+      const unsigned count = min(keys - first, kRun);
+      for (unsigned i = threadIdx.x; i < count; i += blockDim.x) chosen[i] = false;
+      __syncthreads();
+      for_each_column([&](unsigned column) {
+        if (column - first < count) chosen[column - first] = true;
+      });
+      __syncthreads();
+      for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
+        if (!chosen[i]) body(static_cast<int>(first + i));
+      }
+    }
+  }
+
   SDPA_DEVICE bool sees(int column) const {
     const int key = slab_.first_key + column;
     return key < prefix_ || (key >= seen_.begin && key < seen_.end);
@@ -130,12 +151,7 @@ __global__ __launch_bounds__(kMostWarps* kWarpSize) void softmax_kernel(
     const float* products, void* weights, DType dtype, float* factors) {
   const Row row(p, slab, dropout, products);
   const Elements written{weights, dtype, row.offset};
-  if (p.indices) {
-    for (unsigned i = threadIdx.x; i < static_cast<unsigned>(slab.keys); i += blockDim.x) {
-      written.store(static_cast<int>(i), 0);
-    }
-    __syncthreads();
-  }
+  row.for_each_unchosen([&](int column) { written.store(column, 0); });
   float sum = 0;
   row.for_each_column([&](int column) {
     const float weight = row.weight(column);
@@ -174,6 +190,7 @@ __global__ __launch_bounds__(kMostWarps* kWarpSize) void softmax_backward_kernel
     gradients[column] = gradient;
     products[column] = dropped;
   });
+  row.for_each_unchosen([&](int column) { gradients[column] = products[column] = 0; });
 }
 
 Grid grid_of(const Slab& slab) {

@@ -14,7 +14,7 @@ void softmax(const Problem& p, const Slab& slab, const SdpaCall& call, const flo
              void* weights, DType dtype, float* factors);
 
 // In place: `products` become the probabilities after dropout, and `gradients` go from being those
-// of these probabilities to being those of the products. The case has no indices.
+// of these probabilities to being those of the products.
 void softmax_backward(const Problem& p, const Slab& slab, const SdpaCall& call, float* products,
                       float* gradients);
 
