@@ -1,0 +1,1 @@
+"""Finds a model's attention by running its own code on the meta device, which needs no weights."""
