@@ -6,7 +6,7 @@
 #include <span>
 
 #include "bench/cli/flags.h"
-#include "bench/config/planner.h"
+#include "bench/config/python.h"
 #include "bench/device/host.h"
 #include "bench/device/open.h"
 #include "bench/report/table.h"
@@ -105,7 +105,7 @@ ExitStatus report_failure(const std::string& device, const CudaFailure& failure,
 // What was asked for by name has to be there.
 ExitStatus list_backends(const BackendArguments& flags) {
   const auto backends = backends_to_list(flags);
-  const std::string python = python_of(flags);
+  const std::string python = interpreter_of(flags.python);
   const bool named = !flags.names.empty();
   if (named || !flags.device.empty()) {
     const std::string device = choose_device(flags.device);

@@ -22,6 +22,7 @@ Command add_run(CLI::App& app);
 Command add_support(CLI::App& app);
 Command add_check(CLI::App& app);
 Command add_flops(CLI::App& app);
+Command add_describe(CLI::App& app);
 Command add_backends(CLI::App& app);
 Command add_report(CLI::App& app);
 Command add_verdict(CLI::App& app);

@@ -159,8 +159,20 @@ void add_backend_flags(CLI::App& parser, BackendArguments& arguments) {
       ->type_name("A,B");
   add_repeatable(parser, "--option", arguments.options, "An option of a backend; A,B,C sweeps it")
       ->type_name("BACKEND.KEY=VALUE");
-  parser.add_option("--python", arguments.python, "The interpreter of Python backends")
+  add_python_flag(parser, arguments);
+}
+
+void add_python_flag(CLI::App& parser, BackendArguments& arguments) {
+  parser.add_option("--python", arguments.python, "The interpreter of Python backends and models")
       ->envname("SDPA_PYTHON");
+}
+
+void add_code_flags(CLI::App& parser, Arguments& arguments) {
+  parser.add_flag_callback(
+      "--allow-code", [&arguments] { arguments.code = Code::allowed; },
+      "Let a config name libraries and scripts, and a model run its own code");
+  parser.add_flag("--no-remote-code", arguments.no_remote_code,
+                  "Keep a model's own code out of --allow-code");
 }
 
 }  // namespace sdpa

@@ -43,5 +43,7 @@ void add_inconclusive_flag(CLI::App& parser, ReportFlags& flags);
 void add_project_flags(CLI::App& parser, ProjectArguments& arguments);
 
 void add_backend_flags(CLI::App& parser, BackendArguments& arguments);
+void add_python_flag(CLI::App& parser, BackendArguments& arguments);
+void add_code_flags(CLI::App& parser, Arguments& arguments);
 
 }  // namespace sdpa

@@ -1,10 +1,11 @@
-// `sdpa-bench flops`: counts without a device, and loads no code.
+// `sdpa-bench flops`: counts without a device, and loads no backend.
 #include <CLI/CLI.hpp>
 #include <memory>
 
 #include "bench/cli/flags.h"
 #include "bench/config/configs.h"
 #include "bench/report/counts.h"
+#include "bench/report/models.h"
 
 namespace sdpa {
 namespace {
@@ -23,7 +24,9 @@ ExitStatus count_flops(const FlopsOptions& options) {
     for (const Membership& sweep : planned.sweeps)
       counts.push_back({planned.id, &sweep, &planned.problem, work});
   }
-  print(options.json ? counts_json(counts) : counts_text(counts));
+  const std::string models = models_text(plan.header.models);
+  print(options.json ? counts_json(counts)
+                     : models + (models.empty() ? "" : "\n") + counts_text(counts));
   return kFine;
 }
 
@@ -33,6 +36,8 @@ Command add_flops(CLI::App& app) {
   const auto options = std::make_shared<FlopsOptions>();
   CLI::App* parser = app.add_subcommand("flops", "Count FLOPs and bytes, without a device");
   add_case_flags(*parser, options->arguments);
+  add_python_flag(*parser, options->arguments.backends);
+  add_code_flags(*parser, options->arguments);
   parser->add_flag("--json", options->json, "Print [{id, sweep, case, flops, bytes}]");
   return {parser, [options] { return count_flops(*options); }};
 }

@@ -52,9 +52,10 @@ ExitStatus dispatch(std::vector<std::string> words) {
   app.set_version_flag("--version",
                        fmt::format("sdpa-bench {} ({})", program_version(), program_commit()));
   app.require_subcommand(1)->allow_extras();
-  const std::vector<Command> commands{
-      add_run(app),    add_support(app), add_check(app),   add_flops(app),   add_backends(app),
-      add_report(app), add_verdict(app), add_compare(app), add_history(app), add_schema(app)};
+  const std::vector<Command> commands{add_run(app),     add_support(app),  add_check(app),
+                                      add_flops(app),   add_describe(app), add_backends(app),
+                                      add_report(app),  add_verdict(app),  add_compare(app),
+                                      add_history(app), add_schema(app)};
   app.footer(kExamples);
   if (words.empty()) {
     say(app.help());

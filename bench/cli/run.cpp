@@ -6,6 +6,7 @@
 #include "bench/config/planner.h"
 #include "bench/gate/comparison.h"
 #include "bench/gate/rechecks.h"
+#include "bench/report/models.h"
 #include "bench/report/reports.h"
 #include "bench/results/format.h"
 #include "bench/run/coordinator/interrupt.h"
@@ -29,6 +30,10 @@ std::string screen_of(const Run& run, const RunFlags& flags, const std::string& 
 
 ExitStatus execute_run(RunFlags flags) {
   Plan plan = make_plan(flags.arguments, choose_device);
+  if (std::string models = models_text(plan.header.models); !models.empty()) {
+    models.pop_back();
+    say(models);
+  }
   for (const std::string& warning : plan.warnings) say("warning: " + warning);
 
   const bool has_junit = !plan.mode.timed;
@@ -88,9 +93,7 @@ Command add_command(CLI::App* parser, const std::shared_ptr<RunFlags>& flags) {
   parser->add_flag("--save-tensors", flags->job.save_tensors,
                    "Keep inputs, outputs and references as safetensors");
   parser->add_flag("--trace", flags->arguments.mode.trace, "Write trace.json, for Perfetto");
-  parser->add_flag_callback(
-      "--allow-code", [flags] { flags->arguments.code = Code::allowed; },
-      "Let a config name libraries and scripts");
+  add_code_flags(*parser, flags->arguments);
   add_names_flag(*parser, flags->reports);
   add_json_flag(*parser, flags->reports);
   return {parser, [flags] { return execute_run(*flags); }};

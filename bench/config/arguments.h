@@ -39,7 +39,8 @@ struct Arguments {
   std::vector<Setting> settings;
   std::string filter;
   Code code = Code::refused;
-  bool hard_cases = false;  // the built-in suite stands in for configs
+  bool no_remote_code = false;  // `code` does not cover a model's own
+  bool hard_cases = false;      // the built-in suite stands in for configs
   Mode mode;
 
   BackendArguments backends;

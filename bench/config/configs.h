@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "bench/config/arguments.h"
+#include "bench/config/model.h"
 #include "bench/config/plan.h"
 
 namespace sdpa {
@@ -16,6 +17,8 @@ Plan read_configs(const Arguments& arguments);
 // The same for one config that is already in memory.
 Plan read_config_text(std::string_view yaml, const std::string& name,
                       const Arguments& arguments = {});
+
+ModelAccess model_access_of(const Arguments& arguments);
 
 inline constexpr std::array<std::string_view, 9> kConfigKeys{
     "name", "label", "device", "baseline", "backends", "expect", "measure", "defaults", "sweeps"};

@@ -1,14 +1,15 @@
 #include "bench/config/model.h"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <cctype>
+#include <nlohmann/json.hpp>
 
 #include "bench/base/files.h"
 #include "bench/base/values.h"
 #include "bench/config/node.h"
-#include "bench/problem/axes.h"
 
 namespace sdpa {
 namespace embedded {
@@ -24,21 +25,24 @@ const Node& presets() {
   return all;
 }
 
-Layer read_preset_layer(const Node& node) {
-  Layer layer;
-  for (const Node& entry : node.entries()) {
-    if (entry.key == "calls") {
-      layer.calls = entry.integer(1, kMaxSize);
-    } else if (entry.key == "latent") {
-      layer.latent_dim = entry.items.at(0).integer(1, kMaxSize);
-      layer.latent_dim_v = entry.items.at(1).integer(1, kMaxSize);
-    } else if (entry.key == "seq") {
-      layer.geometry.seq_q = layer.geometry.seq_kv = entry.integer(1, kMaxSize);
+Json preset_json(const Node& node) {
+  if (node.is_scalar()) return node.text;
+  Json json;
+  for (const Node& item : node.items)
+    (node.is_map() ? json[item.key] : json.emplace_back()) = preset_json(item);
+  return json;
+}
+
+Model read_preset(const Node& preset) {
+  Model model{.name = preset.key, .source = "preset"};
+  for (const Json& entry : preset_json(preset)) {
+    if (entry.contains("left_out")) {
+      entry["left_out"].get_to(model.left_out);
     } else {
-      find_axis(entry.key)->parse(layer.geometry, entry.scalar());
+      model.layers.push_back(entry.get<Layer>());
     }
   }
-  return layer;
+  return model;
 }
 
 // "GPT2", "gpt-2" and "Llama 3.1 8B" all name presets.
@@ -70,6 +74,18 @@ std::string name_of_file(const fs::path& file) {
   return last == std::string::npos ? repository : repository.substr(last + 2);
 }
 
+// "ORG/NAME" or "ORG/NAME@REVISION"; after "hf://", also a bare NAME.
+std::optional<Model> find_on_hub(std::string_view name, const ModelAccess& access) {
+  static const RE2 pattern(R"((hf://)?((\w[\w.-]*/)?(\w[\w.-]*))(?:@(\w[\w./-]*))?)");
+  std::string scheme, repository, owner, own, revision;
+  if (!RE2::FullMatch(std::string(name), pattern, &scheme, &repository, &owner, &own, &revision))
+    return std::nullopt;
+  if (scheme.empty() && (owner.empty() || own.ends_with(".json"))) return std::nullopt;
+  Model model = read_hub_model(repository, revision, access);
+  model.name = own;
+  return model;
+}
+
 }  // namespace
 
 std::vector<std::string> preset_names() {
@@ -78,24 +94,26 @@ std::vector<std::string> preset_names() {
   return names;
 }
 
-Model find_model(const std::string& name_or_path, const fs::path& folder) {
+Model find_model(const std::string& name, const fs::path& folder, const ModelAccess& access) {
   // A slash inside may be part of a name, as in "ViT-B/16".
-  const bool is_path = name_or_path.find_first_of("./") == 0 || name_or_path.ends_with('/');
-  if (const Node* preset = is_path ? nullptr : find_preset(name_or_path)) {
-    Model model{preset->key};
-    for (const Node& layer : preset->items) model.layers.push_back(read_preset_layer(layer));
-    return model;
-  }
-  fs::path file = folder / expand_home(name_or_path);
+  const bool is_path = name.find_first_of("./") == 0 || name.ends_with('/');
+  if (const Node* preset = is_path ? nullptr : find_preset(name)) return read_preset(*preset);
+  fs::path file = folder / expand_home(name);
   std::error_code ignored;
-  if (name_or_path.find('/') == std::string::npos && !fs::exists(file, ignored)) {
+  if (name.find('/') == std::string::npos && !fs::exists(file, ignored)) {
     const auto names = preset_names();
-    throw InputError(fmt::format(
-        "'{}' is neither a preset nor a file{}", name_or_path,
-        suggestion(name_or_path, std::vector<std::string_view>(names.begin(), names.end()))));
+    throw InputError(
+        fmt::format("'{}' is neither a preset nor a file{}", name,
+                    suggestion(name, std::vector<std::string_view>(names.begin(), names.end()))));
+  }
+  // A name that starts in a folder which is there is a path, perhaps a mistyped one.
+  if (!fs::exists(folder / name.substr(0, name.find('/')), ignored)) {
+    if (auto model = find_on_hub(name, access)) return *std::move(model);
   }
   if (fs::is_directory(file, ignored)) file /= "config.json";
-  return {name_of_file(file), read_hugging_face(file)};
+  Model model = read_model_file(file, access);
+  model.name = name_of_file(file);
+  return model;
 }
 
 }  // namespace sdpa

@@ -1,31 +1,17 @@
-// The attention layers of a model, from a preset or a Hugging Face config.json.
+// Finds a model by a preset's name, a path or the name of a repository on the Hugging Face Hub.
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "bench/problem/case.h"
+#include "bench/config/models/file.h"
 
 namespace sdpa {
 
-// One kind of layer.
-struct Layer {
-  Case geometry;                      // its dropout is that of training
-  std::optional<std::int64_t> calls;  // how many such layers the model has
-  std::int64_t latent_dim = 0;        // MLA's absorbed form, which has one key head
-  std::int64_t latent_dim_v = 0;
-};
-
-struct Model {
-  std::string name;
-  std::vector<Layer> layers;
-};
-
-// These throw InputError. A path starts from `folder`.
-Model find_model(const std::string& name_or_path, const std::filesystem::path& folder);
-std::vector<Layer> read_hugging_face(const std::filesystem::path& file);
+// Throws InputError. A path starts from `folder`.
+Model find_model(const std::string& name, const std::filesystem::path& folder,
+                 const ModelAccess& access);
 
 std::vector<std::string> preset_names();
 

@@ -8,6 +8,7 @@
 #include "bench/base/files.h"
 #include "bench/base/values.h"
 #include "bench/config/configs.h"
+#include "bench/config/python.h"
 #include "bench/config/shard.h"
 #include "bench/config/twins.h"
 #include "bench/results/conditions.h"
@@ -137,7 +138,7 @@ Plan make_plan(const Arguments& arguments,
   plan.mode = arguments.mode;
   plan.device =
       choose_device(arguments.backends.device.empty() ? plan.device : arguments.backends.device);
-  plan.python = python_of(arguments.backends);
+  plan.python = interpreter_of(arguments.backends.python);
   choose_backends(arguments, plan);
   if (header.threshold) require_pairs(header);
 
@@ -150,14 +151,6 @@ Plan make_plan(const Arguments& arguments,
   if (header.shard) plan.cases = shard_of(std::move(plan.cases), *header.shard);
   if (header.shard && header.shard->count > 1) plan.add_cases = nullptr;
   return plan;
-}
-
-// Not made canonical: a virtual environment's interpreter is a link.
-std::string python_of(const BackendArguments& arguments) {
-  if (arguments.python.find('/') == std::string::npos) return arguments.python;
-  const std::filesystem::path path = std::filesystem::absolute(expand_home(arguments.python));
-  std::error_code ignored;
-  return std::filesystem::is_directory(path, ignored) ? path / "bin/python" : path;
 }
 
 }  // namespace sdpa

@@ -13,7 +13,4 @@ namespace sdpa {
 Plan make_plan(const Arguments& arguments,
                const std::function<std::string(const std::string&)>& choose_device);
 
-// Empty for the one on PATH.
-std::string python_of(const BackendArguments& arguments);
-
 }  // namespace sdpa

@@ -190,6 +190,7 @@ void fields(auto io, Is<Run> auto& run) {
   io("measure", run.measure);
   io("peaks", run.peaks);
   io("backends", run.backends);
+  io("models", run.models);
   io("steps", run.steps);
   io("coverage", run.coverage);
   io("parts", run.parts);

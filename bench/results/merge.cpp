@@ -168,6 +168,9 @@ Run side_by_side(std::vector<Run> runs) {
     if (std::ranges::count(names, run.name) == 0) names.push_back(run.name);
     all.complete = all.complete && run.complete;
     all.backends.insert(all.backends.end(), run.backends.begin(), run.backends.end());
+    for (const Model& model : run.models) {
+      if (std::ranges::count(all.models, model) == 0) all.models.push_back(model);
+    }
     for (const WholeStep& step : run.steps) {
       if (std::ranges::count(all.steps, step) == 0) all.steps.push_back(step);
     }

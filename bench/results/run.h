@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "bench/results/measure.h"
+#include "bench/results/model.h"
 #include "bench/results/result.h"
 
 namespace sdpa {
@@ -99,6 +100,7 @@ struct Run {
   Measure measure;
   std::optional<Peaks> peaks;
   std::vector<BackendInfo> backends;
+  std::vector<Model> models;       // that the cases come from
   std::vector<WholeStep> steps;    // of the whole plan, before any filter or shard
   std::vector<Coverage> coverage;  // of a whole `check`
   std::vector<Result> results;     // by case, then in the order of `backends`

@@ -1,4 +1,4 @@
-"""Models by name and from Hugging Face's config.json."""
+"""Models by name, by a description, and as the run and its reports show them."""
 
 import json
 
@@ -72,7 +72,10 @@ def heads(query, key, **others):
             ),
             [layer(64, 8, 128)],
         ),
-        (heads(4, 4, head_dim=8, model_type="wav2vec2"), [layer(4, 4, 8, causal="none")]),
+        (
+            {"model_type": "wav2vec2", "num_attention_heads": 4, "hidden_size": 32},
+            [layer(4, 4, 8, causal="none")],
+        ),
         (heads(4, 4, head_dim=8, is_causal=False), [layer(4, 4, 8, causal="none")]),
         ({"n_head": 20, "n_embd": 1280, "multi_query": True}, [layer(20, 1, 64)]),
         (
@@ -90,7 +93,7 @@ def heads(query, key, **others):
         ),
         (
             heads(64, 8, model_type="gpt_oss", head_dim=64, sliding_window=128)
-            | {"layer_types": ["sliding_attention", "full_attention"]},
+            | {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"]},
             GPT_OSS,
         ),
         (
@@ -112,13 +115,21 @@ def test_hugging_face_files(tmp_path, config, wanted):
     [
         ('{"hidden_size": 64}', "num_attention_heads"),
         ('{"num_attention_heads": 4}', "hidden_size"),
-        ('{"model_type": "qwen3", "num_attention_heads": 64, "hidden_size": 5120}', "head_dim"),
+        ('{"model_type": "qwen3", "head_dim": "wide"}', "head_dim"),
+        ('{"model_type": "llama", "head_dim": "wide"}', "head_dim"),
+        ('{"model_type": "llama", "num_attention_heads": 0}', "num_attention_heads"),
+        ('{"model_type": "llama", "num_attention_heads": null}', "num_attention_heads"),
+        ('{"model_type": "llama", "num_hidden_layers": 1e300}', "num_hidden_layers"),
+        ('{"model_type": "llama", "attention_dropout": NaN}', "attention_dropout"),
+        ('{"model_type": "gemma2", "layer_types": ["full_attention"]}', "layer_types"),
+        ('{"model_type": "gemma3", "text_config": 4}', "text_config"),
+        ('{"model_type": "nemotron-nas"}', "block_configs"),
+        ('{"model_type": ["llama"]}', "model_type"),
         ('{"num_attention_heads": "many", "head_dim": 8}', "num_attention_heads"),
         ('{"num_attention_heads": 4,', "not valid JSON"),
         *[
             (json.dumps({"num_attention_heads": 4, "head_dim": 8} | keys), cause)
             for keys, cause in [
-                ({"model_type": "novel"}, "is_causal"),
                 ({"attn_layer_period": 8}, "attn_layer_period"),
                 ({"attention_chunk_size": 8192}, "attention_chunk_size"),
                 ({"layer_types": ["full_attention", "sparse"]}, "sparse"),
@@ -151,3 +162,58 @@ def test_latent_attention_is_absorbed_in_decode():
 def test_dropout_applies_in_training_only():
     entries = counted("--model", "gpt-2", "--pass", "forward,train")
     assert [(e["case"]["seq_q"], e["case"]["dropout"]) for e in entries] == [(1024, 0), (1024, 0.1)]
+
+
+def test_the_absorbed_form_keeps_the_scale_of_the_expanded_one():
+    wanted = layer(96, 1, 576, head_dim_v=512, scale=192**-0.5)
+    assert layers("kimi-k3", "--seq-q", "1", "--seq-kv", "4k") == [wanted]
+
+
+@pytest.mark.parametrize(
+    "name, axis, wanted",
+    [
+        ("deepseek-v3.2", "topk", [2048]),
+        ("llama-4-scout", "attention_chunk", [None, 8192]),
+        ("modernbert-base", "window_left", [None, 64]),
+        ("modernbert-base", "window_right", [None, 64]),
+        ("bloom-176b", "alibi", [True]),
+    ],
+)
+def test_an_axis_reaches_the_cases(name, axis, wanted):
+    assert [e["case"].get(axis) for e in counted("--model", name, "--seq", "16k")] == wanted
+
+
+def test_a_learned_bias_follows_the_length_and_the_rank():
+    entries = counted("--model", "t5-base", "--seq", "40", "--tensor-parallel", "4")
+    masks = [(e["case"]["mask"], e["case"]["mask_shape"]) for e in entries]
+    assert masks == [("additive", [1, 3, 40, 40])] * 2 + [("none", None)]
+
+
+def test_the_run_and_its_reports_show_what_was_read(bench, tmp_path):
+    text = heads(2, 1, head_dim=16, num_hidden_layers=7, sliding_window=8)
+    (tmp_path / "a<b>|.json").write_text(json.dumps({"model_type": "gemma3", "text_config": text}))
+    flags = ("--model", tmp_path / "a<b>|.json", "--seq", "24")
+    shown = (
+        "Model a<b>|: gemma3, read natively; left out: the vision tower\n"
+        "  1 layer: 2/1 heads, dim 16, causal, scale 0.0625\n"
+        "  6 layers: 2/1 heads, dim 16, causal, window 8, scale 0.0625\n"
+    )
+    assert execute("flops", *flags).stdout.startswith(shown)
+    assert execute("describe", flags[1]).stdout == shown
+    runs = [bench("run", *flags, "--backend", "math", "--quick", f"--shard={i}/2") for i in (0, 1)]
+    assert shown in runs[0].stderr
+    (model,) = runs[0].run["models"]
+    assert [(kind["calls"], kind.get("window")) for kind in model["layers"]] == [(1, None), (6, 8)]
+
+    merged = execute("report", *(r.folder for r in runs), "--tables", folder=tmp_path / "merged")
+    assert merged.run["models"] == [model]
+    assert shown in merged.stdout
+    for name in ("report.md", "report.html"):
+        page = (merged.folder / name).read_text()
+        assert "causal, window 8, scale 0.0625" in page
+        assert "left out: the vision tower" in page
+        assert "a<b>|" not in page
+
+    other = bench("run", "--model", "vit-b-16", "--seq", "8", "--backend", "math", "--quick")
+    both = execute("report", merged.folder, other.folder, folder=tmp_path / "both")
+    assert [each["name"] for each in both.run["models"]] == ["a<b>|", "vit-b-16"]

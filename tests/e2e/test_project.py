@@ -9,7 +9,7 @@ import yaml
 from conftest import ROOT, counted, execute
 
 COMMANDS = ["run", "support", "check", "flops", "backends", "report", "compare", "history"]
-COMMANDS += ["verdict"]
+COMMANDS += ["verdict", "describe"]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SCHEMA = json.loads((ROOT / "configs/schema.json").read_text())
 

@@ -32,13 +32,17 @@ void count_first(const Plan& plan) {
   if (1.0 * c.batch * c.heads * c.seq_q * c.seq_kv < 1e5) count_work(c, 0);
 }
 
+// No input may start Python, or reach the Hub through it.
+const BackendArguments kNoPython{.python = "/dev/null"};
+
 void config(const std::string& bytes) {
-  count_first(read_config_text(bytes, "fuzz", {.code = Code::ignored}));
+  count_first(read_config_text(bytes, "fuzz", {.code = Code::ignored, .backends = kNoPython}));
 }
 
 void model(const std::string& bytes) {
   count_first(
-      read_configs({.settings = {{"model", as_file(bytes), "--model"}, {"seq", "8", "--seq"}}}));
+      read_configs({.settings = {{"model", as_file(bytes), "--model"}, {"seq", "8", "--seq"}},
+                    .backends = kNoPython}));
 }
 
 void safetensors(const std::string& bytes) {

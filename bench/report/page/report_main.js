@@ -103,6 +103,13 @@ function sweepsSection() {
   return section("speed", "Speed", unlike, blocks.some((block) => block) && h("div.sweeps", blocks));
 }
 
+function modelsSection() {
+  return section("models", "Models", data.models.rows.length > 0 && [
+    explained("Each kind of attention layer, as it was read. A sweep's own keys win over these, and dropout applies only in training."),
+    plainTable(data.models),
+  ]);
+}
+
 function totalsSection() {
   return section("totals", "Whole step", data.totals.rows.length > 0 && [
     explained("The attention of all layers or captured calls of one step, for each backend that ran them all."),
@@ -230,7 +237,7 @@ function environmentSection() {
 showPage(
   [h("h1", data.title), data.settings.map((line) => h("p", line)), explained(data.tally)],
   [
-    verdictSection(), sweepsSection(), totalsSection(), costsSection(), supportSection(),
+    verdictSection(), sweepsSection(), modelsSection(), totalsSection(), costsSection(), supportSection(),
     accuracySection(), rooflineSection(), flopsSection(),
     section("results", "All results", results.length > 0 && allResults.element),
     environmentSection(),

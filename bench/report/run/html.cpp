@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "bench/base/numbers.h"
+#include "bench/report/models.h"
 #include "bench/report/repro.h"
 #include "bench/report/run/formats.h"
 #include "bench/report/run/summary.h"
@@ -212,6 +213,7 @@ Json analysis_json(const Analysis& analysis, const Positions& positions) {
             {"verified", analysis.is_verified()},
             {"comparable", analysis.conditions.size() < 2},
             {"program", join(repro_program(analysis.timed), " ")},
+            {"models", table_json(models_table(run.models))},
             {"totals", table_json(totals_table(analysis))},
             {"flops", table_json(flops_table(analysis))}};
   for (const char* list : {"backends", "cases", "runs", "programs", "sweeps", "findings", "costs"})

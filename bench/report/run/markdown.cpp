@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "bench/report/models.h"
 #include "bench/report/run/formats.h"
 #include "bench/report/run/summary.h"
 
@@ -115,6 +116,7 @@ std::string markdown_report(const Analysis& analysis) {
   for (const Finding& finding : analysis.findings)
     findings.push_back(finding_item(analysis, finding));
   text += fit_into(findings, kCommentBytes / 3);
+  text += section("Models", models_table(analysis.run.models));
   text += section("Attention time of a whole step", totals_table(analysis));
   text += section("Time with a feature, over time without it", feature_costs_table(analysis));
   if (analysis.sweeps.empty()) return text;

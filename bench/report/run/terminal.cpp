@@ -7,6 +7,7 @@
 
 #include "bench/gate/conclusion.h"
 #include "bench/report/comparison/formats.h"
+#include "bench/report/models.h"
 #include "bench/report/reports.h"
 #include "bench/report/repro.h"
 #include "bench/report/run/summary.h"
@@ -224,8 +225,8 @@ std::string terminal_report(const Run& run, const std::string& folder, bool with
 
   if (with_tables || run.measure.counters || std::ssize(run.results) < kScreenLines) {
     const std::string whole =
-        heading(analysis) + tables_text(analysis) + findings_text(analysis) + tally +
-        join(standings, "") +
+        heading(analysis) + (with_tables ? models_text(run.models) : "") + tables_text(analysis) +
+        findings_text(analysis) + tally + join(standings, "") +
         (recommendation ? recommendation_text(analysis, *recommendation, folder, SIZE_MAX) : "");
     const bool fits = std::ranges::count(whole + gate, '\n') < kScreenLines;
     if (with_tables || run.measure.counters || fits) return whole + gate;
