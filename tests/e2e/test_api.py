@@ -39,19 +39,16 @@ def kernel_with(diagonal):
     return mine
 
 
-def test_a_mask_mod_and_every_other_axis_is_a_keyword():
+def test_a_dict_may_hold_a_mask_mod():
     documents = torch.arange(32) // 8
 
     def same(b, h, q, k):
         return documents[q] == documents[k]
 
     case = {"shape": [1, 2, 32, 16], "dtype": "fp32"}
-    (by_function,) = sb.flops(mask=same, **case)
+    (by_function,) = sb.flops({"sweeps": [case | {"mask": same}]})
     assert by_function["flops"]["useful"] == 4 * 2 * 32 * 8 * 16
-    assert sb.flops({"sweeps": [case | {"mask": same}]})[0]["flops"] == by_function["flops"]
     assert sb.flops(attention_chunk=8, **case)[0]["flops"] == by_function["flops"]
-    axes = {"window_left": 9, "window_right": 0, "prefix": 2, "topk": 8, "topk_block": 2}
-    assert_correct("math", mask=same, alibi=True, device="cpu", **case, **axes)
 
 
 def test_functions_run_in_workers_beside_named_backends():

@@ -2,55 +2,16 @@
 
 import pytest
 import torch
+from axis_sweeps import AXES, AXIS_SWEEPS, MASK_MOD, WINDOWS, assert_forms
 from python_side import Host, module, problem_of
-from test_vendor_adapters import GPU_LIBRARIES, config_of, installed
-from torch.nn.attention.flex_attention import create_block_mask
+from torch.nn.attention.flex_attention import and_masks, create_block_mask
 
-MASK_MOD = """
-import torch
-documents = torch.tensor([0] * 11 + [1] * 20 + [2] * 200)
-def same(b, h, q, k):
-    return documents[q] == documents[k]
-"""
-SWEEPS = """
-defaults: {dtype: DTYPE, batch: 2, heads: 4, kv_heads: 2, head_dim: 64}
-sweeps:
-  - {name: sides, seq: 40, window_left: 5, window_right: 5}
-  - {name: late-sides, seq_q: 9, seq_kv: 40, window_left: 0, window_right: 3}
-  - {name: left, seq_q: 9, seq_kv: 40, window_left: 6}
-  - {name: chunk, seq_q: 25, seq_kv: 40, causal: bottom_right, attention_chunk: 16}
-  - {name: prefix, seq: 40, causal: true, window: 6, prefix: 11}
-  - {name: alibi, seq_q: 9, seq_kv: 40, alibi: true}
-  - {name: topk, seq: 40, causal: true, topk: 12, topk_block: 4}
-  - {name: topk-decode, seq_q: 1, seq_kv: 101, causal: bottom_right, topk: 16, topk_block: 4}
-  - {name: mask_mod, seq: 40, causal: true, mask: "mods.py:same"}
-"""
-AXES = {
-    "sides": "window_left, window_right",
-    "late-sides": "window_left, window_right",
-    "left": "window_left",
-    "chunk": "attention_chunk",
-    "prefix": "window, prefix",
-    "alibi": "alibi",
-    "topk": "topk",
-    "topk-decode": "topk",
-    "mask_mod": "mask_mod",
-}
-WINDOWS = {"sides", "late-sides", "left"}
-# For each backend: the sweeps that need no mask, and those that it refuses.
+# For each backend, the sweeps that need no mask.
 FRAMEWORKS = {
-    "torch.math": ({"topk-decode"}, set()),
-    "torch.flash": ({"topk-decode"}, set()),
-    "onnxruntime": (WINDOWS, set()),
-    "openvino": ({"topk-decode"}, set()),
-    "jax": ({"sides", "topk-decode"}, set()),
-}
-LIBRARIES = {
-    "flash_attn2": (WINDOWS | {"alibi", "topk-decode"}, {"chunk", "prefix", "topk", "mask_mod"}),
-    "flash_attn3": (WINDOWS | {"chunk", "topk", "topk-decode"}, {"prefix", "alibi", "mask_mod"}),
-    "flash_attn4": (WINDOWS | {"topk", "topk-decode"}, {"chunk", "prefix", "alibi", "mask_mod"}),
-    "flashinfer": ({"left", "topk-decode"}, {"alibi"}),
-    "ttnn": ({"sides"}, {"alibi"}),
+    "torch.flash": {"topk-decode"},
+    "onnxruntime": WINDOWS,
+    "openvino": {"topk-decode"},
+    "jax": {"sides", "topk-decode"},
 }
 FUNCTIONS = """
 import torch
@@ -87,55 +48,32 @@ def flash_style(
     return knowing(*qkv, causal, True, True, *variants).transpose(1, 2)
 flash_style.sdpa_convention = "bshd"
 """
+OWN = {"knowing": set(AXES), "flash_style": set(AXES), "masked": set()}
 
 
-def support(bench, tmp_path, backends, dtype, env=None):
+def test_each_framework_and_function_is_right_and_says_what_it_got_as_a_mask(bench, tmp_path):
     (tmp_path / "mods.py").write_text(MASK_MOD)
-    config = backends + SWEEPS.replace("DTYPE", dtype)
-    return bench("support", "--allow-code", "--threads", 1, config=config, env=env)
-
-
-def assert_forms(outcome, wanted):
-    assert len(outcome.results) == len(wanted) * len(AXES), outcome.stderr
-    for result in outcome.results:
-        (native, refused), sweep = wanted[result["backend"]], result["sweep"]
-        assert result["status"] == ("unsupported" if sweep in refused else "ok"), result
-        if sweep not in refused:
-            masked = None if sweep in native else AXES[sweep]
-            if result["backend"] == "flashinfer" and "sides" in sweep:
-                masked = "window_right"
-            assert result["notes"].get("as_mask") == masked, result
-
-
-def test_each_framework_is_right_and_says_what_it_got_as_a_mask(bench, tmp_path):
-    backends = f"backends: [{', '.join(FRAMEWORKS)}]"
-    assert_forms(support(bench, tmp_path, backends, "fp32"), FRAMEWORKS)
-
-
-def test_each_kernel_library_is_right_or_refuses(bench, tmp_path):
-    backends = config_of(LIBRARIES, "")
-    assert_forms(support(bench, tmp_path, backends, "bf16", installed(tmp_path)), LIBRARIES)
-
-
-def test_a_function_gets_the_keywords_that_it_names_and_else_a_mask(bench, tmp_path):
     (tmp_path / "mine.py").write_text(FUNCTIONS)
-    wanted = dict.fromkeys(("knowing", "flash_style"), (set(AXES), set()))
-    wanted["masked"] = (set(), set())
-    backends = ", ".join(f"{{name: {name}, use: './mine.py:{name}'}}" for name in wanted)
-    assert_forms(support(bench, tmp_path, f"backends: [{backends}]", "bf16"), wanted)
+    backends = [*FRAMEWORKS, *(f"{{name: {name}, use: './mine.py:{name}'}}" for name in OWN)]
+    config = f"""
+backends: [{", ".join(backends)}]
+defaults: {{dtype: fp32, heads: 4, kv_heads: 2, head_dim: 16}}
+sweeps:{AXIS_SWEEPS}"""
+    outcome = bench("support", "--allow-code", "--threads", 1, config=config)
+    for backend, native in (FRAMEWORKS | OWN).items():
+        assert_forms(outcome, backend, native, refused=set())
 
 
-def test_flex_compiles_the_rules_and_the_users_own_mask_mod(bench, tmp_path):
+def test_flex_compiles_the_rules_and_a_mask_mod_that_is_given_as_a_function(tmp_path):
     """One case has them all, since each case takes a compilation."""
-    (tmp_path / "mods.py").write_text(MASK_MOD)
-    config = """
-sweeps:
-  - {dtype: fp32, batch: 2, heads: 2, head_dim: 32, seq_q: 150, seq_kv: 200, window_left: 70,
-     window_right: 9, attention_chunk: 96, prefix: 3, topk: 48, topk_block: 8, alibi: true,
-     mask: "mods.py:same"}
-"""
-    (result,) = bench("support", "--allow-code", "--backend", "torch.flex", config=config).results
-    assert (result["status"], result["notes"]["as_mask"]) == ("ok", "topk"), result
+    documents = torch.arange(200) // 70
+    rules = {"window_left": 70, "window_right": 9, "attention_chunk": 96, "prefix": 3}
+    module("testing").assert_correct(
+        "torch.flex", dtype="fp32", batch=2, heads=2, head_dim=32, seq_q=150, seq_kv=200,
+        topk=48, topk_block=8, alibi=True, mask=lambda b, h, q, k: documents[q] == documents[k],
+        device="cpu", out=tmp_path, **rules,
+    )  # fmt: skip
+    assert module("api").load(tmp_path).results[0]["notes"]["as_mask"] == "topk"
 
 
 @pytest.mark.parametrize(("rows", "keys"), [(1, 300), (128, 256), (300, 700)])
@@ -156,8 +94,7 @@ def test_our_block_mask_is_pytorchs(monkeypatch, rows, keys, rules):
 def test_gathered_and_folded_decode(bench):
     config = """
 backends:
-  - {name: torch-gathered, use: torch.flash, options: {form: gathered}}
-  - {name: torch-folded, use: torch.flash, options: {form: folded}}
+  - {name: torch-gathered, use: torch.math, options: {form: gathered}}
   - {name: onnx-gathered, use: onnxruntime, options: {form: gathered}}
   - {name: onnx-folded, use: onnxruntime, options: {form: folded}}
   - {name: openvino-gathered, use: openvino, options: {form: gathered}}
@@ -169,32 +106,28 @@ sweeps:
 """
     outcome = bench("support", "--threads", 1, config=config)
     taken = {(r["backend"], r["sweep"]) for r in outcome.results if r["status"] == "ok"}
-    assert outcome.faults() == [] and len(outcome.results) == 15
+    assert outcome.faults() == [] and len(outcome.results) == 12
     assert {(r["backend"], r["sweep"]) for r in outcome.results} - taken == {
         ("onnx-folded", "alibi"),
         *((name, "pages") for name in ("onnx-gathered", "onnx-folded", "openvino-gathered")),
     }
 
 
-def test_sparse_latent_decode_reaches_the_latent_kernels(bench, tmp_path):
-    sweeps = """
-defaults: {dtype: bf16, heads: 2, kv_heads: 1, head_dim: 576, head_dim_v: 512, topk: 128}
-sweeps: [{seq_q: 2, seq_kv: 200, causal: bottom_right, page_size: [none, 64]}]
-"""
-    config = config_of(GPU_LIBRARIES[1:], sweeps)
-    outcome = bench("support", "--threads", 1, config=config, env=installed(tmp_path))
-    assert [result["status"] for result in outcome.results] == ["ok"] * 6, outcome.results
-    assert "gather_kv_indices" in outcome.of("flash_attn4")[0]["notes"]["form"]
+def test_a_library_that_would_round_alibis_bias_is_refused(bench):
+    flags = ("--shape", "1,12,300,8", "--dtype", "fp16", "--alibi", "--backend", "onnxruntime")
+    (result,) = bench("support", *flags).results
+    assert result["status"] == "unsupported" and "too coarse for ALiBi" in result["reason"]
 
 
-def test_a_bias_is_never_rounded_and_a_mask_never_outgrows_memory(bench):
-    config = """
-defaults: {dtype: fp16, heads: 12, head_dim: 8, causal: true, alibi: true}
-sweeps: [{seq: 300}]
-"""
-    outcome = bench("support", "--backend", "torch.flash,onnxruntime", config=config)
-    assert [result["status"] for result in outcome.results] == ["ok", "unsupported"]
-    assert "too coarse for ALiBi" in outcome.results[1]["reason"]
+def test_a_mask_mods_tensors_follow_it_to_the_device():
+    inside, names = torch.arange(4), {"outside": torch.arange(4)}
+    named = eval("lambda b, h, q, k: outside[q] > k", names)
+    function = and_masks(named, lambda b, h, q, k: inside[q] == inside[k])
+    moved = module("backends.pytorch.mask_mods")._moved(function, torch.device("meta"), set())
+    assert moved is function and inside.is_meta and names["outside"].is_meta
+
+
+def test_a_mask_that_would_outgrow_memory_is_not_begun():
     q = torch.zeros(1, 1, 1, 8).expand(1, 1, 1 << 22, 8)
     problem = problem_of(q, q, q, attention_chunk=64)
     operands = module("backends.pytorch.operands").Operands(problem, Host(), q.device, False)

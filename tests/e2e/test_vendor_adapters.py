@@ -5,6 +5,7 @@ import json
 
 import pytest
 import torch
+from axis_sweeps import AXES, AXIS_SWEEPS, MASK_MOD, WINDOWS, assert_forms
 from python_side import STAND_INS, Host, module, problem_of
 
 RECORDED = json.loads((STAND_INS / "signatures.json").read_text())
@@ -50,6 +51,14 @@ FORMS = {
     },
     "ttnn": dict.fromkeys(("prefill", "decode", "mask", "top-left")),
 }
+# Of AXIS_SWEEPS: those that a backend takes without a mask, and those that it refuses.
+AXIS_FORMS = {
+    "flash_attn2": (WINDOWS | {"alibi", "topk-decode"}, {"chunk", "prefix", "topk", "mask_mod"}),
+    "flash_attn3": (WINDOWS | {"chunk", "topk", "topk-decode"}, {"prefix", "alibi", "mask_mod"}),
+    "flash_attn4": (WINDOWS | {"topk", "topk-decode"}, {"chunk", "prefix", "alibi", "mask_mod"}),
+    "flashinfer": ({"left", "topk-decode"}, {"alibi"}),
+    "ttnn": ({"sides"}, {"alibi"}),
+}
 
 
 def install(folder, releases):
@@ -93,10 +102,13 @@ def adapter(tmp_path, monkeypatch):
 @pytest.mark.parametrize("place", [0, -1], ids=["least", "newest"])
 def test_each_adapter_is_right_in_its_best_form_or_refuses(bench, tmp_path, place):
     backends = [name for name in FORMS if place or len(RECORDED[name]) > 1]
-    config = config_of(backends, SWEEPS)
-    outcome = bench("support", "--threads", 1, config=config, env=installed(tmp_path, place))
-    assert len(outcome.results) == len(backends) * 28, outcome.stderr
-    for result in outcome.results:
+    (tmp_path / "mods.py").write_text(MASK_MOD)
+    config, env = config_of(backends, SWEEPS + AXIS_SWEEPS), installed(tmp_path, place)
+    outcome = bench("support", "--allow-code", "--threads", 1, config=config, env=env)
+    assert len(outcome.results) == len(backends) * (28 + len(AXES)), outcome.stderr
+    for backend in backends:
+        assert_forms(outcome, backend, *AXIS_FORMS[backend])
+    for result in (result for result in outcome.results if result["sweep"] not in AXES):
         forms, notes = FORMS[result["backend"]], result.get("notes", {})
         assert result["status"] == ("ok" if result["sweep"] in forms else "unsupported"), result
         assert "padded" not in notes
@@ -147,11 +159,15 @@ def test_latent_attention_runs_where_v_is_the_start_of_k(adapter, name):
 def test_a_models_latent_attention_reaches_the_latent_kernels(bench, tmp_path):
     sweeps = """
 defaults: {model: deepseek-v3, tensor_parallel: 32, page_size: [none, 64]}
-sweeps: [{batch: 2, seq_q: 1, seq_kv: 200}, {lengths: "2x130,1x70", mla: absorbed}]
+sweeps:
+  - {batch: 2, seq_q: 1, seq_kv: 200}
+  - {lengths: "2x130,1x70", mla: absorbed}
+  - {seq_q: 2, seq_kv: 200, mla: absorbed, topk: 128}
 """
     config = config_of(GPU_LIBRARIES[1:], sweeps)
     outcome = bench("support", "--threads", 1, config=config, env=installed(tmp_path))
-    assert [result["status"] for result in outcome.results] == ["ok"] * 12, outcome.results
+    assert [result["status"] for result in outcome.results] == ["ok"] * 18, outcome.results
+    assert "gather_kv_indices" in outcome.of("flash_attn4")[-2]["notes"]["form"]
     assert all("qv" in r["notes"]["form"] or "MLA" in r["notes"]["form"] for r in outcome.results)
 
 
