@@ -79,7 +79,7 @@ class Runner {
   }
 
  private:
-  static constexpr std::size_t kStackScratch = 8 << 10;
+  static constexpr std::size_t kStackScratch = 9 << 10;
 
   template <class Step>
   static void take_parts(const Threads& threads, std::optional<Step>& step) {

@@ -51,16 +51,18 @@ double work_by_query(const Problem& p, double seen) {
   return std::min<double>(p.topk, seen) * (kFetchRows + per_row * p.group());
 }
 
-double work_by_key(const Problem& p, const Pass& pass, const Tiling& tiling, double seen) {
+double work_by_key(const Problem& p, const Pass& pass, const Tiling& tiling, int seq_q,
+                   double seen) {
   constexpr double kMoveKeys = 10;  // as many keys cost what it does to fetch a row and its sums
   const double pack_rows = 12 + pass.patch_side / 2.0;
   const int cell = tiling.cell_keys, block = p.topk_block;
   double blocks_in_cell = 1;
   if (block % cell != 0) blocks_in_cell = 1.0 * cell / block + (cell % block == 0 ? 0 : 1);
   const double missed = std::pow(std::max(0.0, 1 - p.topk / seen), blocks_in_cell);
-  const double packed = 1 - std::pow(missed, tiling.stretch);
-  return std::ceil(seen / cell) * ((1 - missed) * p.group() * (cell + kMoveKeys) +
-                                   packed * cell * pack_rows / tiling.stretch);
+  const int stretch = std::clamp(seq_q, 1, tiling.stretch);
+  const double packed = 1 - std::pow(missed, stretch);
+  return std::ceil(seen / cell) *
+         ((1 - missed) * p.group() * (cell + kMoveKeys) + packed * cell * pack_rows / stretch);
 }
 
 // The sum over all queries, from a few of them.
@@ -72,7 +74,7 @@ double estimate(const Problem& p, const Work& work) {
     const Band band = p.host_band(b);
     for (int i = 0; i < kSamples; ++i) {
       const auto query = static_cast<int>((i + 0.5) * band.seq_q / kSamples);
-      sum += band.seq_q * work(std::max(1, count_seen(band, query, query)));
+      sum += band.seq_q * work(band.seq_q, std::max(1, count_seen(band, query, query)));
     }
   }
   return sum;
@@ -134,11 +136,13 @@ Tiling with_cells(Tiling tiling, const Problem& problem, const Pass& pass, int t
   Tiling by_key = tiling;
   by_key.stretch = static_cast<int>(divide_up<std::int64_t>(problem.seq_q, stretches));
   by_key.block_rows = round_up(by_key.stretch * problem.group(), tiling.panel_rows);
-  double least = estimate(problem, [&](double seen) { return work_by_query(problem, seen); });
+  double least =
+      estimate(problem, [&](int /*seq_q*/, double seen) { return work_by_query(problem, seen); });
   for (by_key.cell_keys = std::max(kLeastCellKeys, pass.patch_side);
        by_key.cell_keys <= kMostCellKeys; by_key.cell_keys *= 2) {
-    const double work =
-        estimate(problem, [&](double seen) { return work_by_key(problem, pass, by_key, seen); });
+    const double work = estimate(problem, [&](int seq_q, double seen) {
+      return work_by_key(problem, pass, by_key, seq_q, seen);
+    });
     if (work >= least) continue;
     least = work;
     tiling = by_key;

@@ -12,12 +12,13 @@ from sdpa_bench.tools.process import Refusal
 PRIVATE = {"host": "my-host", "commit": "c0ffee"}
 
 
-def result(backend, us, megabytes=1, loop=None, **axes):
+def result(backend, us, megabytes=1, loop=None, sweep="", **axes):
     """In 100 µs it would reach the peak."""
     case = {"dtype": "fp32", "heads": 8, "page_size": None, "seq_q": 1, **axes}
     return {
         "id": "/".join(map(str, case.values())),
         "backend": backend,
+        "sweep": sweep,
         "case": {"dropout": 0, "window": None, "mask": "none", **case},
         "status": "ok",
         "time_us": {"median": us, "read_loop": [loop - 1, loop, 2 * loop] if loop else []},
@@ -58,6 +59,19 @@ def runs():
         ),
         "backward": run(result("flash", 100), result("torch.flash", 200)),
         "memory": run(result("flash", 1, 10, seq_q=16384), result("flash", 1, 20, seq_q=32768)),
+        "sparse": run(
+            result("flash", 800, sweep="dense"),
+            *(result("flash", 120, sweep=name) for name in cpu.EIGHTHS),
+            *(result("torch.flex", 180, sweep=name) for name in cpu.EIGHTHS),
+        ),
+        "topk": run(
+            *(result("flash", 100, sweep=f"{name}-8k") for name in cpu.CHOICES),
+            *(result("flash", 110, sweep=f"{name}-128k") for name in cpu.CHOICES),
+        ),
+        "alibi": run(
+            *(result("flash", 100, sweep=name) for name in cpu.PHASES),
+            *(result("flash", 105, sweep=f"{name}-alibi") for name in cpu.PHASES),
+        ),
     }
 
 
@@ -127,6 +141,18 @@ def test_level_is_enough_only_against_a_peer_at_the_speed_of_memory(runs, report
 def test_a_case_without_a_fast_form_does_not_lift_the_headline(runs, report, axis):
     runs["peers"]["results"] += [result("flash", 1, **axis), result("onednn", 99, **axis)]
     assert "| plain cases, geometric mean | ≥ 2.00× | 2.50× | met |" in report("peers")[1]
+
+
+def test_a_variant_is_held_to_its_plain_case_and_to_flex(runs, report):
+    runs["sparse"]["results"][1]["time_us"]["median"] = 200
+    runs["sparse"]["results"][-1]["status"] = "unsupported"
+    status, text = report("sparse", "topk", "alibi")
+    assert status == 1
+    assert "| chunk, time over an eighth of the dense time | ≤ 1.40× | 1.20× | met |" in text
+    assert "| causal-window, against torch.flex | ≥ 1.00× | 0.90× | missed |" in text
+    assert "torch.flex is unsupported on fp32/8/None/1 | not measured |" in text
+    assert "| top-k decode, gqa-blocks, 128k keys over 8k | ≤ 1.50× | 1.10× | met |" in text
+    assert "| decode with ALiBi, time over that without | ≤ 1.10× | 1.05× | met |" in text
 
 
 def test_decode_without_its_read_loop_is_not_measured(runs, report):

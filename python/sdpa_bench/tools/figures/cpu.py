@@ -6,6 +6,8 @@ For a new figure, yield it from the function of its step. For a new run, add a r
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from statistics import geometric_mean
 
 from .runs import Json, Race, Run, has_read_loop, of_read_loop, time_us
@@ -182,6 +184,87 @@ def memory_figures(run: Run) -> Iterator[Figure]:
     yield Figure("the backward pass's memory at 32k against 16k", TIMES, growth, most=2.1)
 
 
+# Each leaves an eighth of the pairs visible.
+EIGHTHS = {
+    "causal-window": {"causal": True, "window": 1098},
+    "two-sided-window": {"window_left": 529, "window_right": 529},
+    "chunk": {"attention_chunk": 1024},
+    "topk-blocks": {"topk": 1024, "topk_block": 64},
+    "document-mask-mod": {"mask": f"{Path(__file__).with_name('documents.py')}:same_document"},
+}
+SPARSE = {
+    "backends": ["flash", "torch.flex"],
+    # A call of torch.flex can take seconds.
+    "measure": {"budget": "30s", "min_rounds": 5, "max_rounds": 5},
+    "defaults": {"dtype": "fp32", "shape": [1, 8, 8192, 64]},
+    "sweeps": [{"name": name, **axes} for name, axes in {"dense": {}, **EIGHTHS}.items()],
+}
+
+
+def time_ratios(run: Run, sweep: str, base: str, backend: str = "flash") -> list[float]:
+    """The backend's times in one sweep, over those of `flash` in another, case by case."""
+    pairs = zip(run.of_sweep(sweep, backend), run.of_sweep(base), strict=True)
+    return [time_us(over) / time_us(under) for over, under in pairs]
+
+
+def sparse_figures(run: Run) -> Iterator[Figure]:
+    def against_an_eighth(name: str) -> list[float]:
+        return [8 * ratio for ratio in time_ratios(run, name, "dense")]
+
+    for name in EIGHTHS:
+        cost = partial(against_an_eighth, name)
+        yield Figure(f"{name}, time over an eighth of the dense time", TIMES, cost, most=1.4)
+        lead = partial(time_ratios, run, name, name, "torch.flex")
+        yield Figure(f"{name}, against torch.flex", TIMES, lead, least=1)
+
+
+CHOICES = {
+    "deepseek-v3.2": {"heads": 128, "kv_heads": 1, "head_dim": 576, "head_dim_v": 512},
+    "gqa-blocks": {"heads": 32, "kv_heads": 8, "head_dim": 128, "topk_block": 64},
+    "gqa-single-keys": {"heads": 32, "kv_heads": 8, "head_dim": 128},
+}
+TOPK = {
+    "backends": ["flash"],
+    "measure": {"budget": "300ms", "min_rounds": 12},
+    "defaults": {"dtype": "bf16", "seq_q": 1, "topk": 2048, "page_size": ["none", 16]},
+    "sweeps": [
+        {"name": f"{name}-{keys}", "seq_kv": keys, **axes}
+        for name, axes in CHOICES.items()
+        for keys in ("8k", "128k")
+    ],
+}
+
+
+def topk_figures(run: Run) -> Iterator[Figure]:
+    for name in CHOICES:
+        growth = partial(time_ratios, run, f"{name}-128k", f"{name}-8k")
+        yield Figure(f"top-k decode, {name}, 128k keys over 8k", TIMES, growth, most=1.5)
+
+
+PROMPTS = {"shape": [[1, 8, 2048, 64], [1, 4, 2048, 128]], "causal": [False, True]}
+PHASES = {
+    "prefill": PROMPTS,
+    "decode": {"seq_q": 1, "seq_kv": 8192, "heads": [8, 32], "kv_heads": 8, "head_dim": 128},
+    "backward": {**PROMPTS, "shape": [1, 8, 1024, 64], "pass": "backward"},
+}
+ALIBI = {
+    "backends": ["flash"],
+    "measure": {"budget": "400ms", "min_rounds": 9},
+    "defaults": {"dtype": ["fp32", "bf16"]},
+    "sweeps": [
+        {"name": name + "-alibi" * alibi, "alibi": alibi, **axes}
+        for name, axes in PHASES.items()
+        for alibi in (False, True)
+    ],
+}
+
+
+def alibi_figures(run: Run) -> Iterator[Figure]:
+    for name in PHASES:
+        cost = partial(time_ratios, run, f"{name}-alibi", name)
+        yield Figure(f"{name} with ALiBi, time over that without", TIMES, cost, most=1.1)
+
+
 STEPS = {
     "peers": Step("cpu.yaml", peer_figures, cases_title="Against the best peer"),
     "close": Step(CLOSE, close_figures, cases_title="Where the lead is least"),
@@ -189,4 +272,7 @@ STEPS = {
     "decode": Step(DECODE, decode_figures),
     "backward": Step(BACKWARD, backward_figures, cases_title="The backward pass"),
     "memory": Step(MEMORY, memory_figures),
+    "sparse": Step(SPARSE, sparse_figures),
+    "topk": Step(TOPK, topk_figures),
+    "alibi": Step(ALIBI, alibi_figures),
 }

@@ -29,7 +29,7 @@ def measure(bench: Bench, names: Sequence[str], configs: Path) -> None:
         # A step that cannot start must not leave an earlier run to pass for its own.
         (bench.out / name / "results.json").unlink(missing_ok=True)
         # A peer's fault gives status 1, and shows in the figures.
-        bench.attempt(name, config, "--device", "cpu", "--force", screen=sys.stderr)
+        bench.attempt(name, config, "--device", "cpu", "--force", "--allow-code", screen=sys.stderr)
 
 
 def facts(runs: Iterable[Run]) -> Iterator[tuple[str, str]]:

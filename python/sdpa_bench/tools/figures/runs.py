@@ -61,12 +61,13 @@ class Run:
 
     def of(self, backend: str = "flash", **axes: object) -> list[Json]:
         """The backend's results with these axes. All must be ok."""
-        results = [
-            result
-            for result in self.data["results"]
-            if result["backend"] == backend
-            and all(result["case"][axis] == value for axis, value in axes.items())
-        ]
+        return self._those(backend, lambda r: all(r["case"][a] == v for a, v in axes.items()))
+
+    def of_sweep(self, sweep: str, backend: str = "flash") -> list[Json]:
+        return self._those(backend, lambda result: result["sweep"] == sweep)
+
+    def _those(self, backend: str, counts: Callable[[Json], bool]) -> list[Json]:
+        results = [r for r in self.data["results"] if r["backend"] == backend and counts(r)]
         for result in results:
             if result["status"] != "ok":
                 raise LookupError(f"{backend} is {result['status']} on {result['id']}")
