@@ -185,7 +185,7 @@ def memory_figures(run: Run) -> Iterator[Figure]:
 
 
 # Each leaves an eighth of the pairs visible.
-EIGHTHS = {
+EIGHTHS: dict[str, Json] = {
     "causal-window": {"causal": True, "window": 1098},
     "two-sided-window": {"window_left": 529, "window_right": 529},
     "chunk": {"attention_chunk": 1024},
