@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <unordered_map>
 
 #include "bench/base/numbers.h"
@@ -91,7 +92,9 @@ void gather_cases(Analysis& analysis) {
   }
   analysis.today = today_of(analysis);
   for (RankedCase& ranked : analysis.cases) {
-    for (const Axis& axis : axes()) ranked.axes.push_back(axis.text(ranked.any().problem));
+    Case shown = ranked.any().problem;
+    shown.mask_mod.function = std::filesystem::path(shown.mask_mod.function).filename();
+    for (const Axis& axis : axes()) ranked.axes.push_back(axis.text(shown));
     rank(ranked, analysis.today);
   }
 }

@@ -41,12 +41,27 @@ std::ptrdiff_t features_on(const RankedCase& ranked, const std::vector<const Axi
   });
 }
 
+// A window's two sides count as one feature, and so do topk and its block.
+std::string_view second_axis_of(std::string_view feature) {
+  if (feature == "window_left") return "window_right";
+  return feature == "topk" ? "topk_block" : "";
+}
+
+// Such as " topk_block=64". Empty where the feature has no second axis, or that is not set.
+std::string second_term(const RankedCase& ranked, std::string_view feature) {
+  const Axis* second = find_axis(second_axis_of(feature));
+  const Case& c = ranked.any().problem;
+  return second && !is_default(*second, c) ? fmt::format(" {}={}", second->name, second->text(c))
+                                           : "";
+}
+
 // A mask's details go with the mask.
 std::string key_without(const RankedCase& ranked, std::string_view feature) {
   std::string key;
   for (std::size_t i = 0; i < ranked.axes.size(); ++i) {
     const std::string_view name = axes()[i].name;
-    if (name == feature || (feature == "mask" && name.starts_with("mask_"))) continue;
+    if (name == feature || name == second_axis_of(feature)) continue;
+    if (feature == "mask" && name.starts_with("mask_")) continue;
     key.append(ranked.axes[i]).append("\n");
   }
   return key;
@@ -70,7 +85,8 @@ std::map<std::string, std::vector<Pair>> pairs_of(const Analysis& analysis, cons
   std::vector<const RankedCase*> others;
   for (const RankedCase& ranked : analysis.cases) {
     if (ranked.axes[column] == base_text) {
-      bases.emplace(key_without(ranked, axis.name), &ranked);
+      if (second_term(ranked, axis.name).empty())
+        bases.emplace(key_without(ranked, axis.name), &ranked);
     } else {
       others.push_back(&ranked);
     }
@@ -82,7 +98,7 @@ std::map<std::string, std::vector<Pair>> pairs_of(const Analysis& analysis, cons
     const std::string& value = ranked->axes[column];
     const std::string name = axis.name == "dtype" ? fmt::format("{} over {}", value, base_text)
                                                   : fmt::format("{}={}", axis.name, value);
-    pairs[name].push_back({ranked, base->second});
+    pairs[name + second_term(*ranked, axis.name)].push_back({ranked, base->second});
   }
   return pairs;
 }

@@ -117,6 +117,11 @@ void add_remarks(const Analysis& analysis, const Entry& entry, Findings& finding
     findings.add(Kind::note, result.backend + " ran ", "ragged or paged case", " padded",
                  {result.id, "", &entry});
   }
+  if (result.notes.contains("as_mask")) {
+    findings.add(Kind::note, result.backend + " ran ", "case",
+                 " through an equivalent mask, which may not skip what is hidden",
+                 {result.id, fact_of(result.notes, "as_mask"), &entry});
+  }
   if (result.gradients_repeat == false) {
     findings.add(Kind::note, result.backend + "'s gradients differ from call to call in ", "case",
                  "", {result.id, "", &entry});

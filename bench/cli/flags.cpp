@@ -163,14 +163,16 @@ void add_backend_flags(CLI::App& parser, BackendArguments& arguments) {
 }
 
 void add_python_flag(CLI::App& parser, BackendArguments& arguments) {
-  parser.add_option("--python", arguments.python, "The interpreter of Python backends and models")
+  parser
+      .add_option("--python", arguments.python,
+                  "The interpreter of Python backends, models and mask_mods")
       ->envname("SDPA_PYTHON");
 }
 
 void add_code_flags(CLI::App& parser, Arguments& arguments) {
   parser.add_flag_callback(
       "--allow-code", [&arguments] { arguments.code = Code::allowed; },
-      "Let a config name libraries and scripts, and a model run its own code");
+      "Let a config name libraries, scripts and mask_mods, and a model run its own code");
   parser.add_flag("--no-remote-code", arguments.no_remote_code,
                   "Keep a model's own code out of --allow-code");
 }

@@ -9,10 +9,13 @@
 
 #include "bench/base/files.h"
 #include "bench/base/values.h"
+#include "bench/config/mask_mods.h"
 #include "bench/config/measure_keys.h"
+#include "bench/config/python.h"
 #include "bench/config/steps.h"
 #include "bench/config/sweep.h"
 #include "bench/problem/axes.h"
+#include "bench/problem/band.h"
 #include "bench/problem/flops.h"
 #include "bench/results/statistics.h"
 
@@ -144,9 +147,10 @@ struct NamedSweep {
   SweepSpec sweep;
 };
 
-void add_sweeps(const Config& config, bool alone, const Settings& flags,
+void add_sweeps(const Config& config, const Arguments& arguments, bool alone, const Settings& flags,
                 std::vector<NamedSweep>& sweeps, double& cases) {
-  KeyReader reader(config.file.parent_path());
+  KeyReader reader(config.file.parent_path(), model_access_of(arguments));
+  if (arguments.code == Code::allowed) reader.allow_code();
   const Node* shared = config.root.find("defaults");
   const Settings defaults = shared ? read_settings(*shared, reader) : Settings();
   const Node* list = config.root.find("sweeps");
@@ -218,10 +222,22 @@ class CaseList {
   std::size_t offered_ = 0;
 };
 
-void add_made_sweep(const MadeSweep& sweep, const Settings& flags, CaseList& list) {
+void add_made_sweep(const MadeSweep& sweep, const Settings& flags, MaskMods& mask_mods,
+                    CaseList& list) {
+  std::vector<Case> cases;
   for (const Case& made : sweep.cases) {
-    for (Case& c : overridden(made, flags)) list.add(std::move(c), sweep.name, {});
+    for (Case& c : overridden(made, flags)) mask_mods.expect(cases.emplace_back(std::move(c)));
   }
+  for (Case& c : cases) {
+    mask_mods.attach(c);
+    list.add(std::move(c), sweep.name, {});
+  }
+}
+
+void warn_of_idle_keys(const std::vector<NamedSweep>& sweeps, std::string_view start,
+                       const char* warning, Plan& plan) {
+  const auto sets_them = [&](const NamedSweep& named) { return named.sweep.sets_key(start); };
+  if (std::ranges::any_of(sweeps, sets_them)) plan.warnings.emplace_back(warning);
 }
 
 void expand(const std::vector<NamedSweep>& sweeps, const Arguments& arguments,
@@ -229,29 +245,48 @@ void expand(const std::vector<NamedSweep>& sweeps, const Arguments& arguments,
   const std::string& pattern = arguments.filter;
   const Node filter{.text = pattern, .source = std::make_shared<std::string>("--filter")};
   CaseList list(plan.cases, pattern.empty() ? IdFilter() : filter.read(compile_filter));
+  plan.mask_mods = std::make_shared<MaskMods>(interpreter_of(arguments.backends.python));
+  MaskMods& mask_mods = *plan.mask_mods;
+  for (const NamedSweep& named : sweeps) {
+    if (named.sweep.sets_key("mask"))
+      named.sweep.expand([&](const Case& c, const SweepSpec::Origin&) { mask_mods.expect(c); });
+  }
+  mask_mods.evaluate_expected();
   if (arguments.hard_cases) {
-    for (const MadeSweep& sweep : first_sweeps()) add_made_sweep(sweep, flags, list);
+    for (const MadeSweep& sweep : first_sweeps()) add_made_sweep(sweep, flags, mask_mods, list);
   }
   StepList steps;
+  std::unordered_set<const Model*> models;
   bool has_mask = false;
+  bool has_topk = false;
   for (const NamedSweep& named : sweeps) {
     named.sweep.expand([&](Case c, const SweepSpec::Origin& origin) {
       has_mask = has_mask || c.mask != MaskKind::none;
+      has_topk = has_topk || c.topk > 0;
+      mask_mods.attach(c);
+      if (origin.model && models.insert(origin.model).second &&
+          std::ranges::count(plan.header.models, *origin.model) == 0)
+        plan.header.models.push_back(*origin.model);
       steps.add(c, named.config, named.name, origin);
       list.add(std::move(c), named.name, origin);
     });
   }
   plan.header.steps = std::move(steps).finish();
   if (arguments.hard_cases && pattern.empty()) {
-    plan.add_cases = [flags](const MadeSweep& sweep, std::vector<PlannedCase>& cases) {
+    plan.add_cases = [flags, kept = plan.mask_mods](const MadeSweep& sweep,
+                                                    std::vector<PlannedCase>& cases) {
       CaseList more(cases, {});
-      add_made_sweep(sweep, flags, more);
+      add_made_sweep(sweep, flags, *kept, more);
     };
   }
   if (list.offered() == 0) sweeps.front().node->fail("every case is excluded");
-  if (!has_mask && std::ranges::any_of(sweeps, &SweepSpec::shapes_a_mask, &NamedSweep::sweep)) {
-    plan.warnings.emplace_back(
-        "no case has a mask, so the mask_ keys have no effect; set mask too");
+  if (!has_mask) {
+    warn_of_idle_keys(sweeps, "mask_",
+                      "no case has a mask, so the mask_ keys have no effect; set mask too", plan);
+  }
+  if (!has_topk) {
+    warn_of_idle_keys(sweeps, "topk_block",
+                      "no case has topk, so topk_block has no effect; set topk too", plan);
   }
   if (plan.cases.empty()) {
     filter.fail(fmt::format("'{}' matches none of the {} ids, which `sdpa-bench flops` lists",
@@ -278,7 +313,7 @@ void warn_of_long_checks(Plan& plan) {
   const auto core_minutes = [](const PlannedCase& planned) {
     const Case& c = planned.problem;
     if (c.dropout == 0) return 0.0;
-    const double keys = c.window > 0 ? std::min(c.window, c.seq_kv) : c.seq_kv;
+    const double keys = most_keys(c);
     return (c.pass == Pass::forward ? 0.2e-9 : 0.7e-9) / 60 * c.batch * c.heads * c.seq_q * keys *
            (c.head_dim + c.head_dim_v);
   };
@@ -291,7 +326,8 @@ void warn_of_long_checks(Plan& plan) {
 
 Plan plan_of(std::vector<Config> configs, const Arguments& arguments) {
   const Overrides overrides = read_overrides(arguments);
-  KeyReader flag_reader("");
+  KeyReader flag_reader("", model_access_of(arguments));
+  flag_reader.allow_code();
   const Settings flags = read_settings(overrides.axes, flag_reader);
   if (configs.empty()) {
     if (flags.empty()) throw InputError("give a config, or a case such as --shape 1,8,512,64");
@@ -310,7 +346,7 @@ Plan plan_of(std::vector<Config> configs, const Arguments& arguments) {
     add_backends(config, code_for(arguments.project, arguments.code), plan);
     read_sections(config.root, plan);
     const std::size_t first = sweeps.size();
-    add_sweeps(config, configs.size() == 1, flags, sweeps, cases);
+    add_sweeps(config, arguments, configs.size() == 1, flags, sweeps, cases);
     add_expectations(config.root, std::span(sweeps).subspan(first), plan);
   }
   require_like_conditions(configs, overrides.measure);
@@ -331,6 +367,11 @@ Plan plan_of(std::vector<Config> configs, const Arguments& arguments) {
 }
 
 }  // namespace
+
+ModelAccess model_access_of(const Arguments& arguments) {
+  return {interpreter_of(arguments.backends.python),
+          arguments.code == Code::allowed && !arguments.no_remote_code};
+}
 
 Plan read_config_text(std::string_view yaml, const std::string& name, const Arguments& arguments) {
   return plan_of({{parse_yaml(yaml, name), name}}, arguments);

@@ -9,6 +9,7 @@
 #include "bench/base/files.h"
 #include "bench/base/text.h"
 #include "bench/base/values.h"
+#include "bench/config/mask_mods.h"
 #include "bench/problem/axes.h"
 #include "bench/problem/stored.h"
 #include "bench/tensor/random.h"
@@ -17,9 +18,8 @@ namespace sdpa {
 namespace {
 
 constexpr std::int64_t kMaxDrawnLengths = 1 << 16;
-// A generated mask is counted element by element, with a whole row in memory.
+// A mask and top-k are counted with a whole row in memory.
 constexpr std::int64_t kMaxMaskKeys = 1 << 24;
-constexpr double kMaxMaskElements = 0x1p34;
 
 void draw_lengths(const LengthDistribution& distribution, Case& c) {
   if (c.batch > kMaxDrawnLengths) throw InputError("lengths can be drawn for a batch of up to 64k");
@@ -76,6 +76,9 @@ void take_stored(const Case& stored, Case& c) {
   }
   c.mask_shape = stored.mask_shape;
   c.mask_dtype = stored.mask_dtype;
+  const Extents mask = mask_shape_of(c);
+  if (c.seq_q == 0 && c.lengths.empty() && mask[2] > 1) c.seq_q = mask[2];
+  if (c.seq_kv == 0 && c.lengths.empty() && mask[3] > 1) c.seq_kv = mask[3];
 }
 
 // Key heads are copied where there are more ranks than key heads.
@@ -152,10 +155,13 @@ Case finish(const Draft& draft) {
   if (draft.distribution) draw_lengths(*draft.distribution, c);
   if (draft.stored) take_stored(*draft.stored, c);
   if (draft.tensor_parallel > 1 && c.heads > 0) {
-    if (draft.stored) throw InputError("tensor_parallel cannot be combined with inputs");
+    if (draft.stored && holds_operands(*draft.stored))
+      throw InputError("tensor_parallel cannot be combined with inputs of q, k and v");
     take_one_rank(draft.tensor_parallel, c);
   }
   complete(c);
+  if (draft.bias_per_head && c.mask == MaskKind::additive && !c.mask_shape)
+    c.mask_shape = Extents{1, c.heads, c.seq_q, c.seq_kv};
   const Extents mask = mask_shape_of(c);
   if (c.mask != MaskKind::none && 1.0 * mask[0] * mask[1] * mask[2] * mask[3] > kMaxMaskElements) {
     throw InputError(fmt::format("a mask of {} is past the limit of 2^34 elements", text_of(mask)));
@@ -163,6 +169,8 @@ Case finish(const Draft& draft) {
   if (c.mask != MaskKind::none && c.seq_kv > kMaxMaskKeys) {
     throw InputError(fmt::format("a mask over {} keys is past the limit of 2^24", c.seq_kv));
   }
+  if (c.topk > 0 && c.seq_kv > kMaxMaskKeys)
+    throw InputError(fmt::format("topk over {} keys is past the limit of 2^24", c.seq_kv));
   return c;
 }
 

@@ -112,6 +112,42 @@ sweeps:
       - {causal: bottom_right, seq_q: 5, window: 129}
       - {softcap: 2, causal: [false, true]}
       - {sinks: true, window: [none, 32]}
+  - name: window-sides
+    dtype: [bf16, fp32]
+    shape: [1, 2, 300, 64]
+    cases:
+      - {window_left: 0, window_right: 0}
+      - {window_left: 64}
+      - {window_right: 100}
+      - {window_left: 64, causal: bottom_right, seq_q: 70}
+      - {seq_q: 5, window_left: 129, window_right: 1}
+      - {seq_kv: 70, window_left: 3, window_right: 80}
+  - name: chunks-and-prefixes
+    dtype: [bf16, fp32]
+    shape: [1, 2, 300, 64]
+    cases:
+      - {attention_chunk: [1, 128]}
+      - {attention_chunk: 100, causal: bottom_right, seq_q: 130}
+      - {attention_chunk: 100, window_left: 70, window_right: 30}
+      - {prefix: 130, causal: true}
+      - {prefix: 4, causal: true, window: 64}
+  - name: alibi
+    dtype: [bf16, fp32]
+    head_dim: 64
+    alibi: true
+    cases:
+      - {heads: 12, kv_heads: 4, seq: 130, causal: [false, true]}
+      - {heads: 8, seq_q: 3, seq_kv: 2100, causal: bottom_right, sinks: true}
+  - name: top-k
+    dtype: [bf16, fp32]
+    shape: [2, 4, 300, 64]
+    kv_heads: 1
+    causal: bottom_right
+    cases:
+      - {topk: 1}
+      - {topk: 150, topk_block: 64}
+      - {topk: 60, topk_block: 12, prefix: 17, window: 100}
+      - {topk: 2048, seq_q: 1, seq_kv: 9000}
   - name: serving
     heads: 4
     kv_heads: 2
@@ -133,6 +169,7 @@ sweeps:
       - {mask: bool, mask_pattern: empty_rows}
       - {mask: additive, softcap: 2}
       - {causal: true, window: 33, sinks: true}
+      - {dtype: bf16, window_left: 50, window_right: 9, attention_chunk: 70, prefix: 5, alibi: true}
       - {dropout: 0.25, pass: [backward, train]}
       - {dropout: 0.25, kv_heads: 2, causal: true}
       - {lengths: [[130, 130], [7, 61]], causal: bottom_right}

@@ -10,6 +10,7 @@
 #include "bench/base/enum_table.h"
 #include "bench/base/files.h"
 #include "bench/base/values.h"
+#include "bench/config/mask_mods.h"
 #include "bench/problem/axes.h"
 
 namespace sdpa {
@@ -81,12 +82,24 @@ Choice shape_choice(const Node& value) {
   });
 }
 
-Choice mask_choice(const Node& value) {
+// Any mention of a script is held to the permission, however it is spelt.
+Choice mask_kind_choice(const Node& value, const std::filesystem::path& folder, bool allows_code) {
+  const std::string word = folded(value.scalar());
+  if (!names_a_mask_mod(word) && !word.ends_with(".py")) return axis_choice("mask", value);
+  return [function = find_mask_mod(value, folder, allows_code)](Draft& draft) {
+    find_axis("mask")->parse(draft.c, function);
+  };
+}
+
+Choice mask_choice(const Node& value, const std::filesystem::path& folder, bool allows_code) {
+  if (!value.is_map()) return mask_kind_choice(value, folder, allows_code);
   constexpr std::array<std::string_view, 5> kParts{"kind", "shape", "density", "dtype", "pattern"};
   std::vector<Choice> parts;
   for (const Node& part : value.entries(kParts)) {
-    parts.push_back(axis_choice(part.key == "kind" ? "mask" : "mask_" + part.key,
-                                part.key == "shape" ? sizes_as_text(part) : part));
+    parts.push_back(
+        part.key == "kind"
+            ? mask_kind_choice(part, folder, allows_code)
+            : axis_choice("mask_" + part.key, part.key == "shape" ? sizes_as_text(part) : part));
   }
   if (!value.find("kind")) value.fail("the key kind is missing");
   return [parts](Draft& draft) {
@@ -153,8 +166,10 @@ void refuse_decimal_comma(const Node& list, const std::string& text) {
 
 // Whether two lengths read as a usual one, such as "16,384": up to 15 times a large power of two.
 bool joins_to_usual_length(const Node& before, const Node& item) {
-  constexpr std::array<std::string_view, 4> kLengths{"seq", "seq_q", "seq_kv", "window"};
-  if (std::ranges::count(kLengths, item.key) == 0) return false;
+  constexpr auto kLengths =
+      std::to_array<std::string_view>({"seq", "seq_q", "seq_kv", "window", "window_left",
+                                       "window_right", "attention_chunk", "prefix", "topk"});
+  if (std::ranges::count(kLengths, item.key) == 0 || before.text == "0") return false;
   const auto joined = std::strtoul((before.text + item.text).c_str(), nullptr, 10);
   return joined > 0 && joined % 512 == 0 && joined >> std::countr_zero(joined) < 16;
 }
@@ -207,11 +222,11 @@ const std::vector<std::string_view>& case_keys() {
 Choice KeyReader::read_choice(const std::string& key, const Node& value) {
   if (key == "shape") return shape_choice(value);
   if (key == "lengths") return lengths_choice(value);
-  if (key == "mask" && value.is_map()) return mask_choice(value);
+  if (key == "mask") return mask_choice(value, folder_, allows_code_);
   if (key == "mask_shape") return axis_choice(key, sizes_as_text(value));
   if (key == "model") {
     const auto model =
-        read_once(models_, value, [&](auto& text) { return find_model(text, folder_); });
+        read_once(models_, value, [&](auto& text) { return find_model(text, folder_, access_); });
     return [model](Draft& draft) { draft.model = model; };
   }
   if (key == "inputs") {
@@ -254,8 +269,10 @@ Node parse_axis_flag(const std::string& key, const std::string& text, const std:
   const Axis* axis = find_axis(key);
   const bool holds_commas = key == "shape" || (axis && axis->type == Axis::Type::list);
   std::error_code ignored;
-  const bool is_path =
-      axis && axis->type == Axis::Type::text && std::filesystem::exists(expand_home(text), ignored);
+  const bool is_mask_mod = key == "mask" && names_a_mask_mod(text);
+  const std::string path = expand_home(is_mask_mod ? text.substr(0, text.rfind(':')) : text);
+  const bool is_path = axis && (axis->type == Axis::Type::text || is_mask_mod) &&
+                       std::filesystem::exists(path, ignored);
   if (!node.is_scalar() || holds_commas || is_path || !has_any_letter(text, ",")) return node;
   node.kind = Node::Kind::list;
   std::size_t comma = 0;

@@ -38,7 +38,11 @@ const std::vector<std::string_view>& case_keys();
 class KeyReader {
  public:
   // Paths start from `folder`.
-  explicit KeyReader(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  KeyReader(std::filesystem::path folder, ModelAccess access)
+      : folder_(std::move(folder)), access_(std::move(access)) {}
+
+  // Without this, a mask_mod is refused.
+  void allow_code() { allows_code_ = true; }
 
   Dimension read(const Node& entry);
 
@@ -46,6 +50,8 @@ class KeyReader {
   Choice read_choice(const std::string& key, const Node& value);
 
   std::filesystem::path folder_;
+  bool allows_code_ = false;
+  ModelAccess access_;
   std::map<std::string, std::shared_ptr<const Model>> models_;
   std::map<std::string, std::shared_ptr<const Case>> files_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,8 @@
 #include "bench/results/run.h"
 
 namespace sdpa {
+
+class MaskMods;
 
 struct PlannedCase {
   std::string id;
@@ -22,6 +25,7 @@ struct Plan {
   Run header;  // what the results will say of the run, as far as that is known beforehand
   std::vector<NamedBackend> configured;  // the configs' backends, before flags and sweeps
   std::vector<PlannedCase> cases;
+  std::shared_ptr<MaskMods> mask_mods;  // holds the values of those that the cases have
   std::vector<Expectation> expectations;
   std::vector<std::string> warnings;
   // Only of a whole `check`: adds those of a sweep's cases that are new, as the flags change them.

@@ -17,9 +17,21 @@ std::int64_t random_length(Draws& draws) {
   return draws.between(1, 200);
 }
 
+void add_variants(Draws& draws, Case& c) {
+  const auto side = [&] { return draws.chance(0.15) ? 0 : random_length(draws) / 2; };
+  if (draws.chance(0.3)) c.window_left = side();
+  if (draws.chance(0.3)) c.window_right = side();
+  if (draws.chance(0.25)) c.attention_chunk = random_length(draws);
+  if (draws.chance(0.3)) c.prefix = (random_length(draws) + 3) / 4;
+  c.alibi = draws.chance(0.3);
+  if (!draws.chance(0.25)) return;
+  c.topk_block = pick(draws, {1, 1, 3, 8, 16, 64});
+  c.topk = c.prefix + c.topk_block + draws.between(0, 2 * c.topk_block + 30);
+}
+
 }  // namespace
 
-Case random_case(std::uint64_t seed, std::uint64_t index) {
+Case random_case(std::uint64_t seed, std::uint64_t index, bool variants) {
   Draws draws({seed, Stream::cases}, index);
   Case c;
   // Not every floating type: a longer list would give a seed other cases than it has now.
@@ -53,6 +65,7 @@ Case random_case(std::uint64_t seed, std::uint64_t index) {
     }
     draws.shuffle(c.lengths);
   }
+  if (variants) add_variants(draws, c);
   return c;
 }
 

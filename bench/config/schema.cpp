@@ -48,7 +48,8 @@ constexpr const char* kFrame = R"({
                   "minItems": 1, "items": {"$ref": "#/definitions/axes"}},
       "random": {"description": "Small random cases, in which the sweep's keys stay as written",
                  "type": "object", "additionalProperties": false, "required": ["count"],
-                 "properties": {"count": {}, "seed": {}}}}}
+                 "properties": {"count": {}, "seed": {}, "variants": {
+                   "description": "Also draw window sides, chunks, a prefix, top-k and ALiBi"}}}}}
   }
 })";
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "bench/base/values.h"
 #include "bench/config/random_case.h"
 
 namespace sdpa {
@@ -51,7 +52,7 @@ bool is_decoding(const Draft& written) {
 
 // The model's part of a case, given what the sweep writes.
 Draft base_of(const Layer& layer, const Draft& written) {
-  Draft base{.c = layer.geometry, .calls = layer.calls};
+  Draft base{.c = layer.geometry, .bias_per_head = layer.bias_per_head, .calls = layer.calls};
   base.c.model = written.model->name;
   if (written.c.pass == Pass::forward) base.c.dropout = 0;
   if (written.distribution || !written.c.lengths.empty() ||
@@ -62,6 +63,7 @@ Draft base_of(const Layer& layer, const Draft& written) {
                             ? is_decoding(written)
                             : written.latent_form == LatentForm::absorbed;
   if (layer.latent_dim > 0 && absorbed) {
+    base.c.scale = scale_of(layer.geometry);
     base.c.kv_heads = 1;
     base.c.head_dim = layer.latent_dim;
     base.c.head_dim_v = layer.latent_dim_v;
@@ -115,10 +117,12 @@ SweepSpec::SweepSpec(const Node& node, KeyReader& reader, const Settings& defaul
   const Settings own =
       overlay(defaults, read_settings(node, reader, {"name", "cases", "exclude", "random"}));
   if (const Node* random = node.find("random")) {
-    random->entries(std::array<std::string_view, 2>{"count", "seed"});
+    random->entries(std::array<std::string_view, 3>{"count", "seed", "variants"});
     if (!random->find("count")) random->fail("the key count is missing");
     random_count_ = random->find("count")->integer(1, kMaxSize);
     if (const Node* seed = random->find("seed")) random_seed_ = seed->integer(0, kMaxSeed);
+    if (const Node* variants = random->find("variants"))
+      random_variants_ = variants->read(parse_bool);
   }
   const auto add = [&](const Node& entry, const Settings& settings) {
     entries_.push_back({&entry, overlay(settings, flags)});
@@ -146,7 +150,8 @@ SweepSpec::SweepSpec(const Node& node, KeyReader& reader, const Settings& defaul
 Draft SweepSpec::draw(const Choices& choices, std::int64_t index) const {
   constexpr int kAttempts = 200;
   for (int attempt = 1;; ++attempt) {
-    const Draft draft = applied({random_case(random_seed_, index * kAttempts + attempt)}, choices);
+    const Draft draft = applied(
+        {random_case(random_seed_, index * kAttempts + attempt, random_variants_)}, choices);
     try {
       finish(draft);
       return draft;
@@ -203,10 +208,10 @@ void SweepSpec::try_last_cases() const {
   }
 }
 
-bool SweepSpec::shapes_a_mask() const {
-  return std::ranges::any_of(entries_, [](const Entry& entry) {
+bool SweepSpec::sets_key(std::string_view start) const {
+  return std::ranges::any_of(entries_, [&](const Entry& entry) {
     return std::ranges::any_of(entry.settings,
-                               [](const auto& d) { return d->key.starts_with("mask_"); });
+                               [&](const auto& d) { return d->key.starts_with(start); });
   });
 }
 
@@ -223,6 +228,7 @@ void SweepSpec::expand(const std::function<void(Case, const Origin&)>& emit) con
           for (const Draft& draft : drafts_of(choices, index)) {
             origin.calls = draft.calls;
             origin.shapes = draft.shapes;
+            origin.model = draft.model.get();
             if (auto c = unless_excluded(draft)) emit(std::move(*c), origin);
           }
           ++origin.combination;

@@ -34,14 +34,15 @@ class SweepSpec {
   // Fails where the last combination of an entry does, which is the largest as a rule.
   void try_last_cases() const;
 
-  // Whether it sets mask_density or the like.
-  bool shapes_a_mask() const;
+  // Whether it sets a key that starts so.
+  bool sets_key(std::string_view start) const;
 
   // `entry` counts through the sweep's `cases`, and `combination` through the product.
   struct Origin {
     std::size_t entry = 0;
     std::size_t combination = 0;
     std::optional<std::int64_t> calls, shapes;
+    const Model* model = nullptr;
   };
   void expand(const std::function<void(Case, const Origin&)>& emit) const;
 
@@ -60,6 +61,7 @@ class SweepSpec {
   std::vector<Settings> excluded_;
   std::int64_t random_count_ = 0;
   std::uint64_t random_seed_ = 0;
+  bool random_variants_ = false;
 };
 
 }  // namespace sdpa

@@ -3,10 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "bench/base/errors.h"
 #include "bench/base/values.h"
 #include "bench/problem/axes.h"
+#include "bench/problem/band.h"
+#include "bench/problem/simplified.h"
 
 namespace sdpa {
 namespace {
@@ -36,6 +39,22 @@ Trait sizes_trait(std::string_view name, std::int64_t Case::* first, std::int64_
   const auto of = [=](const Case& c) {
     return c.*first == c.*second ? fmt::to_string(c.*first)
                                  : fmt::format("{}/{}", c.*first, c.*second);
+  };
+  return {name, values, values.size(), set, of, std::move(blunts)};
+}
+
+// Two axes, written as "40/7", or "none" for neither.
+Trait paired_trait(std::string_view name, const Texts& values, Blunts blunts) {
+  const Texts names = split(name, "/");
+  const std::array both{find_axis(names[0]), find_axis(names[1])};
+  const auto set = [=](Case& c, const std::string& text) {
+    const Texts parts = split(text, "/");
+    for (std::size_t i = 0; i < both.size(); ++i)
+      both.at(i)->parse(c, text == "none" ? both.at(i)->text({}) : parts[i]);
+  };
+  const auto of = [=](const Case& c) {
+    const bool is_none = is_default(*both[0], c) && is_default(*both[1], c);
+    return is_none ? "none" : both[0]->text(c) + "/" + both[1]->text(c);
   };
   return {name, values, values.size(), set, of, std::move(blunts)};
 }
@@ -92,6 +111,15 @@ Texts spare_dims() {
   return dims;
 }
 
+// Whether a rule has no effect. Any backend would then seem to take it, and to get it right.
+bool hides_a_rule(const Case& c) {
+  const auto rules_of = [](const Case& x) {
+    return std::array{x.window_left || x.window_right, x.attention_chunk > 0, x.prefix > 0,
+                      x.topk > 0};
+  };
+  return rules_of(c) != rules_of(simplified(c)) || (c.prefix > 0 && !prefix_adds_keys(c));
+}
+
 // Each is set after those before it.
 std::vector<Trait> declare_traits() {
   const auto& dtype_names = find_axis("dtype")->words;
@@ -111,6 +139,15 @@ std::vector<Trait> declare_traits() {
                  [](const Case& c) { return c.causal == Causal::top_left && c.seq_q < c.seq_kv; }),
       axis_trait(
           "window", {"none", "33"}, [](const Case& c) { return c.window > 0; }, "causal"),
+      paired_trait("window_left/window_right", {"none", "40/7"},
+                   [](const Case& c) { return c.window_left || c.window_right; }),
+      axis_trait("attention_chunk", {"none", "48"},
+                 [](const Case& c) { return c.attention_chunk > 0; }),
+      axis_trait(
+          "prefix", {"none", "21"}, [](const Case& c) { return c.prefix > 0; }, "causal"),
+      paired_trait("topk/topk_block", {"none", "30/1", "64/16"},
+                   [](const Case& c) { return c.topk > 0; }),
+      axis_trait("alibi", {"false", "true"}, [](const Case& c) { return c.alibi; }),
       axis_trait("pass", {"forward", "backward", "train"}),
       axis_trait("dropout", {"0", "0.25"}, [](const Case& c) { return c.dropout > 0; }),
       axis_trait("scale", {"default", "1", "-0.125", "0"},
@@ -170,6 +207,7 @@ std::optional<Case> case_of(const Levels& levels) {
   } catch (const InputError&) {
     return {};
   }
+  if (hides_a_rule(c)) return {};
   return levels_of(c) == levels ? std::optional(c) : std::nullopt;
 }
 

@@ -1,7 +1,11 @@
 #include "bench/problem/alibi.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numbers>
+
+#include "bench/problem/band.h"
 
 namespace sdpa {
 
@@ -15,6 +19,14 @@ void fill_usual_slopes(Tensor& slopes) {
   const std::int64_t heads = slopes.shape().size[0];
   for (std::int64_t h = 0; h < heads; ++h)
     store(DType::fp32, usual_slope(heads, h), slopes.row(h, 0, 0));
+}
+
+double share_within_reach(const Case& c) {
+  constexpr double kVanishingBias = 24 * std::numbers::ln2;
+  double sum = 0;
+  for (std::int64_t h = 0; h < c.heads; ++h)
+    sum += std::min(kVanishingBias / usual_slope(c.heads, h) / most_keys(c), 1.0);
+  return sum / c.heads;
 }
 
 double slope_of(const Case& c, const Tensors& inputs, std::int64_t h) {

@@ -314,7 +314,7 @@ std::vector<Axis> declare_axes() {
                  {Values::offset, "offset"}},
                 "How Q, K and V are drawn"),
       text_axis("inputs", &Case::inputs, "A safetensors file with q, k and v, a mask, or both"),
-      text_axis("model", &Case::model, "A preset's name, or a Hugging Face config.json"),
+      text_axis("model", &Case::model, "A preset's name, a Hugging Face config.json, or ORG/NAME"),
   };
 }
 

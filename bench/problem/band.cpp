@@ -50,6 +50,16 @@ KeyRange prefix_of(const Case& c, std::int64_t b) {
   return {0, std::min(c.prefix, lengths_of(c, b).seq_kv)};
 }
 
+bool prefix_adds_keys(const Case& c) {
+  for (std::int64_t b = 0; b < std::max<std::int64_t>(std::ssize(c.lengths), 1); ++b) {
+    const std::int64_t rows = lengths_of(c, b).seq_q;
+    const std::int64_t end = prefix_of(c, b).end;
+    if (rows > 0 && end > 0 && (band_of(c, b, 0).end < end || band_of(c, b, rows - 1).begin > 0))
+      return true;
+  }
+  return false;
+}
+
 KeySet keys_of(const Case& c, std::int64_t b, std::int64_t row) {
   KeySet keys(prefix_of(c, b));
   keys.append(band_of(c, b, row));

@@ -30,6 +30,9 @@ std::int64_t last_chunk_row(const Case& c, std::int64_t b);
 
 KeyRange prefix_of(const Case& c, std::int64_t b);
 
+// Whether some row sees a key for no other reason.
+bool prefix_adds_keys(const Case& c);
+
 // The prefix and the band.
 KeySet keys_of(const Case& c, std::int64_t b, std::int64_t row);
 

@@ -1,4 +1,4 @@
-// Reads the values of a mask_mod, as python/sdpa_bench/mask_mod.py stores them.
+// Reads the values of a mask_mod, as python/sdpa_bench/mask_values.py stores them.
 #pragma once
 
 #include <fstream>

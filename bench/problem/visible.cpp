@@ -60,13 +60,23 @@ Visible visible_by_position(const Case& c, std::int64_t b) {
   return {position_pairs(c, b) * c.heads, Wide{position_keys(c, b).size()} * c.kv_heads};
 }
 
-// How often each key was among the sets that were added.
+std::vector<KeyRange> parts_within(const std::vector<KeyRange>& ranges, const KeySet& keys) {
+  std::vector<KeyRange> parts;
+  for (const auto [begin, end] : ranges) {
+    for (auto run = std::ranges::upper_bound(keys.ranges(), begin, {}, &KeyRange::end);
+         run != keys.ranges().end() && run->begin < end; ++run)
+      parts.push_back({std::max(begin, run->begin), std::min(end, run->end)});
+  }
+  return parts;
+}
+
+// How often each key was in the ranges that were added.
 class Cover {
  public:
   explicit Cover(std::int64_t keys) : steps_(keys + 1) {}
 
-  void add(const KeySet& keys) {
-    for (const KeyRange range : keys.ranges()) {
+  void add(const std::vector<KeyRange>& ranges) {
+    for (const KeyRange range : ranges) {
       ++steps_[range.begin];
       --steps_[range.end];
     }
@@ -168,9 +178,10 @@ class VisibleCounter {
     return visible;
   }
 
-  KeySet before_mask(std::int64_t b, std::int64_t row) {
-    if (!topk_hides_keys(c_)) return keys_of(c_, b, row);
-    return KeySet(RowChoice(c_, seed_, b, row).draw(scratch_));
+  // In no order, since sorting would be most of the work.
+  std::vector<KeyRange> before_mask(std::int64_t b, std::int64_t row) {
+    if (!topk_hides_keys(c_)) return keys_of(c_, b, row).ranges();
+    return RowChoice(c_, seed_, b, row).draw(scratch_);
   }
 
   void apply_mask(std::int64_t b, Visible& visible) {
@@ -186,7 +197,7 @@ class VisibleCounter {
         if (has_rows) {
           cover = Cover(c_.seq_kv);
           for_each_row(b, [&](std::int64_t row) {
-            cover.add(intersection_of(before_mask(b, row), mask.shown(b % size_[0], h, row)));
+            cover.add(parts_within(before_mask(b, row), mask.shown(b % size_[0], h, row)));
           });
         }
         KeySet used;

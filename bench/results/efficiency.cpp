@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "bench/base/numbers.h"
+#include "bench/problem/alibi.h"
 #include "bench/problem/flops.h"
 #include "bench/results/statistics.h"
 
@@ -193,6 +194,8 @@ std::string why_time_is_false(const Result& result, const Run& run) {
   // The count of bytes does not know that rows are shared.
   if (roof->bound != Bound::compute && has_aliased_rows(result.problem)) return "";
   double most = kMostOfRoof;
+  // A kernel may leave out the keys whose weights vanish.
+  if (result.problem.alibi) most /= share_within_reach(result.problem);
   if (result.accuracy != Accuracy::exact) {
     // It may use the fastest unit, or one for 8 bits that is twice as fast, and read a packed copy.
     const auto& peaks = run.peaks.value().flops_per_s;

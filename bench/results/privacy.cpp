@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cctype>
+#include <utility>
 
 #include "bench/base/files.h"
 #include "bench/base/values.h"
@@ -94,6 +95,7 @@ void anonymise(Result& result, const Hider& hide) {
   hide.message(result.reason);
   hide.messages(result.notes);
   hide.paths(result.problem.inputs);
+  hide.paths(result.problem.mask_mod.function);
   if (result.counters) {
     hide.paths(result.counters->unavailable);
     hide.paths(result.counters->refused_metrics);

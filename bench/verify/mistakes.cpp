@@ -78,31 +78,37 @@ std::vector<Mistake> mistakes_in_rules(const Case& c) {
   const auto widen = [](std::optional<std::int64_t> Case::* side, std::int64_t by) {
     return [=](Attempt& a) { a.c.*side = (a.c.*side).value() + by; };
   };
+  const auto move_chunk = [size = c.attention_chunk](std::int64_t KeyRange::* edge, int by) {
+    return [=](KeyRange k, std::int64_t) {
+      if (k.*edge % size == 0) k.*edge += by;
+      return k;
+    };
+  };
   const auto diagonal_at_top = [shift = c.seq_kv - c.seq_q](KeyRange k, std::int64_t) {
     return KeyRange{k.begin - shift, k.end - shift};
   };
-  return {{"window_left is ignored", left, [](Attempt& a) { a.c.window_left.reset(); }},
-          {"window_left is one key too wide", left, widen(&Case::window_left, 1)},
-          {"window_left is one key too narrow", c.window_left > 0, widen(&Case::window_left, -1)},
-          {"window_right is ignored", right, [](Attempt& a) { a.c.window_right.reset(); }},
-          {"window_right is one key too wide", right, widen(&Case::window_right, 1)},
-          {"window_right is one key too narrow", right, widen(&Case::window_right, -1)},
-          {"both sides of the window are ignored", left && right,
-           [](Attempt& a) { a.c.window_left = a.c.window_right = std::nullopt; }},
-          {"window_left and window_right are swapped", left || right,
-           [](Attempt& a) { std::swap(a.c.window_left, a.c.window_right); }},
-          seeing("the window's diagonal is at the top left, not at the bottom right",
-                 left && right && !chunk && c.seq_q != c.seq_kv, diagonal_at_top),
-          {"the chunks are ignored", chunk, [](Attempt& a) { a.c.attention_chunk = 0; }},
-          seeing("each row sees one key before its chunk", chunk,
-                 [](KeyRange k, std::int64_t) { return KeyRange{k.begin - 1, k.end}; }),
-          seeing("each row misses the first key of its chunk", chunk,
-                 [](KeyRange k, std::int64_t) { return KeyRange{k.begin + 1, k.end}; }),
-          seeing("each row sees one key past its chunk", chunk && !causal,
-                 [](KeyRange k, std::int64_t) { return KeyRange{k.begin, k.end + 1}; }),
-          {"the prefix is ignored", c.prefix > 0, [](Attempt& a) { a.c.prefix = 0; }},
-          {"the prefix is one key too long", c.prefix > 0, [](Attempt& a) { ++a.c.prefix; }},
-          {"the prefix is one key too short", c.prefix > 1, [](Attempt& a) { --a.c.prefix; }}};
+  return {
+      {"window_left is ignored", left, [](Attempt& a) { a.c.window_left.reset(); }},
+      {"window_left is one key too wide", left, widen(&Case::window_left, 1)},
+      {"window_left is one key too narrow", c.window_left > 0, widen(&Case::window_left, -1)},
+      {"window_right is ignored", right, [](Attempt& a) { a.c.window_right.reset(); }},
+      {"window_right is one key too wide", right, widen(&Case::window_right, 1)},
+      {"window_right is one key too narrow", right, widen(&Case::window_right, -1)},
+      {"both sides of the window are ignored", left && right,
+       [](Attempt& a) { a.c.window_left = a.c.window_right = std::nullopt; }},
+      {"window_left and window_right are swapped", left || right,
+       [](Attempt& a) { std::swap(a.c.window_left, a.c.window_right); }},
+      seeing("the window's diagonal is at the top left, not at the bottom right",
+             left && right && !chunk && c.seq_q != c.seq_kv, diagonal_at_top),
+      {"the chunks are ignored", chunk, [](Attempt& a) { a.c.attention_chunk = 0; }},
+      seeing("each row sees one key before its chunk", chunk, move_chunk(&KeyRange::begin, -1)),
+      seeing("each row misses the first key of its chunk", chunk, move_chunk(&KeyRange::begin, 1)),
+      seeing("each row misses the last key of its chunk", chunk, move_chunk(&KeyRange::end, -1)),
+      seeing("each row sees one key past its chunk", chunk && !causal,
+             move_chunk(&KeyRange::end, 1)),
+      {"the prefix is ignored", c.prefix > 0, [](Attempt& a) { a.c.prefix = 0; }},
+      {"the prefix is one key too long", c.prefix > 0, [](Attempt& a) { ++a.c.prefix; }},
+      {"the prefix is one key too short", c.prefix > 1, [](Attempt& a) { --a.c.prefix; }}};
 }
 
 std::vector<Mistake> mistakes_in_indices(const Case& c) {

@@ -138,7 +138,7 @@ void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, const Stre
   for (std::size_t target = 0; target < targets.size(); ++target) {
     // In the head that the sample takes for it.
     const std::int64_t h = kv_head * heads + static_cast<std::int64_t>(target) % heads;
-    for (const std::int64_t key : target_keys(c, editor.inputs(), {b, h, targets[target]})) {
+    for (const std::int64_t key : target_keys(c, editor.inputs(), b, h, targets[target])) {
       if (key < 0 || key >= c.seq_kv) continue;
       editor.key(Role::k, b, kv_head, key, [&](Values& k) { k[1 + target] = key_tie; });
     }

@@ -393,13 +393,19 @@ class GroupReference {
       Terms terms;
       double noise_squares = 0;
       for (std::int64_t j = 0; j < keys.size(); ++j) {
-        const double ds_noise = squared(w.noise[i] * scale * w.softmax(i, j)) *
-                                (squared(dp(i, j)) + squared(delta_rms));
+        // A dP whose terms cancel keeps their rounding. That counts only where delta is tiny too.
+        const double dp_rounding =
+            kFp32Roundoff * dout_norm * used.v_norms[j] * (dropout_ ? w.kept(i, j) : 1);
+        const double ds_noise =
+            squared(scale * w.softmax(i, j)) *
+            std::max(squared(w.noise[i]) * (squared(dp(i, j)) + squared(delta_rms)),
+                     squared(kRmsRounding * dp_rounding));
         noise_squares += ds_noise * squared(used.k_norms[j]);
         dk.noise_squares[used.list[j]] += ds_noise * squared(q_norm);
         dv.noise_squares[used.list[j]] += squared(w.noise[i] * w.used(i, j) * dout_norm);
         const double ds_size =
-            std::abs(scale) * w.softmax(i, j) * (std::abs(dp(i, j)) + delta_size);
+            std::abs(scale) * w.softmax(i, j) *
+            std::max(std::abs(dp(i, j)) + delta_size, 2 * dp_rounding / w.error[i]);
         terms.add(ds_size * used.k_norms[j]);
         dk.errors[used.list[j]].add(w.error[i] * ds_size * q_norm);
         dv.errors[used.list[j]].add(w.error[i] * w.used(i, j) * dout_norm);

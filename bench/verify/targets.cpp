@@ -60,15 +60,15 @@ std::vector<std::int64_t> target_rows(const Case& c, std::int64_t b, std::int64_
   return targets;
 }
 
-std::vector<std::int64_t> target_keys(const Case& c, const Tensors& inputs, RowIndex target) {
-  const auto [b, h, row] = target;
+std::vector<std::int64_t> target_keys(const Case& c, const Tensors& inputs, std::int64_t b,
+                                      std::int64_t h, std::int64_t row) {
   std::vector<std::int64_t> keys;
   const auto add_edges = [&](KeyRange run) {
     keys.insert(keys.end(), {run.begin - 1, run.begin, run.end - 1, run.end});
   };
   const auto add_some_runs = [&](const std::vector<KeyRange>& runs) {
     if (runs.empty()) return;
-    const std::int64_t some = Draws({0, Stream::planting}, target.row).between(0, runs.size() - 1);
+    const std::int64_t some = Draws({0, Stream::planting}, row).between(0, std::ssize(runs) - 1);
     for (const KeyRange run : {runs.front(), runs[some], runs.back()}) add_edges(run);
   };
   add_edges(band_of(c, b, row));

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "bench/problem/roles.h"
-#include "bench/verify/sample.h"
 
 namespace sdpa {
 
@@ -15,6 +14,7 @@ std::vector<std::int64_t> target_rows(const Case& c, std::int64_t b, std::int64_
 
 // The first and last keys of the runs that a row sees, and the hidden keys beside them. Where top-k
 // or a mask leaves many runs, only some of them. They may lie outside the keys.
-std::vector<std::int64_t> target_keys(const Case& c, const Tensors& inputs, RowIndex target);
+std::vector<std::int64_t> target_keys(const Case& c, const Tensors& inputs, std::int64_t b,
+                                      std::int64_t h, std::int64_t row);
 
 }  // namespace sdpa

@@ -21,6 +21,11 @@ AXES = {
     ),
     "causal": (lambda c: c["causal"], ["none", "bottom_right"]),
     "window": (lambda c: bool(c["window"]), [False, True]),
+    "sides": (lambda c: "window_left" in c, [False, True]),
+    "chunk": (lambda c: "attention_chunk" in c, [False, True]),
+    "prefix": (lambda c: "prefix" in c, [False, True]),
+    "topk": (lambda c: "topk" in c and c.get("topk_block", 1), [False, 1, 16]),
+    "alibi": (lambda c: "alibi" in c, [False, True]),
     "pass": (lambda c: c["pass"], ["forward", "backward", "train"]),
     "dropout": (lambda c: c["dropout"] > 0, [False, True]),
     "scale": (lambda c: c["scale"] if c["scale"] in (1, 0) else c["scale"] > 0, [1, 0]),
@@ -45,6 +50,7 @@ IMPOSSIBLE = [
     *product([("dropout", True)], [("values", "nan_row"), ("page_table", "shared")]),
     *product([("page_size", None)], PAGES),
     (("causal", "none"), ("window", True)),
+    (("window", True), ("sides", True)),  # under causality a backend gets them as a window
 ]
 
 

@@ -50,7 +50,9 @@ Definition define() {
           .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
                       SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
                       SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
-                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED,
+                      SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED | SDPA_FEATURE_WINDOW_SIDES |
+                      SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_ALIBI |
+                      SDPA_FEATURE_TOPK,
           .dtypes = {DType::fp32, DType::fp16, DType::bf16},
           .mask_dtypes = {DType::boolean, DType::fp32, DType::fp16, DType::bf16},
           .accept = accept,

@@ -26,6 +26,7 @@ Scores::Scores(const Problem& problem, Pass pass)
     : p_(problem),
       pass_(pass),
       scale_(scale_of(p_)),
+      variants_(p_, pass == kBackward),
       q_(kTile, p_.head_dim),
       tile_(kTile, kTile),
       slopes_(kTile, kTile) {}
@@ -42,11 +43,12 @@ void Scores::select(const Block& block) {
   if (planted("mask_replaces_causal") && p_.mask) band_.causal = SDPA_CAUSAL_NONE;
   if (planted("one_row_without_window") && band_.seq_q == 1) band_.window = 0;
   if (planted_backward("bwd_window_ignored")) band_.window = 0;
+  variants_.select(block, band_);
   span_ = find_span();
   load_queries(p_, block, q_);
 }
 
-KeyRange Scores::visible(int row) const {
+KeyRange Scores::causal_keys(int row) const {
   if (band_.causal == SDPA_CAUSAL_NONE) return {0, band_.seq_kv};
   int shift = band_.seq_kv - band_.seq_q;
   if (planted("diagonal_of_padded_sizes")) shift = p_.seq_kv - p_.seq_q;
@@ -65,6 +67,12 @@ KeyRange Scores::visible(int row) const {
   return {band_.window > 0 ? std::clamp(begin, 0, end) : 0, end};
 }
 
+KeyRange Scores::visible(int row) const {
+  const KeyRange keys = variants_.narrow(row, causal_keys(row));
+  const int end = std::clamp(keys.end, 0, band_.seq_kv);
+  return {std::clamp(keys.begin, 0, end), end};
+}
+
 KeyRange Scores::find_span() const {
   const int past_rows = block_.first_row + block_.rows;
   const KeyRange first = visible(block_.first_row);
@@ -78,6 +86,8 @@ KeyRange Scores::find_span() const {
   if (planted("key_tail_dropped") && band_.seq_kv > kTile) {
     end = std::min(end, round_down(band_.seq_kv, kTile));
   }
+  if (p_.indices) return {0, band_.seq_kv};
+  if (band_.prefix > 0) return {0, std::max(end, variants_.prefix_end(past_rows - 1))};
   return {round_down(begin, kTile), end};
 }
 
@@ -95,12 +105,25 @@ void Scores::find_slopes(int i) {
   }
 }
 
+void Scores::move_mask_edges(int i, int first_key, int count, float* bias) const {
+  const bool widens = planted("run_begins_early") || planted("run_ends_late");
+  if (!widens && !planted("run_begins_late") && !planted("run_ends_early")) return;
+  const int step = planted("run_begins_early") || planted("run_ends_early") ? 1 : -1;
+  for (int j = 0; j < count; ++j) {
+    float beside = 0;
+    const int key = std::clamp(first_key + j + step, 0, band_.seq_kv - 1);
+    load_bias(p_, block_.b, block_.head, block_.first_row + i, key, 1, &beside);
+    if ((widens ? bias[j] : beside) == -kInfinity) bias[j] = beside;
+  }
+}
+
 // Returns whether the mask leaves row i any key of the tile.
 bool Scores::add_mask(int i, int first_key) {
   float bias[kTile];
   const int count = std::min(kTile, band_.seq_kv - first_key);
   const int head = planted_backward("bwd_mask_of_first_head") ? 0 : block_.head;
   load_bias(p_, block_.b, head, block_.first_row + i, first_key, count, bias);
+  move_mask_edges(i, first_key, count, bias);
   const auto change = [&](auto f) { std::transform(bias, bias + count, bias, f); };
   if (planted("mask_scaled")) change([&](float x) { return std::isinf(x) ? x : x * scale_; });
   if (planted("mask_hides_by_1e4")) change([](float x) { return std::isinf(x) ? -1e4F : x; });
@@ -116,12 +139,17 @@ bool Scores::add_mask(int i, int first_key) {
 }
 
 void Scores::hide(int i, int first_key) {
+  // The indices say all that a row sees.
+  if (p_.indices && !planted("topk_ignored"))
+    return variants_.hide_unlisted(i, first_key, tile_[i]);
   KeyRange keys = visible(block_.first_row + i);
   if (planted("window_in_first_tile_only") && first_key > span_.begin) keys.begin = 0;
   if (planted("key_tail_unmasked") && band_.causal == SDPA_CAUSAL_NONE) keys.end += kTile;
   float* scores = tile_[i];
-  std::fill(scores, scores + std::clamp(keys.begin - first_key, 0, kTile), -kInfinity);
-  std::fill(scores + std::clamp(keys.end - first_key, 0, kTile), scores + kTile, -kInfinity);
+  const int prefix = std::clamp(variants_.prefix_end(block_.first_row + i) - first_key, 0, kTile);
+  std::fill(scores + prefix, scores + std::clamp(keys.begin - first_key, prefix, kTile),
+            -kInfinity);
+  std::fill(scores + std::clamp(keys.end - first_key, prefix, kTile), scores + kTile, -kInfinity);
 }
 
 void Scores::compute(const Cache& keys, int first_key) {
@@ -134,8 +162,10 @@ void Scores::compute(const Cache& keys, int first_key) {
   for (int i = 0; i < block_.rows; ++i) {
     if (capped && planted("softcap_before_scale")) cap(tile_[i]);
     multiply(tile_[i], kTile, scale_);
+    if (planted("alibi_before_softcap")) variants_.add_alibi(i, first_key, tile_[i]);
     if (capped && !planted("softcap_before_scale") && !planted("softcap_after_mask")) cap(tile_[i]);
     if (capped && pass_ == kBackward) find_slopes(i);
+    if (!planted("alibi_before_softcap")) variants_.add_alibi(i, first_key, tile_[i]);
     const bool open = !p_.mask || add_mask(i, first_key);
     if (capped && planted("softcap_after_mask")) cap(tile_[i]);
     if (capped && planted_backward("bwd_slope_after_mask")) find_slopes(i);

@@ -1,8 +1,7 @@
 // The scores of a block of rows, a tile at a time, as both passes need them.
 #pragma once
 
-#include "tests/mutants/faults.h"
-#include "tests/mutants/tensors.h"
+#include "tests/mutants/variants.h"
 
 namespace sdpa::kernels::mutants {
 
@@ -29,16 +28,19 @@ class Scores {
 
  private:
   bool planted_backward(FaultName name) const { return pass_ == kBackward && planted(name); }
+  KeyRange causal_keys(int row) const;
   KeyRange visible(int row) const;
   KeyRange find_span() const;
   void cap(float* scores) const;
   void find_slopes(int i);
+  void move_mask_edges(int i, int first_key, int count, float* bias) const;
   bool add_mask(int i, int first_key);
   void hide(int i, int first_key);
 
   const Problem& p_;
   Pass pass_;
   float scale_;
+  Variants variants_;
   Block block_;
   Band band_;
   KeyRange span_;

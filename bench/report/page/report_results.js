@@ -110,9 +110,10 @@ function detailOf(result) {
 function marksOf(result) {
   const place = ["winner", "tie"].includes(result.place) && result.place;
   const padded = result.notes?.padded !== undefined && "padded";
+  const asMask = result.notes?.as_mask !== undefined && "as mask";
   const lossy = result.accuracy && `lossy (${result.accuracy})`;
   const cautions = (result.cautions ?? []).map(({ kind }) => kind).filter((kind) => !data.busy_host || kind !== "noisy");
-  return [place, lossy, padded, ...cautions].filter(Boolean).join(", ");
+  return [place, lossy, padded, asMask, ...cautions].filter(Boolean).join(", ");
 }
 
 const measuredColumn = (title, field, value = (r) => r[field]) => numberColumn(title, (r) => r.text[field], value);

@@ -139,6 +139,7 @@ void add_remark_cells(Line& line, const Entry& entry) {
   line.text("load", name_of(run.measure.load));
   line.text("launch", name_of(run.measure.launch));
   line.count("threads", run.measure.threads);
+  line.text("as_mask", fact_of(result.notes, "as_mask"));
 }
 
 std::string line_of(const Entry& entry, const Json& problem, bool is_head) {

@@ -30,7 +30,9 @@ std::vector<Words> outcomes_of(const Analysis& analysis, const Sweep& sweep) {
   for (const SweepCase& c : sweep.cases) {
     Words& cells = outcomes.emplace_back(analysis.backends.size());
     for (const Entry& entry : analysis.cases[c.index].entries) {
-      cells[entry.backend] = status_text(*entry.result);
+      const Result& result = *entry.result;
+      const bool as_mask = result.status == Status::ok && result.notes.contains("as_mask");
+      cells[entry.backend] = status_text(result) + (as_mask ? " as mask" : "");
     }
   }
   for (std::size_t i = 0; i < sweep.refusals.size(); ++i) {

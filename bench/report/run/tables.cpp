@@ -28,6 +28,7 @@ std::string outcome_text(const Entry& entry) {
   if (entry.place == Place::winner || entry.place == Place::tie) marks = {name_of(entry.place)};
   if (!entry.is_exact()) marks.push_back(fmt::format("lossy ({})", name_of(result.accuracy)));
   if (result.notes.contains("padded")) marks.emplace_back("padded");
+  if (result.notes.contains("as_mask")) marks.emplace_back("as mask");
   return join(marks, " ");
 }
 

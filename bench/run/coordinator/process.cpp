@@ -114,8 +114,10 @@ double Process::cpu_seconds() const {
 
 void Process::pause() {
   while (next_status(0) && !status_) continue;
-  kill(-pid_, SIGSTOP);
-  while (!next_status(kWaitMs) && !was_interrupted()) continue;
+  // A SIGCONT from outside, as when a scheduler resumes the job, cancels a stop not yet seen.
+  do {
+    kill(-pid_, SIGSTOP);
+  } while (!next_status(kWaitMs) && !was_interrupted());
 }
 
 void Process::resume() const { kill(-pid_, SIGCONT); }

@@ -75,6 +75,7 @@ class Shrinker {
       if (is_size || axis.name == "dtype" || is_default(axis, case_)) continue;
       attempt([&](Case& c) { axis.parse(c, axis.text({})); });
     }
+    attempt([](Case& c) { c.topk_block = 1; });
     attempt([](Case& c) { c.heads = c.kv_heads; });
     attempt([](Case& c) { c.head_dim_v = c.head_dim; });
   }
@@ -132,8 +133,8 @@ class Shrinker {
 }  // namespace
 
 std::optional<SmallestFailure> shrink(const Result& failure, const Verify& verify) {
-  // A file's tensors have one size.
-  if (!failure.problem.inputs.empty()) return std::nullopt;
+  // A file's tensors have one size, and so have a mask_mod's values.
+  if (!failure.problem.inputs.empty() || failure.problem.mask == MaskKind::mod) return std::nullopt;
   return Shrinker(failure, verify).run();
 }
 

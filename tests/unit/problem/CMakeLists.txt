@@ -1,1 +1,1 @@
-sdpa_unit_test(problem_test LIBRARIES sdpa_problem)
+sdpa_unit_test(problem_test LIBRARIES sdpa_problem sdpa_config)

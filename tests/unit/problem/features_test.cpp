@@ -37,6 +37,12 @@ TEST(Features, EachAxisAsksForItsOwnBit) {
   EXPECT_EQ(bits_needed("sinks", "true"), SDPA_FEATURE_SINKS);
   EXPECT_EQ(bits_needed("lengths", "4x8"), SDPA_FEATURE_RAGGED);
   EXPECT_EQ(bits_needed("page_size", "4"), SDPA_FEATURE_PAGED);
+  EXPECT_EQ(bits_needed("window_left", "0"), SDPA_FEATURE_WINDOW_SIDES);
+  EXPECT_EQ(bits_needed("window_right", "0"), SDPA_FEATURE_WINDOW_SIDES);
+  EXPECT_EQ(bits_needed("attention_chunk", "4"), SDPA_FEATURE_CHUNK);
+  EXPECT_EQ(bits_needed("prefix", "2"), SDPA_FEATURE_PREFIX);
+  EXPECT_EQ(bits_needed("alibi", "true"), SDPA_FEATURE_ALIBI);
+  EXPECT_EQ(bits_needed("topk", "2"), SDPA_FEATURE_TOPK);
 }
 
 TEST(Features, WhatTheTensorsShowNeedsNone) {
