@@ -66,6 +66,21 @@ def assert_whole(outcome, cases=CASES):
     assert pairs == [(n + 1, name) for n in range(cases) for name in ("flash", "math")]
 
 
+def test_a_continue_from_outside_does_not_hang_the_run(tmp_path):
+    run = start(tmp_path, *flags(cases=10))
+    wait_until(lambda: finished(tmp_path))
+    keepers = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
+    lists = [Path(f"/proc/{keeper}/task/{keeper}/children").read_text() for keeper in keepers]
+    workers = [int(pid) for pid in " ".join(lists).split()]
+    assert workers
+    until = time.monotonic() + 0.5
+    with contextlib.suppress(ProcessLookupError):
+        while time.monotonic() < until:
+            for worker in workers:
+                os.kill(worker, signal.SIGCONT)
+    assert run.wait(300) == 0
+
+
 def test_twenty_kills(tmp_path):
     draws = random.Random(1)
     kept = []
