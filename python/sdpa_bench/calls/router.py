@@ -223,7 +223,7 @@ class Router:
         family = Family(
             query.device.type, query.dtype, batch, heads, kv_heads, dim, dim_v,
             plainest(causal, seq_q, seq_kv), None if mask is None else mask.dtype, dropout,
-            rounded_scale(scale, dim), has_gradients, self._rules(*call[:2], call[3]),
+            rounded_scale(scale, dim), has_gradients, self._rules(call[0], call[1], call[3]),
         )  # fmt: skip
         return (
             server if server.kernel or server is self._otherwise else _on_four_axes(server)

@@ -70,8 +70,8 @@ class FlashAttention2(KernelLibrary):
         problem = operands.problem
         if problem.topk:
             slots, counts = operands.chosen_slots()
-            qkv = operands.packed(Role.Q), *map(operands.slots, QKV[1:])
-            return Call(gathered_with_kvcache, *qkv, slots, cache_seqlens=counts)
+            q, k, v = operands.packed(Role.Q), operands.slots(Role.K), operands.slots(Role.V)
+            return Call(gathered_with_kvcache, q, k, v, slots, cache_seqlens=counts)
         table = operands.optional(Role.PAGE_TABLE)
         if problem.reads_cache and not problem.has_ragged_queries:
             return Call(

@@ -8,9 +8,10 @@ from torch.nn.attention.flex_attention import BlockMask
 from torch.nn.functional import pad
 
 from sdpa_bench.backends.catalog import TORCH
-from sdpa_bench.backends.pytorch.mask_mods import MaskMod, strips
+from sdpa_bench.backends.pytorch.mask_mods import strips
 from sdpa_bench.backends.pytorch.operands import Operands
 from sdpa_bench.bridge.abi import Causal, Role
+from sdpa_bench.mask_mod import MaskMod
 
 # PyTorch 2.5 asks about every row and key of a block, even those past the last.
 WHOLE_BLOCKS = not TORCH.is_at_least("2.6")
@@ -58,7 +59,7 @@ def _in_order(blocks: Tensor) -> tuple[Tensor, Tensor]:
 def _of_strips(
     shape: tuple[int, ...], values: Callable[[slice], Tensor], mask_mod: MaskMod
 ) -> BlockMask:
-    """What create_block_mask gives, which would hold all pairs at once, in 64 bits each."""
+    """What create_block_mask gives, without holding all pairs at once as that does."""
     some, full = [], []
     for rows in strips(shape, _BLOCK):
         count = rows.stop - rows.start

@@ -1,20 +1,20 @@
 """The user's own mask_mod, for a backend that takes the function and not only its values."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
 from types import FunctionType
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from sdpa_bench import mask_mod
 from sdpa_bench.backends.pytorch.operands import Operands
 from sdpa_bench.bridge.abi import Role
 from sdpa_bench.bridge.errors import gist
 from sdpa_bench.bridge.exceptions import Unsupported
+from sdpa_bench.mask_mod import MaskMod, load
 
-MaskMod = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 _PAIRS_AT_ONCE = 1 << 23
 
 
@@ -25,16 +25,16 @@ def strips(shape: tuple[int, ...], multiple: int = 1) -> Iterator[slice]:
     return (slice(first, min(first + step, rows)) for first in range(0, rows, step))
 
 
-def _moved(value: object, device: torch.device, seen: set[int]) -> object:
+def _moved(value: Any, device: torch.device, seen: set[int]) -> Any:
     """A function is changed in place: the tensors that it names or closes over are replaced."""
     if isinstance(value, Tensor):
         return value.to(device)
-    if type(value) in (tuple, list) and isinstance(value, tuple | list):
+    if type(value) in (tuple, list):
         return type(value)(_moved(item, device, seen) for item in value)
     if isinstance(value, partial):
         keywords = {name: _moved(item, device, seen) for name, item in value.keywords.items()}
         function, *arguments = (_moved(x, device, seen) for x in (value.func, *value.args))
-        return partial(function, *arguments, **keywords)  # type: ignore[arg-type]
+        return partial(function, *arguments, **keywords)
     if isinstance(value, FunctionType) and id(value) not in seen:
         seen.add(id(value))
         for cell in value.__closure__ or ():
@@ -48,8 +48,8 @@ def _moved(value: object, device: torch.device, seen: set[int]) -> object:
 
 @cache
 def _loaded(spec: str, device: torch.device) -> MaskMod:
-    function = mask_mod.load(spec)
-    return function if device.type == "cpu" else _moved(function, device, set())  # type: ignore[return-value]
+    function = load(spec)
+    return function if device.type == "cpu" else _moved(function, device, set())
 
 
 def _values(function: MaskMod, shape: tuple[int, ...], rows: slice, device: torch.device) -> Tensor:
