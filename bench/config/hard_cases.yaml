@@ -131,6 +131,7 @@ sweeps:
       - {attention_chunk: 100, window_left: 70, window_right: 30}
       - {prefix: 130, causal: true}
       - {prefix: 4, causal: true, window: 64}
+      - {prefix: 4, causal: bottom_right, window: 300, seq_q: 1, seq_kv: [777, 4200]}
   - name: alibi
     dtype: [bf16, fp32]
     head_dim: 64
