@@ -41,7 +41,10 @@ struct Block {
 class Gathered {
  public:
   Gathered(const Matrix& all, const KeySet& keys) : all_(all), keys_(keys) {
-    if (keys.ranges().size() > 1) copy_ = all(keys.list(), Eigen::all);
+    if (keys.ranges().size() < 2) return;
+    copy_.resize(keys.size(), all.cols());
+    std::int64_t row = 0;
+    for (const std::int64_t key : keys.list()) copy_.row(row++) = all.row(key);
   }
   MatrixView rows() const {
     return keys_.ranges().size() > 1 ? copy_.middleRows(0, keys_.size())

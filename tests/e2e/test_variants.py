@@ -200,8 +200,9 @@ def right(query, key, value, alibi_slopes=None, indices=None):
     return scores.softmax(3) @ value
 
 def stale(query, key, value, alibi_slopes=None, indices=None):
-    given = [x if x is None else kept.setdefault(x.shape, x.clone()) for x in (alibi_slopes, indices)]
-    return right(query, key, value, *given)
+    given = (alibi_slopes, indices)
+    first = [x if x is None else kept.setdefault(x.shape, x.clone()) for x in given]
+    return right(query, key, value, *first)
 """
 
 
