@@ -77,7 +77,8 @@ bool determines(const AxisSeries& cause, const AxisSeries& effect) {
 // A model's name and a list of lengths each stand for the sizes that they give.
 void drop_implied(AllSeries& varying) {
   static const std::map<std::string, std::set<std::string>> kImplied{
-      {"model", {"heads", "kv_heads", "head_dim", "head_dim_v", "scale", "softcap", "sinks"}},
+      {"model",
+       {"heads", "kv_heads", "head_dim", "head_dim_v", "scale", "softcap", "sinks", "alibi"}},
       {"lengths", {"batch", "seq", "seq_q", "seq_kv"}}};
   for (const auto& rule : kImplied) {
     const auto found = find_series(varying, rule.first);

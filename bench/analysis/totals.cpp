@@ -9,6 +9,7 @@
 
 #include "bench/analysis/analysis.h"
 #include "bench/base/numbers.h"
+#include "bench/problem/axes.h"
 
 namespace sdpa {
 namespace {
@@ -34,10 +35,20 @@ double tokens_of(const Case& c) {
   return tokens;
 }
 
+// What keeps a model's layer from seeing all keys, such as "window=128".
+Words limits_of(const Case& c) {
+  Words terms;
+  for (const char* name : {"window", "window_left", "window_right", "attention_chunk", "topk"}) {
+    const Axis& axis = *find_axis(name);
+    if (!is_default(axis, c)) terms.push_back(fmt::format("{}={}", name, axis.text(c)));
+  }
+  return terms;
+}
+
 std::string name_in_step(const Result& result) {
-  const Case& c = result.problem;
-  if (c.model.empty()) return result.id;
-  return c.window > 0 ? fmt::format("window={}", c.window) : "full layers";
+  if (result.problem.model.empty()) return result.id;
+  const Words limits = limits_of(result.problem);
+  return limits.empty() ? "full layers" : join(limits, " ");
 }
 
 // None unless the backend has a time for every part.
@@ -109,7 +120,7 @@ Standing standing_of(const Analysis& analysis, const Total& total) {
 std::size_t representative(const Analysis& analysis, const WholeStep& step, const Places& places) {
   const auto is_full = [&](const WholeStep::Part& part) {
     const Case& c = analysis.cases[places.at(part.id)].any().problem;
-    return c.model.empty() || c.window == 0;
+    return c.model.empty() || limits_of(c).empty();
   };
   const auto full = std::ranges::find_if(step.parts, is_full);
   return places.at((full == step.parts.end() ? step.parts.front() : *full).id);
