@@ -159,12 +159,6 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, Keys* Chunks == 32 ? 4 : 0)
   const std::uint32_t dropped =
       call.dropout ? dropped_bits<Keys / 2>(call.dropout, batch, queries) : 0;
   float bias[Keys / 2] = {};
-  if (call.slopes != nullptr) {
-    add_alibi(bias, 0,
-              {call.rules.diagonal(call.lengths, queries[0].row),
-               call.rules.diagonal(call.lengths, queries[1].row)},
-              {__ldg(call.slopes + queries[0].head), __ldg(call.slopes + queries[1].head)});
-  }
   if (call.mask) {
     add_mask<T>(bias, call.mask,
                 {call.mask.offset(batch, queries[0].head, queries[0].row),
@@ -184,6 +178,13 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, Keys* Chunks == 32 ? 4 : 0)
   if (call.softcap != 0) cap_scores(s, call.scale, call.softcap);
 #pragma unroll
   for (int i = 0; i < Keys / 2; ++i) s[i] = fmaf(s[i], call.softcap != 0 ? 1 : call.scale, bias[i]);
+  // Any earlier, the largest kernel would spill.
+  if (call.slopes != nullptr) {
+    add_alibi(s, 0,
+              {call.rules.diagonal(call.lengths, queries[0].row),
+               call.rules.diagonal(call.lengths, queries[1].row)},
+              {__ldg(call.slopes + queries[0].head), __ldg(call.slopes + queries[1].head)});
+  }
   OnlineSoftmax softmax;
   float unused[2];
   softmax.update<false>(s, 1, unused);

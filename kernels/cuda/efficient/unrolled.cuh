@@ -41,15 +41,16 @@ class UnrolledWarp {
     load_queries();
     const KeyRange keys =
         work_.share_of(g_.reach_of(lengths(), work_.first_row, call_.tiling.rows()).some, Keys);
-    const Reach reach =
+    Reach reach =
         row() < results().rows() ? g_.reach_of(lengths(), work_.first_row + row(), kRows) : Reach{};
-    // The first turn only loads. The barrier says that this stage is full, and the other free.
+    reach.some.begin = max(reach.some.begin, keys.begin);
+    // So the first turn only loads. The barrier says that this stage is full, and the other free.
     int stage = 0;
 #pragma unroll 1
     for (int first = keys.begin - Keys; first < keys.end; first += Keys, stage ^= 1) {
       await_copies<0>();
       __syncthreads();
-      const bool visible = first >= keys.begin && reach.touches(first, Keys);
+      const bool visible = reach.touches(first, Keys);
       Scores s;
       if (visible) multiply_keys(s, keys_in(stage));
       // Any earlier, all warps would work out addresses at once, while no product ran.
