@@ -19,12 +19,10 @@ _AS_BITS = 0xFFFFFFFF
 _WORD = struct.Struct("=I")
 
 
-def _evaluate(function: MaskMod, first: Sequence[int], sizes: Sequence[int]) -> Tensor:
+def _evaluate(function: MaskMod, first: Sequence[int], sizes: Sequence[int], device: str) -> Tensor:
     def shifted(batch: Tensor, head: Tensor, row: Tensor, key: Tensor) -> Tensor:
         return function(batch + first[0], head + first[1], row + first[2], key)
 
-    # A file that has touched the GPU keeps its tensors there.
-    device = "cuda" if torch.cuda.is_initialized() else "cpu"  # type: ignore[no-untyped-call]
     batch, heads, rows, keys = sizes
     mask: Tensor = create_mask(shifted, batch, heads, rows, keys, device)
     if mask.dtype != torch.bool or mask.dim() != 4:
@@ -33,9 +31,23 @@ def _evaluate(function: MaskMod, first: Sequence[int], sizes: Sequence[int]) -> 
     return mask
 
 
+def _on_its_device(function: MaskMod, first: Sequence[int], sizes: Sequence[int]) -> Tensor:
+    """The CPU, unless the function uses tensors that its file has put on the GPU."""
+    try:
+        return _evaluate(function, first, sizes, "cpu")
+    except RuntimeError as on_cpu:
+        if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            raise
+        try:
+            return _evaluate(function, first, sizes, "cuda")
+        except RuntimeError as on_cuda:
+            # One of the two may only say that the indices were on the wrong device.
+            raise (on_cuda if "device" in str(on_cpu) else on_cpu) from None
+
+
 def _shape_of(function: MaskMod, sizes: Sequence[int]) -> list[int]:
     """vmap leaves a stride of 0 along an index that the function does not use."""
-    probe = _evaluate(function, (0, 0, 0), (min(sizes[0], 2), min(sizes[1], 2), 1, 1))
+    probe = _on_its_device(function, (0, 0, 0), (min(sizes[0], 2), min(sizes[1], 2), 1, 1))
     return [*(sizes[axis] if probe.stride(axis) else 1 for axis in (0, 1)), *sizes[2:]]
 
 
@@ -80,8 +92,9 @@ def store(
     digest = hashlib.sha256(repr(shape).encode())
     step = max(1, _PAIRS_AT_ONCE // keys)
     for first in itertools.product(range(batch), range(heads), range(0, rows, step)):
-        strip = _evaluate(function, first, (1, 1, min(step, rows - first[2]), keys))
-        encoded = b"".join(_encoded(strip[0, 0].cpu()))
+        strip = _on_its_device(function, first, (1, 1, min(step, rows - first[2]), keys))
+        with torch.device("cpu"):  # the file may have set another default
+            encoded = b"".join(_encoded(strip[0, 0].cpu()))
         digest.update(encoded)
         file.write(encoded)
     return shape, digest.hexdigest()[:8]

@@ -133,3 +133,23 @@ def test_a_function_that_is_no_mask_mod_is_explained(masks, monkeypatch, name, c
     with pytest.raises(Exception) as raised:  # noqa: B017
         module("mask_values").store(module("mask_mod").load(spec), sizes, io.BytesIO(), 1024)
     assert cause in module("mask_mod").describe_failure(spec, sizes, raised.value)
+
+
+@pytest.mark.parametrize("home", ["cpu", "cuda"])
+def test_indices_are_on_the_device_of_the_functions_tensors(monkeypatch, home):
+    """After a file has touched the GPU, which is played here by a `create_mask` of our own."""
+
+    def create(function, *sizes_and_device):
+        if sizes_and_device[-1] != home:
+            raise RuntimeError("indices should be on the same device as the indexed tensor")
+        return create_mask(function, *sizes_and_device[:-1], "cpu")
+
+    def stored(function):
+        return module("mask_values").store(function, (2, 2, 8, 8), io.BytesIO(), 1024)
+
+    wanted = stored(lambda b, h, q, k: q > k)
+    monkeypatch.setattr(module("mask_values"), "create_mask", create)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    assert stored(lambda b, h, q, k: q > k) == wanted
+    with pytest.raises(RuntimeError, match="vmap"):
+        stored(lambda b, h, q, k: q > 3 and k > 3)

@@ -1,7 +1,5 @@
 """torch.flex: flex_attention, compiled, with a block mask for all that is hidden."""
 
-from contextlib import suppress
-
 import torch
 from torch import Tensor
 from torch.nn.attention import flex_attention as flex
@@ -50,6 +48,7 @@ class Flex(TorchBackend):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         host.flag("compile")  # it always is
+        self._calls_mask_mod = False
         require_capability(self.capability, 80, "Triton, in which its kernels are written,")
         if self.device.type == "cpu":
             TORCH.require("2.6", "flex_attention on the CPU")
@@ -66,10 +65,8 @@ class Flex(TorchBackend):
         if problem.lengths:
             self.host.note("reads_padding", "up to the end of a block")
         is_bool = mask is not None and mask.dtype == torch.bool
-        own = None
-        if problem.mask_mod and not flex_masks.WHOLE_BLOCKS:
-            with suppress(Unsupported):  # then its values are looked up
-                own = users_mask_mod(operands)
+        own = users_mask_mod(operands) if self._calls_mask_mod else None
+        self._calls_mask_mod = own is not None
         native = {*problem.rules, *(["mask_mod"] if own else [])} - {"topk"}
         note_masked(self.host, problem, native)
         call = Call(
@@ -84,7 +81,17 @@ class Flex(TorchBackend):
         return compilers.compiled(call, fullgraph=True)
 
     def prepare(self, problem: Problem) -> Plan:
+        from torch._dynamo.exc import TorchDynamoException  # takes a second
+
+        self._calls_mask_mod = bool(problem.mask_mod) and not flex_masks.WHOLE_BLOCKS
         with refusals(*compilers.known_refusals()):
+            try:
+                return super().prepare(problem)
+            except TorchDynamoException:
+                if not self._calls_mask_mod:
+                    raise
+            # Not all that runs can be compiled into the kernel, so its values are looked up.
+            self._calls_mask_mod = False
             return super().prepare(problem)
 
 

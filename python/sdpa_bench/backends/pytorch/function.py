@@ -8,6 +8,7 @@ from sdpa_bench.backends.as_mask import MASKABLE, note_masked
 from sdpa_bench.backends.pytorch import compilers
 from sdpa_bench.backends.pytorch.configured import ConfiguredFunction
 from sdpa_bench.backends.pytorch.conventions import MASK_MOD, Keywords, Layout, Needs
+from sdpa_bench.backends.pytorch.flex_masks import lookup
 from sdpa_bench.backends.pytorch.mask_mods import users_mask_mod
 from sdpa_bench.backends.pytorch.operands import Operands
 from sdpa_bench.backends.pytorch.plan import Call, TorchBackend, is_given_as_in_a_model
@@ -70,13 +71,14 @@ class Function(TorchBackend):
     def bind(self, operands: Operands) -> Call:
         problem = operands.problem
         keywords, merges = told = self._keywords(problem)
-        note_masked(self.host, problem, told.native_axes)
+        own = users_mask_mod(operands) if keywords.get("mask_mod") is MASK_MOD else None
+        note_masked(self.host, problem, {*told.native_axes} - (set() if own else {"mask_mod"}))
         if self._convention.layout == Layout.BHSD and keywords.get("lengths") is None:
             operands.note_padding()
 
         def argument(value: object) -> object:
             if value is MASK_MOD:
-                return users_mask_mod(operands)
+                return own or lookup(operands.given(Role.MASK))
             if value is Role.LENGTHS:
                 return operands.all_lengths()
             if value is Role.MASK and merges:

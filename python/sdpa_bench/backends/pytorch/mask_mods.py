@@ -11,8 +11,6 @@ from torch import Tensor
 
 from sdpa_bench.backends.pytorch.operands import Operands
 from sdpa_bench.bridge.abi import Role
-from sdpa_bench.bridge.errors import gist
-from sdpa_bench.bridge.exceptions import Unsupported
 from sdpa_bench.mask_mod import MaskMod, load
 
 _PAIRS_AT_ONCE = 1 << 23
@@ -48,8 +46,8 @@ def _moved(value: Any, device: torch.device, seen: set[int]) -> Any:
 
 @cache
 def _loaded(spec: str, device: torch.device) -> MaskMod:
-    function = load(spec)
-    return function if device.type == "cpu" else _moved(function, device, set())
+    function: MaskMod = _moved(load(spec), device, set())
+    return function
 
 
 def _values(function: MaskMod, shape: tuple[int, ...], rows: slice, device: torch.device) -> Tensor:
@@ -61,8 +59,8 @@ def _values(function: MaskMod, shape: tuple[int, ...], rows: slice, device: torc
     return create_mask(from_first_row, *shape[:2], rows.stop - rows.start, shape[3], device)
 
 
-def users_mask_mod(operands: Operands) -> MaskMod:
-    """Raises Unsupported unless, in this process and on this device, it gives the case's mask."""
+def users_mask_mod(operands: Operands) -> MaskMod | None:
+    """None unless, in this process and on this device, it gives the case's mask."""
     problem, mask = operands.problem, torch.from_dlpack(operands.problem.tensors[Role.MASK])
     shape = (*mask.shape[:2], problem.seq_q, problem.seq_kv)
     try:
@@ -70,9 +68,7 @@ def users_mask_mod(operands: Operands) -> MaskMod:
         for rows in strips(shape):
             wanted = mask.expand(shape)[:, :, rows].to(operands.device)
             if not _values(function, shape, rows, operands.device).equal(wanted):
-                break
-        else:
-            return function
-    except Exception as error:
-        raise Unsupported(f"the mask_mod fails on {operands.device}: {gist(error)}") from error
-    raise Unsupported("the mask_mod gives other values each time that it is loaded")
+                return None
+    except Exception:
+        return None
+    return function
