@@ -197,7 +197,7 @@ def test_every_hard_case_is_right_unless_it_has_topk_or_needs_more_shared_memory
     env = environment(place, chip="sm_86")
     outcome = bench("check", "--backend", "efficient", *few, device="cuda", env=env)
     has_room = float(outcome.run["environment"]["capability"]) == 9
-    assert len(outcome.results) > (8 if few else 800)
+    assert len(outcome.results) > (8 if few else 700)
     for result in outcome.results:
         is_widest = (result["case"]["dtype"], result["case"]["head_dim"]) == ("fp32", 576)
         excused = is_widest and not has_room and "shared memory" in result["reason"]

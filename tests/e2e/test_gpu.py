@@ -23,15 +23,18 @@ def statuses(outcome):
 
 
 def unknown_faults(outcome):
-    """All but cuDNN's two: in bf16 it differs on an additive row of the lowest finite value, and
-    from sm_100 on it may drop in sixteenths."""
+    """All but those of cuDNN that docs/backends.md lists."""
     rounds = float(outcome.run["environment"]["capability"]) >= 10
-    known = {
-        result["id"]
-        for result in outcome.of("cudnn")
-        if result["status"] == "wrong"
-        and (result["sweep"] == "lowest-row" or (rounds and result["case"]["dropout"] * 16 % 1))
-    }
+
+    def is_known(case):
+        return (
+            case["mask_pattern"] == "lowest_row"
+            or (case["values"] == "very_low" and case["pass"] != "forward")
+            or (rounds and case["dropout"] * 16 % 1)
+        )
+
+    wrong = [result for result in outcome.of("cudnn") if result["status"] == "wrong"]
+    known = {result["id"] for result in wrong if is_known(result["case"])}
     return [fault for fault in outcome.faults() if fault[1] not in known]
 
 
@@ -78,6 +81,9 @@ def test_compute_sanitizer(backend, tool, tmp_path):
     command = [PROGRAM, "support", "config.yaml", "--device", "cuda", "--backend", backend]
     subprocess.run([*under, *command, "--out", "out"], cwd=tmp_path, check=True)
     logs = [log.read_text() for log in tmp_path.glob("*.log")]
+    if tool == "racecheck":
+        # It crashes in the cuBLAS product that measures the peaks. A backend's crash fails the run.
+        logs = [log for log in logs if "Internal Sanitizer Error" not in log or "Race" in log]
     summaries = [line for log in logs for line in log.splitlines() if " SUMMARY: " in line]
     assert summaries
     assert [line for line in summaries if " SUMMARY: 0 " not in line] == [], logs

@@ -33,12 +33,18 @@ Form fitting_form(const Problem& p) {
   return form;
 }
 
+// NaN past a length reaches the results, except from pages and in plain decode.
+bool reads_padding(const Problem& p) {
+  return p.lengths && p.page_size == 0 && (p.seq_q > 1 || p.mask || p.pass != SDPA_PASS_FORWARD);
+}
+
 class CudnnPlan : public Plan {
  public:
   explicit CudnnPlan(const Problem& problem) : p_(problem), form_(fitting_form(problem)) {
     if (form_.makes_bias) bias_ = allocate(form_.problem.mask);
     if (form_.problem.lse && !form_.returns_lse) statistics_ = allocate(form_.problem.lse);
     library_ = library_plan(form_.problem);
+    if (reads_padding(p_)) host().note("reads_padding", "up to the end of a tile");
     if (!form_.makes_bias) return;
     host().note("bias", p_.mask ? "made from the mask in every call" : "made once");
     if (!form_.as_mask.empty()) host().note("as_mask", form_.as_mask.c_str());

@@ -60,7 +60,11 @@ void simplify_decode(Form& form) {
 }
 
 // cuDNN's ALiBi is slope * (key - row), which is ours only under top-left causality.
-bool takes_alibi(const Problem& p) { return p.causal == SDPA_CAUSAL_TOP_LEFT && p.prefix == 0; }
+// The backward pass of 9.14 takes a score modifier only with keys in multiples of 128.
+bool takes_alibi(const Problem& p) {
+  return p.causal == SDPA_CAUSAL_TOP_LEFT && p.prefix == 0 &&
+         (p.pass == SDPA_PASS_FORWARD || p.seq_kv % 128 == 0);
+}
 
 // Those of `p` that the bias alone stands for. `keeps_band` says that cuDNN has its band as well.
 std::string axes_in_bias(const Form& form, const Problem& p, bool keeps_band) {

@@ -152,7 +152,7 @@ class BackwardConsumer {
     ++steps_;
     await_result<0>(grad_k_);
     pin(grad_v_);
-    row_ring_.release();
+    row_ring_.release_by_lanes();
     return await_step();
   }
 
@@ -251,7 +251,7 @@ SDPA_DEVICE void attend_backward(const BackwardParams& params) {
   if (threadIdx.x == 0) {
     constexpr int kWarps = BackwardMemory<S>::kWarps;
     memory.key_ring().init(1, kWarps);
-    memory.row_ring().init(1, kWarps);
+    memory.row_ring().init(1, S.kConsumers);
     memory.score_ring().init(kWarps, kWarps);
     publish_barriers();
   }

@@ -73,7 +73,7 @@ class ForwardConsumer {
     if constexpr (Follows) start_output();
     turns_.pass();
     await_result<Follows ? 1 : 0>(scores);
-    k_ring_.release_to_cluster(params_.cluster);
+    k_ring_.release_by_lanes(params_.cluster);
     if (!S.holds_q && step.is(Step::kLast)) q_ring.release();
 
     float rescale[2] = {1, 1};
@@ -154,7 +154,7 @@ SDPA_DEVICE void attend_forward(const ForwardParams& params) {
     prefetch_map(params.q);
     prefetch_map(params.v);
     prefetch_map(params.out);
-    memory.k_ring().init(1, S.groups * kGroupWarps * params.cluster);
+    memory.k_ring().init(1, S.groups * kGroupWarps * (kWarpSize + params.cluster - 1));
     memory.v_ring().init(1, S.groups * kGroupWarps * params.cluster);
     for (int group = 0; group < S.groups; ++group) memory.q_ring(group, 0).init(1, kGroupWarps);
     init_barrier(memory.tail_barrier(), 1);

@@ -23,10 +23,10 @@ struct Ring {
   int stage = 0;
   int parity = 0;
 
-  SDPA_DEVICE void init(int producers, int consumer_warps) const {
+  SDPA_DEVICE void init(int producers, int consumers) const {
     for (int i = 0; i < Stages; ++i) {
       init_barrier(barriers + 16 * i, producers);
-      init_barrier(barriers + 16 * i + 8, consumer_warps);
+      init_barrier(barriers + 16 * i + 8, consumers);
     }
   }
 
@@ -52,6 +52,17 @@ struct Ring {
   SDPA_DEVICE void release_to_cluster(int blocks) {
     __syncwarp();
     if (lane_index() < blocks) arrive_in(lane_index(), empty());
+    advance();
+  }
+
+  // For a buffer that the lanes read themselves. Each arrives, since compute-sanitizer's racecheck
+  // does not follow an order that passes through __syncwarp. A cluster's other block gets one more.
+  SDPA_DEVICE void release_by_lanes(int blocks = 1) {
+    arrive(empty());
+    if (blocks > 1) {
+      __syncwarp();
+      if (lane_index() == 0) arrive_in(~static_cast<int>(blockIdx.x) & 1, empty());
+    }
     advance();
   }
 };

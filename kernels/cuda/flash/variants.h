@@ -22,17 +22,11 @@ inline constexpr ForwardShape kForwardShapes[] = {
     {256, 256, 2, 64, 2, true},
     {64, 64, 3, 64, 4, true},
 #ifdef SDPA_FLASH_TUNING
-    {64, 64, 2, 128, 3, false, true, true},
-    {64, 64, 2, 192, 3},
     {64, 64, 3, 128, 3, false, false},
-    {128, 128, 2, 128, 3},
     {128, 128, 2, 128, 2, false, true, true},
-    {128, 128, 2, 160},
     {128, 128, 2, 176},
     {128, 128, 3, 64, 4},
-    {192, 128, 2, 112},
     {256, 256, 2, 64},
-    {128, 128, 2, 64, 4, true},
 #endif
 };
 
