@@ -12,7 +12,7 @@ import signal
 import sys
 from typing import Any
 
-from sdpa_bench.models.refusal import Refusal
+from sdpa_bench.models.refusal import Inexpressible, Refusal
 
 _MOST_SECONDS = 600
 
@@ -30,10 +30,17 @@ def answer(command: str, place: str | None = None, revision: str | None = None) 
         typed = config if config.get("model_type") else config["text_config"]
         return trace(typed, Code(place, revision) if place else None)
     except Refusal as refusal:
-        return {"refused": str(refusal)}
+        return {"refused": str(refusal), "ran": isinstance(refusal, Inexpressible)}
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]
-        return {"refused": f"{sys.executable} lacks {package}; install it, or choose with --python"}
+        return {
+            "refused": f"{sys.executable} lacks {package}; reading such a model needs torch and "
+            "the extra sdpa-bench[models] there, or another Python under --python"
+        }
+    except Exception as error:
+        return {
+            "refused": f"the tracer does not handle this model ({type(error).__name__}: {error})"
+        }
 
 
 if __name__ == "__main__":

@@ -45,14 +45,20 @@ Words limits_of(const Case& c) {
   return terms;
 }
 
-std::string name_in_step(const Result& result) {
+std::string name_in_step(const Result& result, const WholeStep& step) {
   if (result.problem.model.empty()) return result.id;
-  const Words limits = limits_of(result.problem);
-  return limits.empty() ? "full layers" : join(limits, " ");
+  Words parts;
+  for (const WholeStep::Part& part : step.parts) {
+    if (part.id == result.id && !part.name.empty()) parts.push_back(part.name);
+  }
+  Words terms = limits_of(result.problem);
+  if (!parts.empty()) terms.insert(terms.begin(), listing(parts) + " layers");
+  return terms.empty() ? "full layers" : join(terms, " ");
 }
 
 // None unless the backend has a time for every part.
-std::optional<StepTime> time_of(const Analysis& analysis, const Calls& calls, std::size_t backend) {
+std::optional<StepTime> time_of(const Analysis& analysis, const WholeStep& step, const Calls& calls,
+                                std::size_t backend) {
   StepTime time{backend};
   double largest_us = 0;
   for (const auto& [index, count] : calls) {
@@ -66,13 +72,13 @@ std::optional<StepTime> time_of(const Analysis& analysis, const Calls& calls, st
     time.is_exact = time.is_exact && entry->is_exact();
     if (us <= largest_us || calls.size() == 1) continue;
     largest_us = us;
-    time.largest_part = name_in_step(*entry->result);
+    time.largest_part = name_in_step(*entry->result, step);
   }
   time.largest_share = largest_us / time.us;
   return time;
 }
 
-Total total_of(const Analysis& analysis, const Calls& calls) {
+Total total_of(const Analysis& analysis, const WholeStep& step, const Calls& calls) {
   Total total{.parts = calls};
   std::set<double> tokens;
   for (const auto& [index, count] : calls) {
@@ -84,7 +90,8 @@ Total total_of(const Analysis& analysis, const Calls& calls) {
   // A program's calls may span any number of steps of its model.
   if (!total.is_program && tokens.size() == 1) total.tokens = *tokens.begin();
   for (std::size_t backend = 0; backend < analysis.backends.size(); ++backend) {
-    if (auto time = time_of(analysis, calls, backend)) total.times.push_back(std::move(*time));
+    if (auto time = time_of(analysis, step, calls, backend))
+      total.times.push_back(std::move(*time));
   }
   std::ranges::stable_sort(total.times, {}, [](const StepTime& time) {
     return std::tuple(time.conditions, !time.is_exact, time.us);
@@ -116,11 +123,13 @@ Standing standing_of(const Analysis& analysis, const Total& total) {
   return standing;
 }
 
-// The case whose axes name the step: for a model, its layer that sees the most.
+// The case whose axes name the step: for a model, its layer that sees the most. An
+// encoder or a tower may have one length in all steps, so the text names them.
 std::size_t representative(const Analysis& analysis, const WholeStep& step, const Places& places) {
   const auto is_full = [&](const WholeStep::Part& part) {
     const Case& c = analysis.cases[places.at(part.id)].any().problem;
-    return c.model.empty() || limits_of(c).empty();
+    const bool is_text = part.name.empty() || part.name == kDecoder || part.name == "text";
+    return c.model.empty() || (is_text && limits_of(c).empty());
   };
   const auto full = std::ranges::find_if(step.parts, is_full);
   return places.at((full == step.parts.end() ? step.parts.front() : *full).id);
@@ -140,7 +149,7 @@ std::vector<Total> totals_of(const Analysis& analysis) {
     for (; step != steps.end() && step->name == namesakes.name; ++step) {
       const Calls calls = calls_of(*step, places);
       if (calls.empty()) continue;
-      totals.emplace_back(total_of(analysis, calls)).name = step->name;
+      totals.emplace_back(total_of(analysis, *step, calls)).name = step->name;
       namesakes.cases.push_back({representative(analysis, *step, places)});
     }
     if (namesakes.cases.empty()) continue;

@@ -26,9 +26,14 @@ std::string known_models(bool json) {
 }
 
 std::string described_models(const DescribeOptions& options) {
+  ModelFinder finder(model_access_of(options.arguments));
+  std::vector<std::shared_ptr<const Model>> found;
+  found.reserve(options.names.size());
+  for (const std::string& name : options.names) found.push_back(finder.find(name, ""));
+  finder.make_names_distinct();
   std::vector<Model> models;
-  for (const std::string& name : options.names)
-    models.push_back(find_model(name, "", model_access_of(options.arguments)));
+  models.reserve(found.size());
+  for (const auto& model : found) models.push_back(*model);
   return options.json ? to_text(models, 1) + "\n" : models_text(models);
 }
 

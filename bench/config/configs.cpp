@@ -148,8 +148,8 @@ struct NamedSweep {
 };
 
 void add_sweeps(const Config& config, const Arguments& arguments, bool alone, const Settings& flags,
-                std::vector<NamedSweep>& sweeps, double& cases) {
-  KeyReader reader(config.file.parent_path(), model_access_of(arguments));
+                ModelFinder& models, std::vector<NamedSweep>& sweeps, double& cases) {
+  KeyReader reader(config.file.parent_path(), models);
   if (arguments.code == Code::allowed) reader.allow_code();
   const Node* shared = config.root.find("defaults");
   const Settings defaults = shared ? read_settings(*shared, reader) : Settings();
@@ -326,7 +326,8 @@ void warn_of_long_checks(Plan& plan) {
 
 Plan plan_of(std::vector<Config> configs, const Arguments& arguments) {
   const Overrides overrides = read_overrides(arguments);
-  KeyReader flag_reader("", model_access_of(arguments));
+  ModelFinder models(model_access_of(arguments));
+  KeyReader flag_reader("", models);
   flag_reader.allow_code();
   const Settings flags = read_settings(overrides.axes, flag_reader);
   if (configs.empty()) {
@@ -346,9 +347,10 @@ Plan plan_of(std::vector<Config> configs, const Arguments& arguments) {
     add_backends(config, code_for(arguments.project, arguments.code), plan);
     read_sections(config.root, plan);
     const std::size_t first = sweeps.size();
-    add_sweeps(config, arguments, configs.size() == 1, flags, sweeps, cases);
+    add_sweeps(config, arguments, configs.size() == 1, flags, models, sweeps, cases);
     add_expectations(config.root, std::span(sweeps).subspan(first), plan);
   }
+  models.make_names_distinct();
   require_like_conditions(configs, overrides.measure);
   read_sections(overrides.top, plan);
   if (const Node* name = overrides.top.find("name")) plan.header.name = name->text;

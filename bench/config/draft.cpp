@@ -39,6 +39,15 @@ void draw_lengths(const LengthDistribution& distribution, Case& c) {
   draws.shuffle(c.lengths);
 }
 
+void take_fixed(const Lengths& fixed, Case& c) {
+  for (Lengths& lengths : c.lengths) {
+    if (fixed.seq_q > 0) lengths.seq_q = fixed.seq_q;
+    lengths.seq_kv = fixed.seq_kv;
+  }
+  if (fixed.seq_q > 0) c.seq_q = fixed.seq_q;
+  c.seq_kv = fixed.seq_kv;
+}
+
 void take_operands(const Case& stored, Case& c) {
   if (c.page_size > 0) throw InputError("page_size cannot be combined with inputs of q, k and v");
   if (c.layout == Layout::broadcast)
@@ -77,6 +86,7 @@ void take_stored(const Case& stored, Case& c) {
   c.mask_shape = stored.mask_shape;
   c.mask_dtype = stored.mask_dtype;
   const Extents mask = mask_shape_of(c);
+  if (c.heads == 0 && mask[1] > 1) c.heads = mask[1];
   if (c.seq_q == 0 && c.lengths.empty() && mask[2] > 1) c.seq_q = mask[2];
   if (c.seq_kv == 0 && c.lengths.empty() && mask[3] > 1) c.seq_kv = mask[3];
 }
@@ -153,6 +163,7 @@ Case read_stored_case(const std::filesystem::path& path) {
 Case finish(const Draft& draft) {
   Case c = draft.c;
   if (draft.distribution) draw_lengths(*draft.distribution, c);
+  if (draft.fixed.seq_kv > 0) take_fixed(draft.fixed, c);
   if (draft.stored) take_stored(*draft.stored, c);
   if (draft.tensor_parallel > 1 && c.heads > 0) {
     if (draft.stored && holds_operands(*draft.stored))

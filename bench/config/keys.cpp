@@ -225,8 +225,9 @@ Choice KeyReader::read_choice(const std::string& key, const Node& value) {
   if (key == "mask") return mask_choice(value, folder_, allows_code_);
   if (key == "mask_shape") return axis_choice(key, sizes_as_text(value));
   if (key == "model") {
-    const auto model =
-        read_once(models_, value, [&](auto& text) { return find_model(text, folder_, access_); });
+    const auto model = is_none(value.scalar())
+                           ? nullptr
+                           : value.read([&](auto& text) { return models_->find(text, folder_); });
     return [model](Draft& draft) { draft.model = model; };
   }
   if (key == "inputs") {

@@ -34,12 +34,12 @@ std::span<const SweepKey> sweep_keys();
 // Those, then the axes: the order in which they apply, so that seq_kv wins over seq over shape.
 const std::vector<std::string_view>& case_keys();
 
-// Reads each model and safetensors file once, so that equal values compare equal.
+// Reads each safetensors file once, so that equal values compare equal.
 class KeyReader {
  public:
   // Paths start from `folder`.
-  KeyReader(std::filesystem::path folder, ModelAccess access)
-      : folder_(std::move(folder)), access_(std::move(access)) {}
+  KeyReader(std::filesystem::path folder, ModelFinder& models)
+      : folder_(std::move(folder)), models_(&models) {}
 
   // Without this, a mask_mod is refused.
   void allow_code() { allows_code_ = true; }
@@ -51,8 +51,7 @@ class KeyReader {
 
   std::filesystem::path folder_;
   bool allows_code_ = false;
-  ModelAccess access_;
-  std::map<std::string, std::shared_ptr<const Model>> models_;
+  ModelFinder* models_;
   std::map<std::string, std::shared_ptr<const Case>> files_;
 };
 

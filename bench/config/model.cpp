@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <functional>
 #include <nlohmann/json.hpp>
 
 #include "bench/base/files.h"
@@ -34,7 +35,7 @@ Json preset_json(const Node& node) {
 }
 
 Model read_preset(const Node& preset) {
-  Model model{.name = preset.key, .source = "preset"};
+  Model model{.source = "preset"};
   for (const Json& entry : preset_json(preset)) {
     if (entry.contains("left_out")) {
       entry["left_out"].get_to(model.left_out);
@@ -74,30 +75,31 @@ std::string name_of_file(const fs::path& file) {
   return last == std::string::npos ? repository : repository.substr(last + 2);
 }
 
+struct ModelSource {
+  fs::path place;
+  std::string name;
+  std::function<Model(const ModelAccess&)> read;
+};
+
 // "ORG/NAME" or "ORG/NAME@REVISION"; after "hf://", also a bare NAME.
-std::optional<Model> find_on_hub(std::string_view name, const ModelAccess& access) {
+std::optional<ModelSource> find_on_hub(const std::string& name) {
+  static const RE2 link(R"(https?://(?:www\.)?(?:huggingface|hf)\.co/([\w.-]+/[\w.-]+).*)");
   static const RE2 pattern(R"((hf://)?((\w[\w.-]*/)?(\w[\w.-]*))(?:@(\w[\w./-]*))?)");
   std::string scheme, repository, owner, own, revision;
-  if (!RE2::FullMatch(std::string(name), pattern, &scheme, &repository, &owner, &own, &revision))
+  if (RE2::FullMatch(name, link, &repository))
+    throw InputError(fmt::format("'{}' is a link; write ORG/NAME, here {}", name, repository));
+  if (!RE2::FullMatch(name, pattern, &scheme, &repository, &owner, &own, &revision))
     return std::nullopt;
   if (scheme.empty() && (owner.empty() || own.ends_with(".json"))) return std::nullopt;
-  Model model = read_hub_model(repository, revision, access);
-  model.name = own;
-  return model;
+  return ModelSource{revision.empty() ? repository : repository + "@" + revision, own,
+                     [=](auto& access) { return read_hub_model(repository, revision, access); }};
 }
 
-}  // namespace
-
-std::vector<std::string> preset_names() {
-  std::vector<std::string> names;
-  for (const Node& preset : presets().items) names.push_back(preset.key);
-  return names;
-}
-
-Model find_model(const std::string& name, const fs::path& folder, const ModelAccess& access) {
+ModelSource source_of_model(const std::string& name, const fs::path& folder) {
   // A slash inside may be part of a name, as in "ViT-B/16".
   const bool is_path = name.find_first_of("./") == 0 || name.ends_with('/');
-  if (const Node* preset = is_path ? nullptr : find_preset(name)) return read_preset(*preset);
+  if (const Node* preset = is_path ? nullptr : find_preset(name))
+    return {preset->key, preset->key, [=](auto&) { return read_preset(*preset); }};
   fs::path file = folder / expand_home(name);
   std::error_code ignored;
   if (name.find('/') == std::string::npos && !fs::exists(file, ignored)) {
@@ -108,12 +110,70 @@ Model find_model(const std::string& name, const fs::path& folder, const ModelAcc
   }
   // A name that starts in a folder which is there is a path, perhaps a mistyped one.
   if (!fs::exists(folder / name.substr(0, name.find('/')), ignored)) {
-    if (auto model = find_on_hub(name, access)) return *std::move(model);
+    if (auto source = find_on_hub(name)) return *std::move(source);
   }
   if (fs::is_directory(file, ignored)) file /= "config.json";
-  Model model = read_model_file(file, access);
-  model.name = name_of_file(file);
-  return model;
+  const fs::path whole = fs::absolute(file).lexically_normal();
+  return {file.filename() == "config.json" ? whole.parent_path() : whole, name_of_file(file),
+          [=](auto& access) { return read_model_file(file, access); }};
+}
+
+// What a sweep's lengths do to each part.
+void note_lengths(Model& model) {
+  const auto has = [&](const char* part) {
+    return std::ranges::count(model.layers, part, &Layer::part) > 0;
+  };
+  const auto fixed = std::ranges::find_if(model.layers, &Layer::fixed_length);
+  const bool has_fixed = fixed != model.layers.end();
+  if (has_fixed && !std::ranges::all_of(model.layers, &Layer::fixed_length)) {
+    model.notes.push_back(
+        fmt::format("Its {} layers keep their {} keys, whatever seq is.",
+                    has(kCrossAttention) ? "encoder and cross-attention" : fixed->part,
+                    fixed->geometry.seq_kv));
+  }
+  if (has(kEncoder) && has(kDecoder)) {
+    model.notes.push_back(
+        fmt::format("Where seq_q is not seq_kv, the encoder is left out{}.",
+                    has_fixed ? "" : ", and the cross-attention has seq_kv keys"));
+  }
+}
+
+std::string last_parts(const fs::path& place, std::size_t count) {
+  const std::vector<fs::path> parts(place.begin(), place.end());
+  fs::path last;
+  for (std::size_t i = parts.size() - std::min(count, parts.size()); i < parts.size(); ++i)
+    last /= parts[i];
+  return last;
+}
+
+}  // namespace
+
+std::vector<std::string> preset_names() {
+  std::vector<std::string> names;
+  for (const Node& preset : presets().items) names.push_back(preset.key);
+  return names;
+}
+
+std::shared_ptr<const Model> ModelFinder::find(const std::string& name, const fs::path& folder) {
+  const ModelSource source = source_of_model(name, folder);
+  if (!models_.contains(source.place)) {
+    Model model = source.read(access_);
+    model.name = source.name;
+    note_lengths(model);
+    models_[source.place] = std::make_shared<Model>(std::move(model));
+  }
+  return models_[source.place];
+}
+
+void ModelFinder::make_names_distinct() {
+  for (std::size_t count = 1;; ++count) {
+    std::map<std::string, int> uses;
+    for (const auto& [place, model] : models_) ++uses[model->name];
+    if (uses.size() == models_.size()) return;
+    for (const auto& [place, model] : models_) {
+      if (uses[model->name] > 1) model->name = last_parts(place, count);
+    }
+  }
 }
 
 }  // namespace sdpa

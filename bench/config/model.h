@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -9,9 +11,22 @@
 
 namespace sdpa {
 
-// Throws InputError. A path starts from `folder`.
-Model find_model(const std::string& name, const std::filesystem::path& folder,
-                 const ModelAccess& access);
+// The models of one command. Each is read once, so that equal values compare equal.
+class ModelFinder {
+ public:
+  explicit ModelFinder(ModelAccess access) : access_(std::move(access)) {}
+
+  // Throws InputError. A path starts from `folder`.
+  std::shared_ptr<const Model> find(const std::string& name, const std::filesystem::path& folder);
+
+  // Models that share a name get as much of their path or repository as tells them apart.
+  void make_names_distinct();
+
+ private:
+  ModelAccess access_;
+  // By a preset's name, ORG/NAME@REVISION or an absolute path.
+  std::map<std::filesystem::path, std::shared_ptr<Model>> models_;
+};
 
 std::vector<std::string> preset_names();
 

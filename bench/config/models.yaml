@@ -57,8 +57,9 @@ t5-base:
   - {<<: *t5, part: cross-attention, bias_per_head: false}
 vit-b-16: [{calls: 12, heads: 12, head_dim: 64, seq: 197}]
 whisper-large-v3:
-  - &whisper {part: encoder, calls: 32, heads: 20, head_dim: 64, seq: 1500}
-  - {<<: *whisper, part: decoder, seq: 448, causal: bottom_right}
-  - {part: cross-attention, calls: 32, heads: 20, head_dim: 64, seq_q: 448, seq_kv: 1500}
+  - &whisper {part: encoder, calls: 32, heads: 20, head_dim: 64, seq: 1500, fixed_length: true}
+  - {<<: *whisper, part: decoder, seq: 448, causal: bottom_right, fixed_length: false}
+  - {part: cross-attention, calls: 32, heads: 20, head_dim: 64, seq_q: 448, seq_kv: 1500,
+     fixed_length: true}
 flux.1: [{calls: 57, heads: 24, head_dim: 128}]
-wan-2.1-14b: [{calls: 40, heads: 40, head_dim: 128}]
+wan-2.1-14b: [{calls: 40, heads: 40, head_dim: 128}, {left_out: [its cross-attention to the text]}]

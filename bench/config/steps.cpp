@@ -12,7 +12,8 @@ void StepList::add(const Case& c, const std::string& config, const std::string& 
   const bool same_entry = sweep == last_sweep_ && origin.entry == last_.entry;
   if (!c.model.empty()) {
     if (!same_entry || origin.combination != last_.combination) steps_.push_back({sweep});
-    steps_.back().parts.push_back({id_of(c), *origin.calls});
+    steps_.back().parts.push_back(
+        {id_of(c), *origin.calls, origin.layer ? origin.layer->part : ""});
   } else {
     if (programs_.empty() || programs_.back().name != config) programs_.push_back({config});
     std::vector<Alternatives>& entries = programs_.back().entries;

@@ -36,7 +36,10 @@ bool has(const Draft& draft, const Choice& value) { return applied(draft, {&valu
 Draft with_stored(Draft base, const Draft& written) {
   if (!written.stored) return base;
   base.c.mask = written.stored->mask;
-  if (!holds_operands(*written.stored)) return base;
+  if (!holds_operands(*written.stored)) {
+    base.c.batch = std::max(base.c.batch, mask_shape_of(*written.stored)[0]);
+    return base;
+  }
   base.c.dtype = written.stored->dtype;
   base.c.batch = written.stored->batch;
   return base;
@@ -50,9 +53,29 @@ bool is_decoding(const Draft& written) {
   return std::ranges::all_of(written.c.lengths, decodes);
 }
 
+// The rows follow keys that an earlier step has made, so no encoder runs.
+bool continues_a_decoder(const Draft& draft) {
+  if (draft.layer->part != kDecoder) return false;
+  if (draft.distribution) return draft.distribution->decode > 0 || draft.distribution->chunk > 0;
+  if (draft.c.lengths.empty()) return draft.c.seq_q != draft.c.seq_kv;
+  return std::ranges::any_of(draft.c.lengths, [](Lengths l) { return l.seq_q != l.seq_kv; });
+}
+
+// A sweep's lengths are those of the text, where a model has a part that takes text.
+Lengths fixed_lengths_of(const Layer& layer, const Draft& written) {
+  if (!layer.fixed_length || std::ranges::all_of(written.model->layers, &Layer::fixed_length) ||
+      (written.stored && holds_operands(*written.stored)))
+    return {};
+  return {layer.part == kCrossAttention ? 0 : layer.geometry.seq_q, layer.geometry.seq_kv};
+}
+
 // The model's part of a case, given what the sweep writes.
 Draft base_of(const Layer& layer, const Draft& written) {
-  Draft base{.c = layer.geometry, .bias_per_head = layer.bias_per_head, .calls = layer.calls};
+  Draft base{.c = layer.geometry,
+             .bias_per_head = layer.bias_per_head,
+             .layer = &layer,
+             .fixed = fixed_lengths_of(layer, written),
+             .calls = layer.calls};
   base.c.model = written.model->name;
   if (written.c.pass == Pass::forward) base.c.dropout = 0;
   if (written.distribution || !written.c.lengths.empty() ||
@@ -172,6 +195,8 @@ std::vector<Draft> SweepSpec::drafts_of(const Choices& choices, std::int64_t ran
     if (draft.c.causal == Causal::none && written.c.window == 0) draft.c.window = 0;
     drafts.push_back(std::move(draft));
   }
+  if (std::ranges::any_of(drafts, continues_a_decoder))
+    std::erase_if(drafts, [](const Draft& draft) { return draft.layer->part == kEncoder; });
   return drafts;
 }
 
@@ -229,6 +254,7 @@ void SweepSpec::expand(const std::function<void(Case, const Origin&)>& emit) con
             origin.calls = draft.calls;
             origin.shapes = draft.shapes;
             origin.model = draft.model.get();
+            origin.layer = draft.layer;
             if (auto c = unless_excluded(draft)) emit(std::move(*c), origin);
           }
           ++origin.combination;

@@ -43,6 +43,7 @@ class SweepSpec {
     std::size_t combination = 0;
     std::optional<std::int64_t> calls, shapes;
     const Model* model = nullptr;
+    const Layer* layer = nullptr;
   };
   void expand(const std::function<void(Case, const Origin&)>& emit) const;
 

@@ -54,16 +54,20 @@ Table models_table(const std::vector<Model>& models) {
                {"heads/kv", true},
                {"dim/v", true},
                {"seq", true},
-               {"attention"}}};
+               {"attention"},
+               {"notes"}}};
   for (const Model& model : models) {
+    Words notes = model.notes;
+    if (const std::string remark = model_remark(model); !remark.empty())
+      notes.insert(notes.begin(), remark + (notes.empty() ? "" : "."));
     for (const Layer& layer : model.layers) {
       const Case& c = layer.geometry;
+      const bool is_first = &layer == model.layers.data();
       table.rows.push_back(
-          {{&layer == model.layers.data() ? model.name : "", layer.part,
-            layer.calls ? std::to_string(*layer.calls) : "", both_sizes(c.heads, c.kv_heads),
-            both_sizes(c.head_dim, c.head_dim_v), own_length(c), layer_features(layer)}});
+          {{is_first ? model.name : "", layer.part, layer.calls ? std::to_string(*layer.calls) : "",
+            both_sizes(c.heads, c.kv_heads), both_sizes(c.head_dim, c.head_dim_v), own_length(c),
+            layer_features(layer), is_first ? join(notes, " ") : ""}});
     }
-    if (!model.layers.empty()) table.rows.back().remark = model_remark(model);
   }
   drop_empty_columns(table);
   return table;
@@ -87,6 +91,7 @@ std::string models_text(const std::vector<Model>& models) {
                                       ": " + join(facts, ", ")),
                              2, 4);
     }
+    for (const std::string& note : model.notes) text += terminal_paragraph(one_line(note), 2, 4);
   }
   return text;
 }

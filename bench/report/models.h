@@ -9,7 +9,7 @@
 
 namespace sdpa {
 
-// A row for each kind of layer. A model's last row says how it was read and what is left out.
+// A row for each kind of layer. A model's first row says how it was read and what is left out.
 Table models_table(const std::vector<Model>& models);
 
 // The same for a terminal, in lines that wrap where a table would be clipped.

@@ -158,6 +158,7 @@ void fields(auto io, Is<Shard> auto& shard) {
 void fields(auto io, Is<WholeStep::Part> auto& part) {
   io("id", part.id);
   io("calls", part.calls);
+  io("name", part.name);
 }
 
 void fields(auto io, Is<WholeStep> auto& step) {

@@ -25,6 +25,8 @@ void set_layer_field(Layer& layer, const std::string& key, const Json& field) {
   } else if (key == "bias_per_head") {
     layer.bias_per_head = parse_bool(text_of(field));
     if (layer.bias_per_head) layer.geometry.mask = MaskKind::additive;
+  } else if (key == "fixed_length") {
+    layer.fixed_length = parse_bool(text_of(field));
   } else if (key == "seq") {
     layer.geometry.seq_q = layer.geometry.seq_kv = size_of(field);
   } else if (const Axis* axis = find_axis(key)) {
@@ -40,6 +42,7 @@ void model_fields(auto io, Is<Model> auto& model) {
   io("source", model.source);
   io("layers", model.layers);
   io("left_out", model.left_out);
+  io("notes", model.notes);
 }
 
 }  // namespace
@@ -57,6 +60,7 @@ void to_json(Json& json, const Layer& layer) {
     if (axis && axis->text(c) != axis->text({})) json[key] = field;
   }
   if (layer.bias_per_head) json["bias_per_head"] = true;
+  if (layer.fixed_length) json["fixed_length"] = true;
   if (layer.latent_dim > 0) json["latent"] = {layer.latent_dim, layer.latent_dim_v};
 }
 

@@ -10,6 +10,11 @@
 
 namespace sdpa {
 
+// The parts of a model with an encoder and a decoder.
+inline constexpr const char* kEncoder = "encoder";
+inline constexpr const char* kDecoder = "decoder";
+inline constexpr const char* kCrossAttention = "cross-attention";
+
 // One kind of layer.
 struct Layer {
   Case geometry;                      // its dropout is that of training
@@ -18,6 +23,8 @@ struct Layer {
   std::int64_t latent_dim = 0;        // MLA's absorbed form, which has one key head
   std::int64_t latent_dim_v = 0;
   bool bias_per_head = false;  // its additive mask has a slice for each head
+  bool fixed_length =
+      false;  // an image or a sound gives its keys, and its rows unless it is cross-attention
   bool operator==(const Layer&) const = default;
 };
 
@@ -27,10 +34,12 @@ struct Model {
   std::string source;  // such as "preset" or "traced in transformers 5.27.1"
   std::vector<Layer> layers;
   Words left_out;  // such as "the vision tower"
+  Words notes;     // sentences, such as which sizes were defaults
   bool operator==(const Model&) const = default;
 };
 
-// A layer is an object of the axes that it sets, `calls`, `part`, `latent` and `bias_per_head`.
+// A layer is an object of the axes that it sets, `calls`, `part`, `latent`, `bias_per_head` and
+// `fixed_length`.
 // Reading also takes `seq`, and throws InputError.
 void to_json(Json& json, const Layer& layer);
 void from_json(const Json& json, Layer& layer);

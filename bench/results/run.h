@@ -63,6 +63,7 @@ struct WholeStep {
   struct Part {
     std::string id;
     std::int64_t calls = 0;
+    std::string name;  // such as "encoder", where a model has several
     bool operator==(const Part&) const = default;
   };
   std::string name;  // of the model's sweep, or of the program's config

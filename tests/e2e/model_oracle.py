@@ -63,6 +63,7 @@ def record(chosen):
         if name not in earlier or name.partition("/")[0] in chosen:
             print(name, file=sys.stderr)
             earlier[name] = {"config": config} | ask_transformers(config)
+            del earlier[name]["reads"]
         lines.append(f"{json.dumps(name)}: {json.dumps(earlier[name])}")
     RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

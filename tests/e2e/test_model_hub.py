@@ -8,7 +8,8 @@ import pytest
 from conftest import execute
 
 COMMIT = "c" * 40
-CONFIG = json.dumps({"model_type": "llama", "num_hidden_layers": 3}).encode()
+SIZES = {"num_hidden_layers": 3, "num_attention_heads": 32, "head_dim": 128}
+CONFIG = json.dumps({"model_type": "llama"} | SIZES).encode()
 ERRORS = {"closed": (403, "GatedRepo"), "absent": (404, "RepoNotFound")}
 
 
@@ -47,9 +48,9 @@ def describe(tmp_path):
 
 
 def test_a_config_comes_from_the_hub_and_then_from_its_cache(describe):
-    offline = describe("acme/tiny", HF_HUB_OFFLINE="1")
+    offline = describe("acme/tiny@v9", HF_HUB_OFFLINE="1")
     assert offline.status == 2
-    assert "not in the cache" in offline.stderr
+    assert "its revision 'v9' is not in the cache" in offline.stderr
     assert "HF_HUB_OFFLINE is set" in offline.stderr
     wanted = "Model tiny: llama, read natively\n  3 layers: 32 heads, dim 128, causal\n"
     assert describe("acme/tiny").stdout == wanted

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.sanitized
 
 RECORDED = recorded()
 TABLE = yaml.safe_load((ROOT / "bench/config/models/types.yaml").read_text())
+HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "encoder_attention_heads")
 NO_PYTHON = ("--python", "/nowhere/python")
 
 
@@ -27,6 +28,16 @@ def keys_of(kind):
     return {k: v for keys in [*earlier, TABLE[kind].get("keys", {})] for k, v in keys.items()}
 
 
+def with_a_size(config):
+    """A file without sizes is refused, so it gets one at its default, or sections without any."""
+    kind = config["model_type"]
+    if sections := TABLE[kind].get("sections"):
+        is_flat = "num_hidden_layers" in config
+        return config if is_flat else {f"{part}_config": {"name": ""} for part in sections} | config
+    heads = next((k, v) for k, v in keys_of(kind).items() if k in HEADS and v)
+    return dict([heads]) | config
+
+
 def test_the_record_is_of_these_configs():
     assert {name: entry["config"] for name, entry in RECORDED.items()} == configs(), (
         "run tools/record-models"
@@ -36,7 +47,7 @@ def test_the_record_is_of_these_configs():
 def test_the_reader_agrees_with_the_record(tmp_path):
     files = [tmp_path / f"{number}.json" for number in range(len(RECORDED))]
     for file, entry in zip(files, RECORDED.values(), strict=True):
-        file.write_text(json.dumps(entry["config"]))
+        file.write_text(json.dumps(with_a_size(entry["config"])))
     read = dict(zip(RECORDED, map(comparable, described(*files)), strict=True))
     assert read == {name: comparable(entry) for name, entry in RECORDED.items()}
 
@@ -78,6 +89,12 @@ def refusal(folder, config):
         ("gemma2", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("gemma4_text", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
         ("qwen2", {"num_hidden_layers": 1, "layer_types": ["chunked_attention"]}, "layer_types"),
+        ("gemma4_text", {"per_layer_config": {"1": {"sliding_window": 8}}}, "per_layer_config"),
+        ("gemma4_text", {"per_layer_config": {"30": {"head_dim": 8}}}, "per_layer_config"),
+        ("qwen2", {"auto_map": {"AutoModel": "m.BidirectionalQwen"}}, "BidirectionalQwen"),
+        ("llava", {"text_config": {"auto_map": {"AutoModel": "m.OwnModel"}}}, "OwnModel"),
+        ("llava", {"architectures": ["CLIPVisionModel"]}, "architecture"),
+        ("Llama", {}, "did you mean 'llama'"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
         ("gpt2", {"num_attention_heads": 3}, "num_attention_heads"),
         ("vit", {"image_size": [32, 64]}, "image_size"),
@@ -105,6 +122,8 @@ def test_what_the_table_does_not_cover_is_left_to_a_trace(tmp_path, kind, keys, 
     "kind, keys, cause",
     [
         ("deepseek_v4", {}, "compressed"),
+        ("qwen3_vl", {"depth": 2, "num_heads": 2, "patch_size": 16}, "vision tower alone"),
+        ("qwen2_5_vl", {"depth": 2, "hidden_size": 8, "patch_size": 14}, "vision tower alone"),
         ("minimax_m3", {}, "its own blocks"),
         ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ("mpt", {"attn_config": {"alibi": False}}, "attn_config"),

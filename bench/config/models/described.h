@@ -2,13 +2,12 @@
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
-#include <vector>
 
 #include "bench/results/model.h"
 
 namespace sdpa {
 
 // Throws InputError, naming the key.
-std::vector<Layer> read_described(const nlohmann::json& config);
+Model read_described(const nlohmann::json& config);
 
 }  // namespace sdpa

@@ -41,11 +41,12 @@ nlohmann::json operate(const std::string& sign, const Value& left, const Value& 
 
 double length_of(const Value& value) {
   if (value->is_string()) return value->get_ref<const std::string&>().size();
-  if (value->is_array()) return value->size();
+  if (value->is_structured()) return value->size();
   throw InputError(fmt::format("{} is not a list", clip(value->dump(), 40)));
 }
 
 Value item_of(const Value& list, double place) {
+  if (list->is_object()) throw InputError(fmt::format("{} is not a list", clip(list->dump(), 40)));
   if (place < 0 || place >= length_of(list)) throw InputError("the list is too short");
   const auto i = static_cast<std::size_t>(place);
   if (list->is_string()) return value_of(list->get_ref<const std::string&>().substr(i, 1));

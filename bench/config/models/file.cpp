@@ -7,7 +7,9 @@
 
 #include "bench/base/files.h"
 #include "bench/config/models/described.h"
+#include "bench/config/models/expression.h"
 #include "bench/config/models/native.h"
+#include "bench/config/models/sizes.h"
 #include "bench/config/node.h"
 #include "bench/config/python.h"
 #include "bench/results/format.h"
@@ -54,24 +56,105 @@ std::string model_type_of(const nlohmann::json& config) {
   return *type;
 }
 
+// The model ran, and its attention fits no axes.
+struct Inexpressible : InputError {
+  using InputError::InputError;
+};
+
 Json ask_model_script(const ModelAccess& access, const Words& question, std::string_view input) {
   Json answer =
       Json::parse(ask_python(access.python, "read_model.py", question, input), nullptr, false);
   if (!answer.is_object()) throw InputError("Python gave no answer; check --python");
-  if (answer.contains("refused")) throw InputError(answer["refused"].get<std::string>());
-  return answer;
+  if (!answer.contains("refused")) return answer;
+  const std::string reason = answer["refused"];
+  if (answer.value("ran", false)) throw Inexpressible(reason);
+  throw InputError(reason);
 }
 
-// `home` is where the model's own code would be.
-Model trace_model(const std::string& text, const NeedsTrace& need, const Words& home,
+// `home` is where the model's own code is, if that may run.
+Model trace_model(const std::string& text, const nlohmann::json& config, const Words& home,
                   const ModelAccess& access) {
   Words question{"trace"};
-  if (access.may_run_remote_code) question.insert(question.end(), home.begin(), home.end());
-  try {
-    return ask_model_script(access, question, text).get<Model>();
-  } catch (const InputError& error) {
-    throw InputError(
-        fmt::format("{}, and it cannot be traced: {}. {}", need.reason, error.what(), kByHand));
+  question.insert(question.end(), home.begin(), home.end());
+  const Json answer = ask_model_script(access, question, text);
+  Model model = answer.get<Model>();
+  const std::string section = answer.at("reads").at("section");
+  const nlohmann::json keys = answer.at("reads").at("keys");
+  const nlohmann::json& sizes = section.empty() ? config : config.at(section);
+  refuse_foreign_sizes(model_type_of(config), sizes, keys);
+  if (section.empty()) require_own_sizes(model_type_of(config), sizes, keys);
+  if (const Words defaults = default_sizes(sizes, keys); !defaults.empty())
+    model.notes.push_back(note_of_defaults(defaults));
+  return model;
+}
+
+// Its own code comes first where that may run. Code that does not run leaves its type's.
+Model read_typed(const std::string& text, const nlohmann::json& config, const Words& home,
+                 const ModelAccess& access) {
+  const bool has_code = !own_classes(config).empty();
+  std::string failure;
+  if (has_code && access.may_run_remote_code) {
+    try {
+      Model model = trace_model(text, config, home, access);
+      model.source += " with its own code";
+      return model;
+    } catch (const Inexpressible& error) {
+      throw InputError(fmt::format("its own code is refused: {}. {}", error.what(), kByHand));
+    } catch (const InputError& error) {
+      failure = error.what();
+    }
+  }
+  auto read = read_natively(model_type_of(config), config);
+  if (const auto* need = std::get_if<NeedsTrace>(&read)) {
+    try {
+      read = trace_model(text, config, {}, access);
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("{}, and it cannot be traced: {}. {}", need->reason,
+                                   failure.empty() ? error.what() : failure, kByHand));
+    }
+  }
+  Model model = std::get<Model>(std::move(read));
+  if (!failure.empty()) {
+    model.notes.push_back(fmt::format("Its own code was not read: {}.", clip(failure, 200)));
+  } else if (has_code) {
+    model.notes.emplace_back("Its own code was not read, and may differ; --allow-code traces it.");
+  } else if (config.contains("text_config") && !own_classes(config["text_config"]).empty()) {
+    model.notes.emplace_back("The code that its text_config names was not read, and may differ.");
+  }
+  return model;
+}
+
+// A decoder's type may have a tower under any of these keys.
+void name_towers(const nlohmann::json& config, Model& model) {
+  const std::vector<std::pair<std::string, Words>> towers{
+      {"the audio tower",
+       {"audio_config", "audio_encoder", "audio_tower", "mm_audio_tower", "speech_encoder"}},
+      {"the vision tower",
+       {"vision_config", "vision_encoder", "vision_tower", "mm_vision_tower", "visual",
+        "img_processor"}}};
+  // Its towers are among its parts, or its architecture is one of them.
+  const Layer& first = model.layers.front();
+  const bool is_tower =
+      config.contains("text_config") && !model_type_of(config).empty() && first.geometry.seq_q > 0;
+  if (!first.part.empty() || is_tower) return;
+  for (const auto& [tower, keys] : towers) {
+    const auto is_set = [&](const std::string& key) {
+      return config.contains(key) && (config[key].is_object() || is_true(value_of(config[key])));
+    };
+    if (std::ranges::any_of(keys, is_set) && std::ranges::count(model.left_out, tower) == 0)
+      model.left_out.push_back(tower);
+  }
+}
+
+void require_whole_groups(const Model& model) {
+  for (const Layer& layer : model.layers) {
+    const Case& c = layer.geometry;
+    if (c.kv_heads == 0 || c.heads % c.kv_heads == 0) continue;
+    Words sentences = model.notes;
+    sentences.insert(
+        sentences.begin(),
+        fmt::format("its {} heads are no multiple of its {} key heads.", c.heads, c.kv_heads));
+    throw InputError(join(sentences, " "));
   }
 }
 
@@ -92,18 +175,10 @@ Model read_model_text(const std::string& text, const Words& home, const ModelAcc
                          whole["text_config"].is_object();
   const nlohmann::json& config = is_inside ? whole["text_config"] : whole;
   const std::string type = model_type_of(config);
-  Model model{.source = "described by hand"};
-  if (type.empty()) {
-    model.layers = read_described(config);
-  } else if (auto native = read_natively(type, config); std::holds_alternative<Model>(native)) {
-    model = std::get<Model>(std::move(native));
-  } else {
-    model = trace_model(text, std::get<NeedsTrace>(native), home, access);
-  }
-  for (const std::string tower : {"audio", "vision"}) {
-    if (is_inside && !whole.value(tower + "_config", nlohmann::json()).is_null())
-      model.left_out.push_back(fmt::format("the {} tower", tower));
-  }
+  Model model = type.empty() ? read_described(config) : read_typed(text, config, home, access);
+  require_whole_groups(model);
+  name_towers(whole, model);
+  std::ranges::sort(model.left_out);
   model.type = type;
   order_layers(model.layers);
   return model;
@@ -132,7 +207,7 @@ Model read_hub_model(const std::string& repository, const std::string& revision,
   } catch (const InputError& error) {
     throw InputError(
         fmt::format("'{}' is no file or folder, and cannot be had from the Hugging Face Hub: {}",
-                    repository, error.what()));
+                    join(home, "@"), error.what()));
   }
   try {
     return read_model_text(read_file(file, kMaxConfigBytes), home, access);

@@ -8,6 +8,7 @@
 
 #include "bench/base/values.h"
 #include "bench/config/models/expression.h"
+#include "bench/config/models/sizes.h"
 #include "bench/config/node.h"
 
 namespace sdpa {
@@ -81,15 +82,28 @@ struct Unhandled : std::runtime_error {
 // The "DeepseekV3" of DeepseekV3ForCausalLM, in lower case.
 std::string family_of(const std::string& architecture) {
   std::size_t end = std::string::npos;
-  for (const char* word : {"For", "Model", "LMHead"}) end = std::min(end, architecture.find(word));
+  for (const char* word : {"For", "With", "Model", "LMHead", "Encoder", "Text", "Vision"})
+    end = std::min(end, architecture.find(word));
   return folded(architecture.substr(0, end));
+}
+
+std::string only_letters(std::string_view name) {
+  std::string letters = folded(name);
+  std::erase_if(letters, [](char c) { return !is_alphanumeric(c); });
+  return letters;
 }
 
 class TypeReader {
  public:
   TypeReader(const std::string& name, Value config) : config_(std::move(config)) {
     const Node* entry = name.starts_with('.') ? nullptr : type_table().find(name);
-    if (!entry) throw Unhandled(fmt::format("the model type '{}' is not read natively", name));
+    if (!entry) {
+      std::string hint;
+      for (const std::string& known : native_types()) {
+        if (only_letters(known) == only_letters(name)) hint = " (did you mean '" + known + "'?)";
+      }
+      throw Unhandled(fmt::format("the model type '{}' is not read natively{}", name, hint));
+    }
     name_ = name;
     type_.add(*entry);
     const Value listed = member_of(config_, "architectures");
@@ -97,28 +111,30 @@ class TypeReader {
       architecture_ = listed->front();
   }
 
-  // A publisher may keep a known type's name for code of its own.
-  void require_usual_class() const {
-    std::string usual = type_.class_name.empty() ? name_ : type_.class_name;
-    std::erase_if(usual, [](char c) { return !is_alphanumeric(c); });
-    if (!type_.refused.empty() || !is_true(member_of(config_, "auto_map"))) return;
-    if (architecture_.empty() || family_of(architecture_) == usual) return;
-    throw Unhandled(fmt::format("{} is not the usual code of the model type '{}'",
-                                clip(architecture_, 60), name_));
-  }
-
-  void read(const std::string& part, Model& model) {
+  // `is_whole` is false for a section, which may leave out every key that has its default.
+  void read(const std::string& part, bool is_whole, Model& model) {
     if (!type_.refused.empty()) refuse(type_.refused);
+    require_usual_class();
     check_keys();
     if (!type_.sections.empty()) {
       apply_conditions();
       read_sections(model);
     } else {
       for (const std::string& own : type_.parts) read_part(own, own.empty() ? part : own, model);
+      check_sizes(is_whole);
     }
     if (recurrent_ > 0) model.left_out.push_back(quantity(recurrent_, "recurrent layer"));
     for (const auto& [what, rule] : type_.rules["left_out"]) {
       if (is_true(evaluate(rule))) model.left_out.push_back(what);
+    }
+    Words defaults;
+    for (const std::string& key : defaults_used_)
+      defaults.push_back(fmt::format("{} {}", key, type_.keys.at(key)->dump()));
+    if (!defaults.empty())
+      model.notes.push_back((part.empty() ? "" : part + ": ") + note_of_defaults(defaults));
+    if (is_whole && !architecture_.empty() && !is_usual(architecture_)) {
+      model.notes.push_back(fmt::format("Its class {} is not the usual one, and is read as {}.",
+                                        clip(architecture_, 60), name_));
     }
   }
 
@@ -128,6 +144,47 @@ class TypeReader {
   }
   [[noreturn]] void leave_to_trace(const std::string& what) const {
     throw Unhandled(fmt::format("the model type '{}' is not read natively with {}", name_, what));
+  }
+
+  bool is_usual(const std::string& class_name) const {
+    const std::string family = family_of(class_name);
+    return !family.empty() &&
+           only_letters(type_.class_name.empty() ? name_ : type_.class_name).starts_with(family);
+  }
+
+  // A publisher may keep a known type's name for code of its own.
+  void require_usual_class() const {
+    Words classes = own_classes(*config_);
+    if (is_true(member_of(config_, "auto_map")) && !architecture_.empty())
+      classes.insert(classes.begin(), architecture_);
+    for (const std::string& name : classes) {
+      if (is_usual(name)) continue;
+      throw Unhandled(
+          fmt::format("{} is not the usual code of the model type '{}'", clip(name, 60), name_));
+    }
+  }
+
+  void check_sizes(bool is_whole) const {
+    nlohmann::json keys;
+    for (const std::string& key : type_.ignores) keys[key] = nullptr;
+    for (const auto& [key, usual] : type_.keys) keys[key] = *usual;
+    refuse_foreign_sizes(name_, *config_, keys);
+    if (is_whole) require_own_sizes(name_, *config_, keys);
+  }
+
+  // This layer's entry of per_layer_config, whose keys are indices, perhaps with leading zeros.
+  Value overrides() const {
+    const Value all = member_of(config_, "per_layer_config");
+    Value found = value_of(nlohmann::json::object());
+    if (!all->is_object()) return found;
+    for (const auto& [key, entry] : all->items()) {
+      const bool is_index = !key.empty() && key.size() < 6 &&
+                            key.find_first_not_of("0123456789") == std::string::npos;
+      if (!is_index || std::stoi(key) >= layers_ || !entry.is_object())
+        leave_to_trace("such a per_layer_config");
+      if (std::stoi(key) == layer_) found = Value(all, &entry);
+    }
+    return found;
   }
 
   void check_keys() const {
@@ -154,8 +211,12 @@ class TypeReader {
     if (name == "part") return value_of(part_);
     if (name == "config") return config_;
     if (name == "architecture") return value_of(architecture_);
-    if (const auto usual = type_.keys.find(name); usual != type_.keys.end())
-      return config_->contains(name) ? member_of(config_, name) : usual->second;
+    if (name == "overrides") return overrides();
+    if (const auto usual = type_.keys.find(name); usual != type_.keys.end()) {
+      if (config_->contains(name)) return member_of(config_, name);
+      if (usual->second->is_number_integer() && *usual->second > 1) defaults_used_.insert(name);
+      return usual->second;
+    }
     return type_.rules.at("let").at(name).expression([this](auto& n) { return named(n); });
   }
 
@@ -202,7 +263,12 @@ class TypeReader {
         throw InputError(fmt::format("{}_config is not the config of a model", part));
       TypeReader reader(name->get<std::string>(), section);
       if (!reader.type_.sections.empty()) leave_to_trace("a model inside its text_config");
-      reader.read(type_.sections.size() > 1 ? part : "", model);
+      const bool is_tower = type_.sections.size() > 1;
+      if (section->is_null()) {
+        throw InputError(
+            fmt::format("it has no {}_config, which holds the sizes of a '{}'", part, name_));
+      }
+      reader.read(is_tower ? part : "", section == config_, model);
     }
   }
 
@@ -231,13 +297,15 @@ class TypeReader {
       throw InputError(fmt::format("{}: {} is no number of layers up to {}", expanded(rule),
                                    clip(count->dump(), 40), kMostLayers));
     }
-    for (layer_ = 0; layer_ < count->get<std::int64_t>(); ++layer_) {
+    layers_ = count->get<std::int64_t>();
+    for (layer_ = 0; layer_ < layers_; ++layer_) {
       apply_conditions();
       const bool is_recurrent = holds_or("is_recurrent", false);
       recurrent_ += is_recurrent;
       if (!holds_or("attends", !is_recurrent)) continue;
       Layer layer = read_layer();
       layer.part = shown;
+      layer.fixed_length = layer.fixed_length || shown == "vision";
       const auto same = std::ranges::find_if(model.layers, [&](const Layer& earlier) {
         layer.calls = earlier.calls;
         return earlier == layer;
@@ -253,7 +321,9 @@ class TypeReader {
   std::string architecture_;
   std::string part_;
   std::int64_t layer_ = 0;
+  std::int64_t layers_ = 0;
   std::size_t recurrent_ = 0;
+  mutable std::set<std::string> defaults_used_;
 };
 
 }  // namespace
@@ -262,15 +332,23 @@ std::variant<Model, NeedsTrace> read_natively(const std::string& type,
                                               const nlohmann::json& config) {
   Model model{.source = "read natively"};
   try {
-    TypeReader reader(type, value_of(config));
-    reader.require_usual_class();
-    reader.read("", model);
+    TypeReader(type, value_of(config)).read("", true, model);
   } catch (const Unhandled& unhandled) {
     return NeedsTrace{unhandled.what()};
   }
   if (model.layers.empty()) throw InputError("the model has no layer with softmax attention");
-  std::ranges::sort(model.left_out);
   return model;
+}
+
+Words own_classes(const nlohmann::json& config) {
+  Words classes;
+  if (!config.contains("auto_map") || !config["auto_map"].is_object()) return classes;
+  for (const auto& [key, reference] : config["auto_map"].items()) {
+    if (!key.starts_with("AutoModel") || !reference.is_string()) continue;
+    const std::string path = reference;
+    classes.push_back(path.substr(path.rfind('.') + 1));
+  }
+  return classes;
 }
 
 Words native_types() {

@@ -22,6 +22,9 @@ struct NeedsTrace {
 std::variant<Model, NeedsTrace> read_natively(const std::string& type,
                                               const nlohmann::json& config);
 
+// The models that the config's auto_map names.
+Words own_classes(const nlohmann::json& config);
+
 Words native_types();
 
 }  // namespace sdpa

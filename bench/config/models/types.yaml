@@ -124,17 +124,23 @@ gemma3_text:
 gemma4_text:
   like: .gemma
   keys: {num_hidden_layers: 30, sliding_window: 512, global_head_dim: 512, attention_k_eq_v: false,
-         num_global_key_value_heads: null, use_bidirectional_attention: null}
+         num_global_key_value_heads: null, use_bidirectional_attention: null, per_layer_config: null}
   let:
+    is_global: not is_other and not 'per_layer_config' in config
     is_usually_other: (i + 1) % 6
     is_other: kind == other and i < layers - 1
   layer:
-    kv_heads: not is_other and attention_k_eq_v and num_global_key_value_heads or num_key_value_heads
-    head_dim: head_dim if is_other else global_head_dim
+    kv_heads: >-
+      overrides.num_key_value_heads or is_global and attention_k_eq_v and num_global_key_value_heads
+      or num_key_value_heads
+    head_dim: overrides.head_dim or (global_head_dim if is_global else head_dim)
     scale: 1
   trace_if:
     an entry of layer_types: kind != other and kind != 'full_attention'
     use_bidirectional_attention: use_bidirectional_attention == 'all'
+    such a per_layer_config: >-
+      'per_layer_config' in config and per_layer_config == null
+      or len(overrides) != (1 if overrides.head_dim else 0) + (1 if overrides.num_key_value_heads else 0)
 mimo_v2_flash:
   like: .sliding
   keys: {num_hidden_layers: 48, num_attention_heads: 64, num_key_value_heads: 4, head_dim: 192,
@@ -183,6 +189,7 @@ nemotron_h:
   like: llama
   keys: {num_hidden_layers: null, num_key_value_heads: 8, head_dim: 128, layers_block_type: null,
          hybrid_override_pattern: null}
+  ignores: [attention_head_dim]
   let:
     kinds: layers_block_type or hybrid_override_pattern or 'ME*-'
     layers: len(kinds)
@@ -358,7 +365,7 @@ t5:
   keys: {num_layers: 6, num_decoder_layers: null, num_heads: 8, d_kv: 64, dropout_rate: 0.1}
   let:
     layers: >-
-      num_layers if part == 'encoder' else 0 if 'EncoderModel' in architecture
+      num_layers if part == 'encoder' else 0 if 'Encoder' in architecture
       else num_decoder_layers or num_layers
   layer: {heads: num_heads, head_dim: d_kv, causal: part == 'decoder', scale: 1,
           bias_per_head: part != 'cross-attention', dropout: dropout_rate}
@@ -369,19 +376,22 @@ mt5: {like: t5, keys: {num_layers: 8, num_heads: 6}}
   keys: {d_model: 1024, encoder_layers: 12, num_hidden_layers: null, decoder_layers: 12,
          encoder_attention_heads: 16, decoder_attention_heads: 16, attention_dropout: 0}
   let:
-    layers: (num_hidden_layers or encoder_layers) if part == 'encoder' else decoder_layers
+    layers: >-
+      (num_hidden_layers or encoder_layers) if part == 'encoder'
+      else 0 if 'Encoder' in architecture else decoder_layers
     heads: encoder_attention_heads if part == 'encoder' else decoder_attention_heads
   layer: {heads: heads, head_dim: d_model // heads, causal: part == 'decoder',
           dropout: attention_dropout}
   trace_if:
-    its architecture: "'CausalLM' in architecture or 'AudioClassification' in architecture"
+    its architecture: >-
+      'CausalLM' in architecture or 'AudioClassification' in architecture or 'Decoder' in architecture
 m2m_100: {like: .translator, keys: {attention_dropout: 0.1}}
 bart:
   like: .translator
   keys: {max_position_embeddings: 1024}
   layer: {seq: max_position_embeddings}
 mbart: {like: bart}
-marian: {like: bart}
+marian: {like: bart, class: marianmt}
 pegasus: {like: bart}
 
 # Speech
@@ -393,6 +403,7 @@ whisper:
   layer:
     seq_q: max_source_positions if part == 'encoder' else max_target_positions
     seq_kv: max_target_positions if part == 'decoder' else max_source_positions
+    fixed_length: part != 'decoder'
 wav2vec2: {like: .encoder, keys: {attention_dropout: 0.1}, layer: {dropout: attention_dropout}}
 hubert: {like: wav2vec2}
 audio-spectrogram-transformer:
@@ -457,9 +468,15 @@ siglip:
 
 # Decoders that also take images or sound
 
-.seeing: {left_out: {the vision tower: true}}
+.seeing:
+  left_out: {the vision tower: true}
+  trace_if: {its architecture: "'Vision' in architecture or 'Audio' in architecture"}
+  refuse_if:
+    this is the config of its vision tower alone, which cannot be benchmarked: >-
+      config.patch_size and not config.text_config and not config.vision_config
 gemma3: {like: .seeing, sections: {text: ["'gemma3_text'", config.text_config]}}
 gemma4:
+  like: .seeing
   sections: {text: ["'gemma4_text'", config.text_config]}
   left_out: {the vision tower: config.vision_config, the audio tower: config.audio_config}
 llama4: {like: .seeing, sections: {text: ["'llama4_text'", config.text_config]}}

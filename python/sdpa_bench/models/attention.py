@@ -63,6 +63,18 @@ def behind_weights(product: Node) -> list[Node]:
     )
 
 
+def _is_dropout_noise(operand: Any) -> bool:
+    """Draws of 0 or 1, perhaps cast, or divided by a number."""
+    while isinstance(operand, View) and not operand.node.before:
+        node = operand.node
+        if node.name == "bernoulli":
+            return not isinstance(node.args[-1], View)
+        if node.name not in COPIES and (node.name != "div" or isinstance(node.args[1], View)):
+            break
+        operand = node.args[0]
+    return False
+
+
 def _constant(value: float | bool) -> Callable[[Index], torch.Tensor]:
     dtype = torch.bool if isinstance(value, bool) else torch.float64
     return lambda index: torch.full(index[0].shape, value, dtype=dtype)
@@ -89,6 +101,7 @@ class Attention:
         leading = self.softmax.layout.shape[:-2]
         if math.prod(leading) != self.heads or (len(leading) > 1 and leading[0] > 1):
             raise Refusal(f"it attends within {leading[0]} windows or groups of the input")
+        self._require_unchanged_weights()
         q, k = self.scores.args[-2:]
         v = self.output.args[-1]
         (_, q_factor), (k_heads, k_factor), (v_heads, _) = map(self._heads_of, (q, k, v))
@@ -106,6 +119,28 @@ class Attention:
             "sinks": self.softmax.layout.shape[-1] > self.keys,
         }
         return axes | {name: value for name, value in optional.items() if value}
+
+    def _require_unchanged_weights(self) -> None:
+        """Only casts, copies and dropout may lie between the softmax and its product with V."""
+        weights = self.output.args[-2]
+        node = weights.node
+        while node is not self.softmax:
+            sources = [view for view in node.args[:2] if not _is_dropout_noise(view)]
+            is_dropout = node.name == "mul" and len(sources) == 1
+            if node.before or not (is_dropout or node.name in COPIES):
+                raise Refusal(f"`{node.name}` changes its weights after the softmax")
+            node = sources[0].node
+        row, key = drawn(self.rows, 16, 7), drawn(self.keys, 16, 8)
+        given: dict[Node, Callable[[Index], torch.Tensor]] = {
+            node: _constant(1.0 - self._dropout())
+            for node in behind_weights(self.output)
+            if node.name == "bernoulli"
+        }
+        given[self.softmax] = lambda index: (1.0 + index[-1]).double() / (1 + 2 * index[-2])
+        if weights.shape[1:] != (self.rows, self.keys) or not _is_close(
+            Sampler(given).at(weights, [0 * row, row, key]), (1.0 + key) / (1 + 2 * row)
+        ):
+            raise Refusal("it cuts, moves or rescales its weights after the softmax")
 
     def _heads_of(self, operand: View) -> tuple[int, float]:
         """How many of its heads are no copies, and the constant that it was multiplied by."""

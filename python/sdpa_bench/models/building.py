@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
+import difflib
+import importlib
 import inspect
 import re
 from collections.abc import Iterator
@@ -38,21 +41,23 @@ class Code:
 def build(written: dict[str, Any], code: Code | None) -> Any:
     written = {key: value for key, value in written.items() if key != "quantization_config"}
     written = getattr(transformers.PretrainedConfig, "_decode_special_floats", dict)(written)
-    kind, remote = written["model_type"], written.get("auto_map") or {}
-    architecture = next(iter(written.get("architectures") or []), "")
-    if kind == "mistral" and "layer_types" in written:  # as AutoConfig has it
-        kind, architecture, written = "ministral", "", written | {"model_type": "ministral"}
-    is_known = kind in transformers.CONFIG_MAPPING
-    own_class: Any = getattr(transformers, architecture, None) if is_known else None
-    if remote and (not is_known or (architecture and own_class is None)):
+    kind = written["model_type"]
+    if code and _own_classes(written):
         return _build_remote(written, code)
-    if not is_known:
-        raise Refusal(f"transformers {transformers.__version__} does not know it")
-    config = transformers.CONFIG_MAPPING[kind].from_dict(written)
+    architecture = next(iter(written.get("architectures") or []), "")
+    if _has_foreign_class(written) or (
+        _own_classes(written) and kind not in transformers.CONFIG_MAPPING
+    ):
+        raise Refusal("its code is not in transformers; pass --allow-code if you trust that code")
+    if kind == "mistral" and "layer_types" in written:  # as AutoConfig has it
+        architecture, written = "", written | {"model_type": "ministral"}
+    config = _config_of(written)
     config._experts_implementation = "eager"  # the grouped product has no fp32 form
     options = {"attn_implementation": "eager", "dtype": torch.float32}
-    if getattr(own_class, "config_class", None) is type(config):
-        return own_class._from_config(config, **options)
+    named_class = _class_named(architecture, type(config))
+    for part in (config, *(getattr(config, name, None) for name in config.sub_configs)):
+        if getattr(named_class, "config_class", None) is type(part):
+            return named_class._from_config(part, **options)
     if type(config) in transformers.MODEL_MAPPING:
         return transformers.AutoModel.from_config(config, trust_remote_code=False, **options)
     # The config of one part of a model has no entry there.
@@ -62,14 +67,70 @@ def build(written: dict[str, Any], code: Code | None) -> Any:
     return getattr(transformers, name)._from_config(config, **options)
 
 
-def _build_remote(written: dict[str, Any], code: Code | None) -> Any:
-    if code is None:
-        raise Refusal("its code is not in transformers; pass --allow-code if you trust that code")
+def _class_named(architecture: str, config_class: type) -> Any:
+    """Transformers does not export the classes of some parts, such as an encoder."""
+    if not architecture or hasattr(transformers, architecture):
+        return getattr(transformers, architecture, None)
+    name = config_class.__module__.replace(".configuration_", ".modeling_")
+    try:
+        return getattr(importlib.import_module(name), architecture, None)
+    except ModuleNotFoundError:
+        return None
+
+
+def _own_classes(written: dict[str, Any]) -> list[str]:
+    """The models that `auto_map` names, the plainest first."""
+    remote = written.get("auto_map") or {}
+    return [
+        remote[n] for n in (*_MODEL_CLASSES, *remote) if n in remote and n.startswith("AutoModel")
+    ]
+
+
+def _has_foreign_class(written: dict[str, Any]) -> bool:
+    classes = [reference.rpartition(".")[2] for reference in _own_classes(written)]
+    names = [*classes, *(written.get("architectures") or [])[:1]]
+    return bool(classes) and not all(hasattr(transformers, name) for name in names)
+
+
+def _config_of(written: dict[str, Any]) -> Any:
+    kind, text = written["model_type"], written.get("text_config")
+    text = text if isinstance(text, dict) else {}
+    version, known = f"transformers {transformers.__version__}", transformers.CONFIG_MAPPING
+    if kind not in known:
+        near = difflib.get_close_matches(kind.lower(), list(known.keys()), 1, 0.8)
+        raise Refusal(f"{version} does not know it" + "".join(f" (is it '{n}'?)" for n in near))
+    if _has_foreign_class(text):
+        raise Refusal("its text_config has code of its own; save that as a config beside its code")
+    try:
+        return known[kind].from_dict(written)
+    except (KeyError, ValueError) as error:
+        if (inner := text.get("model_type", kind)) in known:
+            raise
+        raise Refusal(f"{version} does not know '{inner}', the type of its text_config") from error
+
+
+def _defaults_of(config_class: Any) -> dict[str, int | None]:
+    defaults = dict.fromkeys(config_class.attribute_map)
+    defaults |= {n: p.default for n, p in inspect.signature(config_class).parameters.items()}
+    if dataclasses.is_dataclass(config_class):
+        defaults |= {each.name: each.default for each in dataclasses.fields(config_class)}
+    return {name: value if type(value) is int else None for name, value in defaults.items()}
+
+
+def keys_read(written: dict[str, Any], config: Any) -> dict[str, Any]:
+    """Where in the file the model's sizes belong, and the keys there with their defaults."""
+    text = getattr(config, "text_config", None)
+    has_text = isinstance(text, transformers.PretrainedConfig)
+    section = "text_config" if has_text else config.base_config_key
+    keys = _defaults_of(type(text if has_text else config))
+    if isinstance(written.get(section), dict):
+        return {"section": section, "keys": keys}
+    return {"section": "", "keys": keys | _defaults_of(type(config))}
+
+
+def _build_remote(written: dict[str, Any], code: Code) -> Any:
     remote = written["auto_map"]
-    names = [n for n in (*_MODEL_CLASSES, *remote) if n in remote and n.startswith("AutoModel")]
-    if not names:
-        raise Refusal("its `auto_map` names no model")
-    model_class = code.class_of(remote[names[0]])
+    model_class = code.class_of(_own_classes(written)[0])
     has_config = "AutoConfig" in remote
     config_class = code.class_of(remote["AutoConfig"]) if has_config else model_class.config_class
     config = config_class.from_dict(written)
@@ -119,7 +180,10 @@ def _sounds(config: Any, argument: str, long: int) -> Iterator[Trial]:
         yield Trial(media={argument: (1, 320 * long)}, any_duration=True)
         return
     if argument == "input_values":
-        yield Trial(media={argument: (1, config.max_length, bins)})
+        if frames := getattr(config, "max_length", None):
+            yield Trial(media={argument: (1, frames, bins)})
+        else:
+            yield Trial(media={argument: (1, 320 * long)}, any_duration=True)
     if positions := getattr(config, "max_source_positions", None):
         yield Trial(media={argument: (1, bins, 2 * positions)})
     for shape in ((1, 8 * long, bins), (1, bins, 8 * long)):

@@ -1,2 +1,6 @@
 class Refusal(Exception):
-    """The model cannot be fetched, traced or expressed. The message says why."""
+    """Why a model cannot be read, as a clause that a message can end in."""
+
+
+class Inexpressible(Refusal):
+    """The model ran, and its attention fits no axes."""

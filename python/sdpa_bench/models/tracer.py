@@ -20,16 +20,17 @@ from sdpa_bench.models.attention import (
     factors_of,
     product_behind,
 )
-from sdpa_bench.models.building import Code, Trial, build, inputs_of, trials_of
+from sdpa_bench.models.building import Code, Trial, build, inputs_of, keys_read, trials_of
 from sdpa_bench.models.graph import Node
 from sdpa_bench.models.recorder import KeepLiterals, Recorder
-from sdpa_bench.models.refusal import Refusal
+from sdpa_bench.models.refusal import Inexpressible, Refusal
 from sdpa_bench.models.visibility import Axes
 
 _ATTENTION = re.compile(r"(Attention|Attn|MLA)(V?\d)?$")
 _RECURRENT = re.compile(r"(Linear|Lightning)Attention$|ShortConv$|RecurrentBlock$")
 _VISION = "vision|visual|image"
 _CROSS = "cross|encoder_attn|EncDec"
+_OF_MEDIA = ("encoder", "cross-attention", "vision")  # the parts whose keys an image or sound gives
 # What an attention that text does not reach belongs to, by its path.
 _IDLE = {
     _VISION: "the vision tower",
@@ -40,7 +41,7 @@ _IDLE = {
 
 
 def trace(config: dict[str, Any], code: Code | None = None) -> dict[str, Any]:
-    """The model as `sdpa-bench describe --json` has it. Raises Refusal."""
+    """The model as `sdpa-bench describe --json` has it, and `reads`. Raises Refusal."""
     recorder = Recorder()
     try:
         with _on_meta(recorder):
@@ -51,7 +52,12 @@ def trace(config: dict[str, Any], code: Code | None = None) -> dict[str, Any]:
         raise Refusal(f"transformers cannot build it: {_text_of(error)}") from error
     for weight in model.parameters():
         recorder.forget(weight)
-    return _Trace(model, recorder).description()
+    traced = _Trace(model, recorder)
+    trial = traced.run()
+    try:
+        return traced.description(trial) | {"reads": keys_read(config, model.config)}
+    except Refusal as refusal:
+        raise Inexpressible(str(refusal)) from refusal
 
 
 @contextmanager
@@ -111,7 +117,7 @@ class _Trace:
         module.register_forward_pre_hook(enter)
         module.register_forward_hook(leave, always_call=True)
 
-    def _run(self) -> Trial:
+    def run(self) -> Trial:
         """Runs the first trial that the model takes."""
         model, failures = self._model.base_model, []
         if self._model.main_input_name not in inspect.signature(model.forward).parameters:
@@ -133,10 +139,9 @@ class _Trace:
                 return trial
         if not failures:
             raise Refusal("its config gives no size for an input of text, images or sound")
-        raise Refusal(f"its code does not run on the meta device: {failures[0]}")
+        raise Refusal(f"its code does not run on the inputs that were tried ({failures[0]})")
 
-    def description(self) -> dict[str, Any]:
-        trial = self._run()
+    def description(self, trial: Trial) -> dict[str, Any]:
         found = list(self._find_attentions())
         self._recurrent -= {self._owner(attention.softmax) for attention in found}
         kinds: list[Axes] = []
@@ -193,6 +198,8 @@ class _Trace:
         for name, length in (("seq_q", rows), ("seq_kv", keys)):
             is_free = trial.any_duration or (0 < trial.tokens <= length and not trial.is_limit)
             kind |= {} if is_free else {name: length}
+        if trial.media and "seq_kv" in kind and kind.get("part") in _OF_MEDIA:
+            kind["fixed_length"] = True
         module = self._modules[path]
         is_folded = len(attention.softmax.layout.shape) == 3  # windows may hide among the heads
         if is_folded and not any(
@@ -211,7 +218,7 @@ class _Trace:
     def _part_of(self, path: str, trial: Trial) -> Axes:
         config = self._model.config
         if any(getattr(c, "is_encoder_decoder", False) for c in (config, type(config))):
-            if "decoder" not in path:
+            if "decoder" not in path and not type(self._model).__name__.endswith("Decoder"):
                 return {"part": "encoder"}
             return {"part": "cross-attention" if re.search(_CROSS, path) else "decoder"}
         if trial.media and trial.tokens:
