@@ -26,6 +26,17 @@ Reference commit(const Attempt& attempt, const Tensors& inputs, Tensors& copy) {
   return reference;
 }
 
+// Over the first so many rows.
+double squared_error(Role role, const Tensor& got, const ReferenceRows& wanted, std::size_t rows) {
+  double sum = 0;
+  for (std::size_t i = 0; i < rows; ++i) {
+    const std::vector<double> values = load_row(got, wanted.index[i]);
+    for (std::size_t j = 0; j < values.size(); ++j)
+      sum += std::pow(distance(role, got.shape().dtype, values[j], wanted.row(i)[j]), 2);
+  }
+  return sum;
+}
+
 // Tries each on a few of the failed rows.
 std::string known_mistake(const Case& c, const Tensors& inputs, const ReferenceOptions& options,
                           Role role, const Tensor& got, const ReferenceRows& wanted,
@@ -39,7 +50,9 @@ std::string known_mistake(const Case& c, const Tensors& inputs, const ReferenceO
   }
   // Rows that fail only among many others would fit any mistake that changes little.
   const auto is_tried = [&](RowIndex index) { return std::ranges::count(rows, index) > 0; };
-  if (judge(role, got, wanted.only(is_tried)).failed.empty()) return "";
+  const ReferenceRows tried = wanted.only(is_tried);
+  if (judge(role, got, tried).failed.empty()) return "";
+  const double error = squared_error(role, got, tried, tried.index.size());
   // It has to leave the rows that are right as they are.
   for (std::size_t i = 0; i < wanted.index.size() && !judgement.excess;
        i += wanted.index.size() / kRowsTried + 1) {
@@ -62,7 +75,9 @@ std::string known_mistake(const Case& c, const Tensors& inputs, const ReferenceO
       const bool is_tight = mistaken.limits[i] < std::max(2 * limits[i], size / 3);
       is_telling = is_telling || (size > 0 && std::isfinite(size) && is_tight);
     }
-    if (is_telling && judge(role, got, mistaken).failed.empty()) return mistake.name;
+    // It has to account for the error, and not only leave more room for it.
+    const bool is_nearer = squared_error(role, got, mistaken, limits.size()) <= error / 2;
+    if (is_telling && is_nearer && judge(role, got, mistaken).failed.empty()) return mistake.name;
   }
   return "";
 }

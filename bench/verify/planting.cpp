@@ -21,7 +21,8 @@ namespace {
 constexpr std::int64_t kLatentSplit = 256;
 
 // Few enough that each holds a share well above 16-bit rounding.
-std::set<std::int64_t> edge_keys(const Case& c, std::int64_t b, std::int64_t kv_head) {
+std::set<std::int64_t> edge_keys(const Case& c, const Tensors& inputs, std::int64_t b,
+                                 std::int64_t kv_head) {
   const std::int64_t keys = lengths_of(c, b).seq_kv;
   const std::int64_t page = c.page_size > 0 ? c.page_size : 128;
   Draws draws({0, Stream::planting}, 2 * (b * c.kv_heads + kv_head));
@@ -31,6 +32,10 @@ std::set<std::int64_t> edge_keys(const Case& c, std::int64_t b, std::int64_t kv_
     edges.insert({border - 1, border});
   }
   std::erase_if(edges, [&](std::int64_t key) { return key < 0 || key >= c.seq_kv; });
+  for (const std::int64_t row : rows_left_over(c, b, kv_head)) {
+    const auto keys = target_keys(c, inputs, b, kv_head * (c.heads / c.kv_heads), row);
+    edges.insert(keys.begin(), keys.end());
+  }
   return edges;
 }
 
@@ -75,6 +80,13 @@ struct Strengths {
   double score = 0;  // of an edge key
 };
 
+// Enough for one key to show among all the others at equal weights, as far as the types allow.
+double most_gain(const Case& c, Accuracy accuracy) {
+  const bool in_fp16 = c.dtype == DType::fp16 || accuracy == Accuracy::fp16;
+  const double room = !in_fp16 ? 4096 : c.pass == Pass::forward ? 1024 : 256;
+  return std::clamp(c.seq_kv / 16.0, 256.0, room);
+}
+
 Strengths strengths_of(const Case& c, Accuracy accuracy) {
   const bool in_8_bits = accuracy == Accuracy::int8 || accuracy == Accuracy::fp8;
   const double scale = std::abs(scale_of(c));
@@ -87,7 +99,8 @@ Strengths strengths_of(const Case& c, Accuracy accuracy) {
   const double raw = tie * tie * scale;
   const double score = c.softcap > 0 ? c.softcap * std::tanh(raw / c.softcap) : raw;
   return {tie, std::min(1.0, 1 / (scale * std::sqrt(c.head_dim))),
-          std::clamp(c.seq_kv / std::exp(score), 1.0, in_8_bits ? 64.0 : 256.0), score};
+          std::clamp(c.seq_kv / std::exp(score), 1.0, in_8_bits ? 64 : most_gain(c, accuracy)),
+          score};
 }
 
 void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, const Strengths& strengths,
@@ -97,6 +110,7 @@ void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, const Stre
   const std::int64_t reserved = 1 + target_count(c);
   const std::int64_t heads = c.heads / c.kv_heads;
   const auto targets = target_rows(c, b, kv_head);
+  const auto left_over = rows_left_over(c, b, kv_head);
 
   for (std::int64_t row = 0; row < c.seq_q; ++row) {
     const std::size_t target = std::ranges::find(targets, row) - targets.begin();
@@ -107,13 +121,23 @@ void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, const Stre
         if (has_latent_values(c)) std::fill_n(q.begin() + kLatentSplit, kLatentSplit, 0);
         // Some rows see all keys alike, or the planted ones would hide what a mask does to the
         // rest.
-        const bool is_plain = c.mask != MaskKind::none && (b + h + row) % 3 == 1;
+        const bool is_plain = c.mask != MaskKind::none && (b + h + row) % 3 == 1 &&
+                              (c.seq_q == 1 || std::ranges::count(left_over, row) == 0);
         if (target < targets.size() || !is_plain)
           q[target < targets.size() ? 1 + target : 0] = strengths.tie;
       });
     }
   }
-  for (const std::int64_t key : edge_keys(c, b, kv_head)) {
+  const std::set<std::int64_t> edges = edge_keys(c, editor.inputs(), b, kv_head);
+  std::set<std::int64_t> planted = edges;
+  std::vector<std::vector<std::int64_t>> own_edges;
+  for (const std::int64_t row : targets) {
+    // In the head that the sample takes for it.
+    const std::int64_t h = kv_head * heads + std::ssize(own_edges) % heads;
+    own_edges.push_back(target_keys(c, editor.inputs(), b, h, row));
+    planted.insert(own_edges.back().begin(), own_edges.back().end());
+  }
+  for (const std::int64_t key : planted) {
     editor.key(Role::v, b, kv_head, key, [&](Values& v) {
       // Not a plain factor, which a row that several entries share would get many times.
       const double size =
@@ -129,19 +153,36 @@ void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, const Stre
     store(value_dtype, 1,
           editor.address(Role::v, b, kv_head, key) + (c.head_dim_v - 1) * size_of(value_dtype));
   }
-  for (const std::int64_t key : edge_keys(c, b, kv_head)) {
+  for (const std::int64_t key : edges) {
     editor.key(Role::k, b, kv_head, key, [&](Values& k) {
       std::ranges::fill(k, 0);
       k[0] = key_tie;
     });
   }
   for (std::size_t target = 0; target < targets.size(); ++target) {
-    // In the head that the sample takes for it.
-    const std::int64_t h = kv_head * heads + static_cast<std::int64_t>(target) % heads;
-    for (const std::int64_t key : target_keys(c, editor.inputs(), b, h, targets[target])) {
-      if (key < 0 || key >= c.seq_kv) continue;
+    for (const std::int64_t key : own_edges[target]) {
       editor.key(Role::k, b, kv_head, key, [&](Values& k) { k[1 + target] = key_tie; });
     }
+  }
+}
+
+// A random mask would hide half of a row's edges, and with them a fault that other masks show.
+// One key head's are enough.
+void uncover_edges(const Case& c, Tensors& inputs) {
+  Tensor& mask = inputs.at(Role::mask);
+  const Shape shape = mask.shape();
+  const bool is_random = c.mask == MaskKind::boolean || c.mask == MaskKind::additive;
+  if (!is_random || c.mask_pattern != MaskPattern::none || shape.size[3] == 1) return;
+  const auto uncover = [&](std::int64_t b, std::int64_t h, std::int64_t row) {
+    std::byte* terms = mask.row(b % shape.size[0], h % shape.size[1], row % shape.size[2]);
+    for (const std::int64_t key : target_keys(c, inputs, b, h, row))
+      store(shape.dtype, shape.dtype == DType::boolean ? 1 : 0, terms + key * size_of(shape.dtype));
+  };
+  for (std::int64_t b = 0; b < c.batch; ++b) {
+    std::int64_t turn = 0;
+    for (const std::int64_t row : target_rows(c, b, 0))
+      uncover(b, turn++ % (c.heads / c.kv_heads), row);
+    for (const std::int64_t row : rows_left_over(c, b, 0)) uncover(b, 0, row);
   }
 }
 
@@ -209,6 +250,7 @@ void plant(const Case& c, Tensors& inputs, std::uint64_t seed, Accuracy accuracy
                    plant_group(c, group / c.kv_heads, group % c.kv_heads, strengths, editor);
                  }
                });
+  if (c.mask != MaskKind::none) uncover_edges(c, inputs);
   if (c.sinks) raise_sinks(c, strengths, inputs.at(Role::sinks));
   if (c.alibi) draw_gentle_slopes(c, seed, inputs.at(Role::alibi_slopes));
   if (has_latent_values(c)) share_latent_values(inputs, kLatentSplit);

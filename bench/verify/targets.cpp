@@ -18,8 +18,8 @@ bool mask_has_runs(const Case& c) {
 
 // Whether a row has edges other than the first key, the last, and the one that causality gives it.
 bool has_inner_edges(const Case& c) {
-  return c.window > 0 || c.window_left || c.window_right || c.attention_chunk > 0 || c.topk > 0 ||
-         mask_has_runs(c);
+  return c.window > 0 || c.window_left || c.window_right || c.attention_chunk > 0 || c.prefix > 0 ||
+         c.topk > 0 || mask_has_runs(c);
 }
 
 // An edge may exist for only a few rows. If any has it, one of these does.
@@ -60,6 +60,16 @@ std::vector<std::int64_t> target_rows(const Case& c, std::int64_t b, std::int64_
   return targets;
 }
 
+std::vector<std::int64_t> rows_left_over(const Case& c, std::int64_t b, std::int64_t kv_head) {
+  const std::int64_t last = lengths_of(c, b).seq_q - 1;
+  const std::vector<std::int64_t> targets = target_rows(c, b, kv_head);
+  std::vector<std::int64_t> rows = rows_with_every_edge(c, b);
+  const bool has_no_target = targets.empty() && has_inner_edges(c);
+  if (last >= 0 && (has_no_target || c.mask == MaskKind::padding)) rows.push_back(last);
+  std::erase_if(rows, [&](std::int64_t row) { return std::ranges::count(targets, row) > 0; });
+  return rows;
+}
+
 std::vector<std::int64_t> target_keys(const Case& c, const Tensors& inputs, std::int64_t b,
                                       std::int64_t h, std::int64_t row) {
   std::vector<std::int64_t> keys;
@@ -79,11 +89,12 @@ std::vector<std::int64_t> target_keys(const Case& c, const Tensors& inputs, std:
     keys.insert(keys.end(), {listed.front(), listed.back()});
     add_some_runs(seen.ranges());
   }
-  if (mask_has_runs(c)) {
+  if (mask_has_runs(c) || c.mask == MaskKind::padding) {
     const KeySet shown = places_above(
         mask_terms(inputs.at(Role::mask), b, h, row, KeySet(KeyRange{0, c.seq_kv})), kHidingTerm);
     add_some_runs(intersection_of(seen, shown).ranges());
   }
+  std::erase_if(keys, [&](std::int64_t key) { return key < 0 || key >= c.seq_kv; });
   return keys;
 }
 
