@@ -60,6 +60,11 @@ Visible visible_by_position(const Case& c, std::int64_t b) {
   return {position_pairs(c, b) * c.heads, Wide{position_keys(c, b).size()} * c.kv_heads};
 }
 
+// Its size may be negative.
+KeyRange common_part(KeyRange first, KeyRange second) {
+  return {std::max(first.begin, second.begin), std::min(first.end, second.end)};
+}
+
 std::vector<KeyRange> parts_within(const std::vector<KeyRange>& ranges, const KeySet& keys) {
   std::vector<KeyRange> parts;
   for (const auto [begin, end] : ranges) {
@@ -140,11 +145,17 @@ class VisibleCounter {
   }
 
   Visible entry(std::int64_t b) {
-    Visible visible = topk_hides_keys(c_) ? with_topk(b) : visible_by_position(c_, b);
+    Wide pairs_in_runs = 0;
+    Visible visible =
+        topk_hides_keys(c_) ? with_topk(b, pairs_in_runs) : visible_by_position(c_, b);
     if (c_.mask == MaskKind::none) return visible;
     visible.mask_elements =
         size_[1] * std::min(visible.pairs / c_.heads, Wide{size_[2]} * size_[3]);
-    if (mask_) apply_mask(b, visible);
+    if (topk_hides_keys(c_) && mask_is_one_run(c_)) {
+      visible.pairs = pairs_in_runs;
+    } else if (mask_) {
+      apply_mask(b, visible);
+    }
     return visible;
   }
 
@@ -158,23 +169,36 @@ class VisibleCounter {
   }
 
   // Every row takes the prefix and its diagonal. So only a row that could take some other key,
-  // which no row has taken yet, has to be drawn.
-  Visible with_topk(std::int64_t b) {
-    const KeyRange reached = position_keys(c_, b).hull();
-    const std::int64_t rows = lengths_of(c_, b).seq_q;
-    if (rows == 0) return {};
-    const std::int64_t first = std::max(prefix_of(c_, b).end, band_of(c_, b, 0).begin);
+  // which no row has taken yet, has to be drawn. The keys are those in the mask's runs.
+  Visible with_topk(std::int64_t b, Wide& pairs_in_runs) {
+    const KeyRange prefix = prefix_of(c_, b);
+    const auto offered = [&](std::int64_t row, KeyRange run) {
+      return common_part(common_part(band_of(c_, b, row), run), {prefix.end, c_.seq_kv});
+    };
+    KeySet in_prefix;
+    KeySet in_bands;
+    KeySet diagonals;
+    for_each_row(b, [&](std::int64_t row) {
+      const KeyRange run = run_of_mask(c_, seed_, b, row);
+      const std::int64_t diagonal = diagonal_of(c_, b, row);
+      in_prefix.append(common_part(prefix, run));
+      in_bands.append(offered(row, run));
+      diagonals.append(common_part(offered(row, run), {diagonal, diagonal + 1}));
+    });
     UntakenKeys untaken(c_.seq_kv);
-    untaken.add({first, std::min(diagonal_of(c_, b, 0), reached.end)});
+    for (const KeyRange range : in_bands.ranges()) untaken.add(range);
+    for (const KeyRange range : diagonals.ranges()) untaken.take(range);
     Visible visible;
     for_each_row(b, [&](std::int64_t row) {
       const RowChoice choice(c_, seed_, b, row);
       visible.pairs += Wide{choice.key_count()} * c_.heads;
+      pairs_in_runs += Wide{choice.key_count_in_run()} * c_.heads;
       visible.indices += choice.block_count();
-      if (!untaken.has_some_of(band_of(c_, b, row))) return;
-      for (const KeyRange range : choice.draw(scratch_)) untaken.take(range);
+      if (!untaken.has_some_of(offered(row, choice.run()))) return;
+      for (const KeyRange range : choice.draw(scratch_))
+        untaken.take(common_part(range, choice.run()));
     });
-    visible.keys = Wide{position_keys(c_, b).size() - untaken.count()} * c_.kv_heads;
+    visible.keys = Wide{in_prefix.size() + in_bands.size() - untaken.count()} * c_.kv_heads;
     return visible;
   }
 

@@ -31,6 +31,8 @@ std::vector<Case> small_cases(int count) {
       c.mask_shape = {index % 3 == 0 ? c.batch : 1, index % 4 == 0 ? c.heads : 1,
                       index % 5 == 0 ? 1 : c.seq_q, index % 7 == 0 ? 1 : c.seq_kv};
     }
+    if (c.topk > 0 && index % 3 == 1)
+      c.mask = index % 4 == 1 ? MaskKind::padding : MaskKind::document;
     try {
       complete(c);
       cases.push_back(c);
@@ -147,6 +149,30 @@ TEST(TopK, GivesEveryOtherBlockTheSameChanceInEachPlace) {
   EXPECT_THAT(first, testing::Pointwise(testing::DoubleNear(0.02),
                                         std::vector<double>{0, 0, 0, other, other, other, other,
                                                             other, other, 1.0 / 3}));
+}
+
+TEST(TopK, DrawsAsEvenlyWhereAMaskDividesTheBlocks) {
+  Case c{.batch = 6000,
+         .heads = 1,
+         .seq_q = 1,
+         .seq_kv = 40,
+         .head_dim = 1,
+         .topk = 10,
+         .topk_block = 2,
+         .mask = MaskKind::padding};
+  complete(c);
+  const Tensors inputs = make_inputs(c, kSeed);
+  std::vector<double> first(20);
+  std::vector<double> taken(20);
+  for (std::int64_t b = 0; b < c.batch; ++b) {
+    const std::vector<std::int64_t> keys = listed_keys(inputs.at(Role::indices), b, 0);
+    first[keys.front() / 2] += 1.0 / c.batch;
+    for (const std::int64_t key : keys) taken[key / 2] += 0.5 / c.batch;
+  }
+  for (int block = 0; block < 19; ++block) {
+    EXPECT_NEAR(first[block], 0.8 / 19, 0.01) << block;
+    EXPECT_NEAR(taken[block], 4.0 / 19, 0.02) << block;
+  }
 }
 
 TEST(Simplified, KeepsEveryPairAndEveryDiagonalThatMatters) {
