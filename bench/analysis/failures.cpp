@@ -98,6 +98,11 @@ std::vector<Finding> coverage_findings(const Run& run) {
                                               : "; and whatever else is not named below")}};
     if (!coverage.not_covered.empty())
       finding.items.push_back({"not covered", values_text(coverage.not_covered)});
+    if (coverage.pairs_met < coverage.pairs) {
+      finding.items.push_back({"the other pairs",
+                               "no case that it ran tests them, as when it takes each value but "
+                               "refuses the two together"});
+    }
   }
   return findings;
 }

@@ -149,6 +149,20 @@ sweeps:
       - {topk: 150, topk_block: 64}
       - {topk: 60, topk_block: 12, prefix: 17, window: 100}
       - {topk: 2048, seq_q: 1, seq_kv: 9000}
+  - name: past-16-bits
+    dtype: bf16
+    heads: 1
+    head_dim: 32
+    seq_q: 1
+    seq_kv: 70000
+    cases:
+      - {window_left: 66000}
+      - {window_left: 66000, causal: bottom_right}
+      - {window_right: 66000, seq_q: 66100, seq_kv: 8}
+      - {attention_chunk: 66000}
+      - {prefix: 66000, window: 100, causal: bottom_right}
+      - {alibi: true}
+      - {topk: 2048, topk_block: [1, 64]}
   - name: serving
     heads: 4
     kv_heads: 2

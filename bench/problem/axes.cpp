@@ -48,7 +48,11 @@ Axis side_axis(std::string_view name, std::optional<std::int64_t> Case::* field,
           {"none"},
           [=](Case& c, std::string_view text) {
             (c.*field).reset();
-            if (!is_none(text) && text != "-1") c.*field = parse_integer(text, 0, kMaxSize);
+            try {
+              if (!is_none(text) && text != "-1") c.*field = parse_integer(text, 0, kMaxSize);
+            } catch (const InputError& error) {
+              throw InputError(std::string(error.what()) + "; -1 or none is no bound");
+            }
           },
           [=](const Case& c) { return c.*field ? std::to_string(*(c.*field)) : "none"; }};
 }

@@ -102,7 +102,9 @@ void complete(Case& c) {
   if (!c.lengths.empty()) take_sizes_from_lengths(c);
   require(c.heads > 0, "heads is required (or shape, model or inputs)");
   require(c.head_dim > 0, "head_dim is required");
-  require(c.seq_q > 0 && c.seq_kv > 0, "seq is required (or both seq_q and seq_kv, or lengths)");
+  require(c.seq_q > 0 || c.seq_kv > 0, "seq is required (or both seq_q and seq_kv, or lengths)");
+  require(c.seq_q > 0, "seq_q is required, beside seq_kv");
+  require(c.seq_kv > 0, "seq_kv is required, beside seq_q");
   if (c.kv_heads == 0) c.kv_heads = c.heads;
   if (c.head_dim_v == 0) c.head_dim_v = c.head_dim;
   require(c.heads % c.kv_heads == 0, "heads ({}) is not a multiple of kv_heads ({})", c.heads,

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <map>
 #include <set>
 
 #include "bench/config/backends.h"
@@ -15,6 +16,24 @@
 
 namespace sdpa {
 namespace {
+
+// Where a mask_mod has other values at the same sizes, that is the change to name.
+void refuse_changed_mask(const std::vector<JournalEntry>& entries, const Plan& plan) {
+  const auto question = [](const Case& c) {
+    return std::tuple(c.mask_mod.function, c.batch, c.heads, c.seq_q, c.seq_kv);
+  };
+  std::map<decltype(question(Case())), std::string> digests;
+  for (const PlannedCase& planned : plan.cases)
+    digests[question(planned.problem)] = planned.problem.mask_mod.digest;
+  for (const JournalEntry& entry : entries) {
+    for (const Result& result : entry.results) {
+      const MaskMod& mask = result.problem.mask_mod;
+      const auto now = digests.find(question(result.problem));
+      if (now != digests.end() && now->second != mask.digest)
+        refuse_to_resume(fmt::format("the values of the mask {} changed", mask.function));
+    }
+  }
+}
 
 void require_room_for_tensors(const std::filesystem::path& folder, const Plan& plan,
                               const JobOptions& options) {
@@ -104,6 +123,7 @@ std::vector<JournalEntry> Job::start_or_resume(Plan& plan, bool resume) {
     folder_.start(header);
     return {};
   }
+  if (earlier.head->plan != header.plan) refuse_changed_mask(earlier.entries, plan);
   require_resumable(*earlier.head, header);
   if (!header.label.empty()) earlier.head->label = header.label;
   earlier.head->baseline = header.baseline;

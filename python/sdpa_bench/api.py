@@ -1,6 +1,7 @@
 """`run`, `check`, `flops` and `load`: the program's commands as functions."""
 
 import json
+import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,6 +25,7 @@ _FLAGS = {
     "trace", "with_names",
 }  # fmt: skip
 _LONG_FORM = {"name", "use", "options", "python"}
+_MOST_LISTED = 16384
 
 
 def _plain(value: Any) -> Any:
@@ -83,13 +85,27 @@ def _shipped(backends: Backends, folder: Path, names: dict[int, str]) -> list[An
     return listed
 
 
-def _with_scripts(value: Any, folder: Path, is_mask: bool = False) -> Any:
+def _refuse_data(key: str, value: Any) -> None:
+    """A few numbers in a tensor or an array serve as a list, such as a shape or lengths."""
+    shape = tuple(getattr(value, "shape", ()))
+    is_list = len(shape) <= (2 if key in ("lengths", "shape", "mask_shape") else 1)
+    is_operand = key in ("mask", "alibi", "sinks", "inputs")
+    if shape and (is_operand or not is_list or math.prod(shape) > _MOST_LISTED):
+        raise InputError(
+            f"{key} is given as data of the shape {list(shape)}, and a case takes only settings. "
+            "Save q, k, v or a mask in a safetensors file and name it as `inputs`, or give `mask` "
+            "a mask_mod"
+        )
+
+
+def _with_scripts(value: Any, folder: Path, key: str = "") -> Any:
     """Keywords or a config, with a script in place of each mask_mod."""
+    _refuse_data(key, value)
     if isinstance(value, Mapping):
-        return {key: _with_scripts(each, folder, key == "mask") for key, each in value.items()}
+        return {name: _with_scripts(each, folder, name) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_with_scripts(each, folder, is_mask) for each in value]
-    return functions.ship(value, folder) if is_mask and callable(value) else value
+        return [_with_scripts(each, folder, key) for each in value]
+    return functions.ship(value, folder) if key == "mask" and callable(value) else value
 
 
 def _trusting_a_dict(keywords: dict[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from ctypes import c_char
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, product
 from operator import ne
 from pathlib import Path
@@ -326,6 +327,15 @@ def _in_blocks(blocks: tuple[Any, ...], by_function: Tensor, seq_q: int, seq_kv:
     return seen if lists[2] is None else seen | listed(*lists[2:4])
 
 
+def _name_and_place(function: Callable[..., Any]) -> str:
+    """Python shows a warning's text only once, so it has to tell one lambda from another."""
+    while isinstance(function, partial):
+        function = function.func
+    name: str = getattr(function, "__qualname__", type(function).__name__)
+    code = getattr(function, "__code__", getattr(type(function).__call__, "__code__", None))
+    return f"{name} ({code.co_filename}, line {code.co_firstlineno})" if code else name
+
+
 def _softcap_and_bias(
     score_mod: Callable[..., Tensor], query: Tensor, key: Tensor, visible: Tensor
 ) -> tuple[float, Tensor] | None:
@@ -481,7 +491,7 @@ class _Recorder(TorchFunctionMode):
             blocks = (*blocks[:-1], lambda b, h, q, k: whole[b, h, q, k])
         result = _run_flex(operator, (query, key, value, score_mod, blocks, scale, options))
         if modification is None:
-            name = getattr(score_mod, "__qualname__", type(score_mod).__name__)
+            name = _name_and_place(score_mod)
             warnings.warn(
                 f"a call of flex_attention is not captured: its score_mod {name} does more than "
                 "cap a score with tanh and add to it, which no case of sdpa-bench says",

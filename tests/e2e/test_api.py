@@ -51,6 +51,20 @@ def test_a_dict_may_hold_a_mask_mod():
     assert sb.flops(attention_chunk=8, **case)[0]["flops"] == by_function["flops"]
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"mask": torch.ones(512, 512, dtype=torch.bool)},
+        {"alibi": torch.ones(2).numpy()},
+        {"topk": torch.zeros(1, 8, 4)},
+        {"config": {"sweeps": [{"mask": [torch.ones(8)]}]}},
+    ],
+)
+def test_a_tensor_is_no_setting(given):
+    with pytest.raises(InputError, match="given as data of the shape .* `inputs`.* a mask_mod"):
+        sb.flops(shape=torch.tensor([1, 2, 8, 8]), **given)
+
+
 def test_functions_run_in_workers_beside_named_backends():
     right, wrong = kernel_with(0), kernel_with(1)
     run = sb.run(

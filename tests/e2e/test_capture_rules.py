@@ -152,7 +152,8 @@ def test_a_block_mask_without_a_mask_mod_hides_as_its_kernel_would(tmp_path):
 def test_a_score_mod_that_no_case_says_is_reported(tmp_path, score_mod):
     with pytest.warns() as caught, capture(tmp_path / "none.yaml"), torch.no_grad():
         flex_attention(*qkv(), score_mod)
-    assert any("its score_mod <lambda> does more" in str(each.message) for each in caught)
+    named = f"its score_mod <lambda> ({__file__}, line {score_mod.__code__.co_firstlineno}) does"
+    assert any(named in str(each.message) for each in caught)
     assert not (tmp_path / "none.yaml").exists()
 
 

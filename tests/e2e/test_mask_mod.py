@@ -90,7 +90,8 @@ def test_one_key_at_an_edge_is_wrong_and_a_changed_function_is_not_resumed(tmp_p
     assert [result["status"] for result in outcome.results] == ["ok"] + ["wrong"] * 4
     masks.write_text(MASKS.replace("21_000", "21_001"))
     resumed = execute(*flags, "--resume", folder=tmp_path / "out")
-    assert resumed.status == 2 and "cannot resume" in resumed.stderr
+    assert resumed.status == 2
+    assert f"cannot resume: the values of the mask {masks}:long_run changed" in resumed.stderr
 
 
 @pytest.mark.parametrize("value", ["Masks.py:by_head", "{kind: MASKS.PY:by_head}"])

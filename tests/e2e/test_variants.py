@@ -246,7 +246,9 @@ def test_an_axis_is_named_only_where_it_is_set():
         ("--topk 8 --topk-block 16", "topk (8) is less than one topk_block (16)"),
         ("--topk 32 --topk-block 16 --prefix 17", "topk (32) must be at least 48"),
         ("--window 8", "without it, use window_left and window_right"),
-        ("--window-left=-2", "-2 is not between 0 and"),
+        ("--window-left=-2", "-2 is not between 0 and 1073741824; -1 or none is no bound"),
+        ("--set window_size=4", "did you mean 'window_left' and 'window_right'"),
+        ("--window-size 4", "did you mean '--window-left' and '--window-right'"),
         ("--topk 16,384", "could be one number or several"),
         ("--attention-chunk 0", "0 is not between 1 and"),
     ],
@@ -289,6 +291,15 @@ def test_a_mask_alone_gives_the_lengths_and_serves_a_paged_cache(bench, tmp_path
     (result,) = bench("support", "--backend", f"mine={MUTANTS}", *flags.split()).results
     assert (result["status"], result["case"]["seq_q"], result["case"]["seq_kv"]) == ("ok", 8, 24)
     assert result["flops"]["useful"] == 4 * 8 * 2 * sum(range(17, 25))
+
+
+def test_a_mask_alone_gives_each_size_that_it_has(tmp_path):
+    save_file({"mask": torch.ones(2, 3, 1, 70, dtype=torch.bool)}, tmp_path / "m.safetensors")
+    flags = ("--inputs", tmp_path / "m.safetensors", "--head-dim", 8)
+    (entry,) = counted(*flags, "--seq-q", 5)
+    assert [entry["case"][size] for size in ("batch", "heads", "seq_kv")] == [2, 3, 70]
+    assert "seq_q is required" in execute("flops", *flags).stderr
+    assert "does not broadcast" in execute("flops", *flags, "--seq-q", 5, "--batch", 1).stderr
 
 
 def test_reports_show_costs_and_masks_and_route_no_variant(bench, tmp_path):
