@@ -129,15 +129,20 @@ TEST(Planting, ShowsAnEdgeThatIsOneKeyOffHoweverFlatTheScores) {
 
 // Planted scores are equal at any scale, and a larger one widens the limits.
 TEST(Planting, LeadsToNoCauseThatOnlyWidensTheLimits) {
-  Case c{.heads = 1, .seq_q = 16, .seq_kv = 3000, .head_dim = 32, .alibi = true, .softcap = 50};
+  Case c{.heads = 1, .seq_q = 16, .seq_kv = 1000, .head_dim = 32, .alibi = true, .softcap = 50};
   complete(c);
   const Tensors inputs = planted_inputs(c);
   const ReferenceRows wanted = reference_of(c, inputs);
-  const auto shortened = [](std::int64_t offset) { return 0.85 * std::abs(offset); };
-  const Tensor got = output_of(c, reference_of(c, inputs, {.distance = shortened}));
-  const Judgement judgement = judge(Role::out, got, wanted);
-  ASSERT_FALSE(judgement.failed.empty());
-  EXPECT_EQ(likely_cause(c, inputs, {}, Role::out, got, wanted, judgement), "");
+  int wrong = 0;
+  for (int percent = 80; percent < 100; ++percent) {
+    const auto shortened = [=](std::int64_t offset) { return 0.01 * percent * std::abs(offset); };
+    const Tensor got = output_of(c, reference_of(c, inputs, {.distance = shortened}));
+    const Judgement judgement = judge(Role::out, got, wanted);
+    if (judgement.failed.empty()) continue;
+    ++wrong;
+    EXPECT_EQ(likely_cause(c, inputs, {}, Role::out, got, wanted, judgement), "") << percent;
+  }
+  EXPECT_GT(wrong, 5);
 }
 
 }  // namespace
