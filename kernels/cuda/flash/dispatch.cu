@@ -51,8 +51,11 @@ const char* backward_obstacle(const Problem& p) {
 }
 
 // Whether the problem fills wgmma's 64 rows well enough to gain from them.
-bool suits_wgmma(const Problem& p) {
+bool suits_wgmma(const Problem& p, int multiprocessors) {
   if (p.seq_kv <= kGroupRows) return false;
+  // A call this short does not repay the launch that packs a mask.
+  const double tiles = 1.0 * p.batch * p.heads * ceil_div(p.seq_q, kGroupRows);
+  if (has_additive_mask(p) && p.seq_kv <= 256 && tiles <= multiprocessors) return false;
   // Packing an additive mask costs more than reading it once.
   if (has_additive_mask(p) && p.mask.shape[2] > 1 &&
       p.mask.shape[0] * p.mask.shape[1] == std::int64_t{p.batch} * p.heads) {
@@ -277,7 +280,7 @@ ForwardChoice arrange(const Problem& p, int variant, const DeviceProperties& dev
 
 std::optional<ForwardChoice> choose_forward(const Problem& p, const DeviceProperties& device,
                                             const Options& options) {
-  if (options.forward == kAuto && !suits_wgmma(p)) return {};
+  if (options.forward == kAuto && !suits_wgmma(p, device.multiprocessors)) return {};
   std::optional<int> best;
   Estimate least;
   for (const int variant : candidates(kForwardShapes, p, options.forward, forward_obstacle(p))) {

@@ -62,6 +62,9 @@ TEST(HopperDispatch, ItPicksTheVariantsThatAreFastestOnAnH100) {
   EXPECT_EQ(forward_of(problem_of(16, 16, 1024, 1024, 128)), "d128v128m128n128s3-held");
   EXPECT_EQ(forward_of(problem_of(4, 16, 4096, 4096, 128, kCausal)), "d128v128m128n128s3-held");
   EXPECT_EQ(forward_of(problem_of(16, 8, 1024, 1024, 256, kCausal)), "d256v256m128n80s2");
+  Problem masked = problem_of(1, 8, 256, 256, 64);
+  masked.mask = tensor_of(1, 1, 256, 256);
+  EXPECT_EQ(forward_of(masked), "mma");
 }
 
 TEST(HopperDispatch, EveryRowIsInOneTile) {
