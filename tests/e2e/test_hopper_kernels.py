@@ -166,7 +166,13 @@ def test_ragged_batches(verify):
 
 
 @pytest.mark.parametrize(
-    "variant", ["d64v64m64n128s3", "d128v128m128n128s3-held", "d192v192m128n112s2", "d64v64m128n128s3-general"]
+    "variant",
+    [
+        "d64v64m64n128s3",
+        "d128v128m128n128s3-held",
+        "d192v192m128n112s2",
+        "d64v64m128n128s3-general",
+    ],
 )
 def test_paged_caches(verify, variant):
     cases = [

@@ -36,8 +36,8 @@ def failing(*arguments, **keywords):
 INJECTIONS = {
     "torch.flash": ("torch", "torch._fused_sdp_choice", "arguments[0].size(2)"),
     "torch.flex": (
-        "sdpa_bench.backends.pytorch.flex as m",
-        "m._block_mask",
+        "sdpa_bench.backends.pytorch.flex_masks as m",
+        "m.block_mask",
         "arguments[0].problem.seq_q",
     ),
     "jax": ("jax", "jax.nn.dot_product_attention", "arguments[0].shape[1]"),

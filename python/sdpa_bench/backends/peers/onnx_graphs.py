@@ -133,7 +133,7 @@ def group_query(problem: Problem, inputs: dict[str, Buffer], is_causal: bool) ->
 def exported(problem: Problem, inputs: dict[str, Buffer], form: Form) -> onnx.ModelProto:
     import torch
 
-    dtypes = (torch.float32, torch.float16, torch.bfloat16, torch.bool)
+    dtypes = (torch.float32, torch.float16, torch.bfloat16, torch.bool, torch.int32)
     dtype_of = dict(zip(TYPES.values(), dtypes, strict=True))
     joins_heads = len(inputs["q"].shape) == 3
 
