@@ -98,7 +98,7 @@ def assert_references_are_pytorchs(outcome):
 
 @pytest.mark.sanitized
 def test_the_reference_and_the_count_are_pytorchs_in_float64(bench):
-    flags = ("--backend", f"mine={MUTANTS}", "--save-tensors")
+    flags = ("--backend", "math", "--save-tensors")
     outcome = bench("support", *flags, config=EACH_AND_TOGETHER)
     assert len(outcome.results) == 66
     assert_references_are_pytorchs(outcome)
