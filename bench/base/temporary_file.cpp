@@ -14,13 +14,10 @@ TemporaryFile::TemporaryFile() {
   std::error_code ignored;
   const std::filesystem::path folder = std::filesystem::temp_directory_path(ignored);
   std::string name = (folder.empty() ? "/tmp" : folder) / "sdpa-bench-XXXXXX";
-  descriptor_ = mkostemp(name.data(), O_CLOEXEC);
-  if (descriptor_ < 0)
-    throw std::system_error(errno, std::generic_category(), "cannot make the file " + name);
+  const int made = mkostemp(name.data(), O_CLOEXEC);
+  file_ = {made, "cannot make the file " + name};
   unlink(name.c_str());
-  path_ = fmt::format("/proc/{}/fd/{}", getpid(), descriptor_);
+  path_ = fmt::format("/proc/{}/fd/{}", getpid(), file_.get());
 }
-
-TemporaryFile::~TemporaryFile() { close(descriptor_); }
 
 }  // namespace sdpa

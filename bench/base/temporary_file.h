@@ -3,20 +3,19 @@
 
 #include <string>
 
+#include "bench/base/file_descriptor.h"
+
 namespace sdpa {
 
 class TemporaryFile {
  public:
   TemporaryFile();
-  TemporaryFile(const TemporaryFile&) = delete;
-  TemporaryFile& operator=(const TemporaryFile&) = delete;
-  ~TemporaryFile();
 
   // By which any of the user's processes can open it, as long as this object lasts.
   const std::string& path() const { return path_; }
 
  private:
-  int descriptor_;
+  FileDescriptor file_;
   std::string path_;
 };
 

@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "bench/base/errors.h"
+#include "bench/base/file_descriptor.h"
 #include "bench/base/files.h"
 #include "bench/base/values.h"
 
@@ -20,21 +21,19 @@ namespace {
 // Unlike a pipe, it never blocks the process that writes to it.
 class MemoryFile {
  public:
-  explicit MemoryFile(std::string_view bytes = "") : file_(memfd_create("python", MFD_CLOEXEC)) {
-    if (file_ < 0 || pwrite(file_, bytes.data(), bytes.size(), 0) != std::ssize(bytes))
+  explicit MemoryFile(std::string_view bytes = "")
+      : file_(memfd_create("python", MFD_CLOEXEC), "cannot start Python") {
+    if (pwrite(file_.get(), bytes.data(), bytes.size(), 0) != std::ssize(bytes))
       throw std::system_error(errno, std::generic_category(), "cannot start Python");
   }
-  MemoryFile(const MemoryFile&) = delete;
-  MemoryFile& operator=(const MemoryFile&) = delete;
-  ~MemoryFile() { close(file_); }
 
-  int descriptor() const { return file_; }
+  int descriptor() const { return file_.get(); }
   std::string text() const {
-    return read_file(fmt::format("/proc/self/fd/{}", file_), std::uintmax_t{1} << 30);
+    return read_file(fmt::format("/proc/self/fd/{}", file_.get()), std::uintmax_t{1} << 30);
   }
 
  private:
-  int file_;
+  FileDescriptor file_;
 };
 
 std::string last_line_of(const std::string& text) {

@@ -27,7 +27,7 @@ KeyRange band_of(const Case& c, std::int64_t b, std::int64_t row) {
   if (c.attention_chunk > 0) {
     if (diagonal < 0) return {};
     const std::int64_t first = diagonal - diagonal % c.attention_chunk;
-    band = {std::max(band.begin, first), std::min(band.end, first + c.attention_chunk)};
+    band = common_part(band, {first, first + c.attention_chunk});
   }
   const std::int64_t keys = lengths_of(c, b).seq_kv;
   return {std::clamp<std::int64_t>(band.begin, 0, keys),

@@ -6,6 +6,10 @@
 
 namespace sdpa {
 
+KeyRange common_part(KeyRange first, KeyRange second) {
+  return {std::max(first.begin, second.begin), std::min(first.end, second.end)};
+}
+
 KeySet::KeySet(std::vector<KeyRange> ranges) {
   std::ranges::sort(ranges, {}, &KeyRange::begin);
   for (const KeyRange range : ranges) append(range);
@@ -60,7 +64,7 @@ KeySet intersection_of(const KeySet& first, const KeySet& second) {
   auto one = first.ranges().begin();
   auto other = second.ranges().begin();
   while (one != first.ranges().end() && other != second.ranges().end()) {
-    common.append({std::max(one->begin, other->begin), std::min(one->end, other->end)});
+    common.append(common_part(*one, *other));
     ++(one->end < other->end ? one : other);
   }
   return common;

@@ -14,6 +14,9 @@ struct KeyRange {
   bool contains(std::int64_t key) const { return begin <= key && key < end; }
 };
 
+// Its size may be negative.
+KeyRange common_part(KeyRange first, KeyRange second);
+
 class KeySet {
  public:
   KeySet() = default;

@@ -121,8 +121,7 @@ KeyRange RowChoice::in_band(std::int64_t block) const {
 // Of those that no part gives.
 std::int64_t RowChoice::fixed_keys_in(KeyRange keys) const {
   const auto shared = [&](KeyRange other) {
-    return std::max<std::int64_t>(std::min(keys.end, other.end) - std::max(keys.begin, other.begin),
-                                  0);
+    return std::max<std::int64_t>(common_part(keys, other).size(), 0);
   };
   std::int64_t count = shared(prefix_);
   if (prefix_blocks_ > 0) count += shared(in_band(prefix_blocks_ - 1));

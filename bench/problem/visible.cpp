@@ -35,10 +35,8 @@ Wide position_pairs(const Case& c, std::int64_t b) {
   if (chunk == 0) return in_prefix + pairs_within(sides_of(c), diagonals, keys);
 
   const auto in_chunk = [&](std::int64_t n) {
-    const auto cut = [&](KeyRange range) {
-      return KeyRange{std::max(range.begin, n * chunk), std::min(range.end, (n + 1) * chunk)};
-    };
-    return pairs_within(sides_of(c), cut(diagonals), cut(keys));
+    const KeyRange whole{n * chunk, (n + 1) * chunk};
+    return pairs_within(sides_of(c), common_part(diagonals, whole), common_part(keys, whole));
   };
   // The chunks between these two are whole, and so alike.
   const std::int64_t first = std::max(diagonals.begin, keys.begin) / chunk;
@@ -60,17 +58,12 @@ Visible visible_by_position(const Case& c, std::int64_t b) {
   return {position_pairs(c, b) * c.heads, Wide{position_keys(c, b).size()} * c.kv_heads};
 }
 
-// Its size may be negative.
-KeyRange common_part(KeyRange first, KeyRange second) {
-  return {std::max(first.begin, second.begin), std::min(first.end, second.end)};
-}
-
 std::vector<KeyRange> parts_within(const std::vector<KeyRange>& ranges, const KeySet& keys) {
   std::vector<KeyRange> parts;
   for (const auto [begin, end] : ranges) {
     for (auto run = std::ranges::upper_bound(keys.ranges(), begin, {}, &KeyRange::end);
          run != keys.ranges().end() && run->begin < end; ++run)
-      parts.push_back({std::max(begin, run->begin), std::min(end, run->end)});
+      parts.push_back(common_part({begin, end}, *run));
   }
   return parts;
 }

@@ -74,10 +74,6 @@ struct Band {
     return {clamp(begin), clamp(end)};
   }
   SDPA_HOST_DEVICE int prefix_end() const { return clamp(prefix); }
-  SDPA_HOST_DEVICE bool sees(int row, int key) const {
-    const KeyRange range = keys(row);
-    return key < prefix_end() || (range.begin <= key && key < range.end);
-  }
 
  private:
   SDPA_HOST_DEVICE int clamp(int key) const {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "bench/base/file_descriptor.h"
 #include "bench/results/run.h"
-#include "bench/run/coordinator/file_descriptor.h"
 
 namespace sdpa {
 

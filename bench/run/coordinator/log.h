@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "bench/run/coordinator/file_descriptor.h"
+#include "bench/base/file_descriptor.h"
 
 namespace sdpa {
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "bench/base/file_descriptor.h"
 #include "bench/results/result.h"
-#include "bench/run/coordinator/file_descriptor.h"
 
 namespace sdpa {
 
