@@ -259,10 +259,12 @@ void expand(const std::vector<NamedSweep>& sweeps, const Arguments& arguments,
   std::unordered_set<const Model*> models;
   bool has_mask = false;
   bool has_topk = false;
+  bool has_scales = false;
   for (const NamedSweep& named : sweeps) {
     named.sweep.expand([&](Case c, const SweepSpec::Origin& origin) {
       has_mask = has_mask || c.mask != MaskKind::none;
       has_topk = has_topk || c.topk > 0;
+      has_scales = has_scales || is_quantised(c);
       mask_mods.attach(c);
       if (origin.model && models.insert(origin.model).second &&
           std::ranges::count(plan.header.models, *origin.model) == 0)
@@ -287,6 +289,10 @@ void expand(const std::vector<NamedSweep>& sweeps, const Arguments& arguments,
   if (!has_topk) {
     warn_of_idle_keys(sweeps, "topk_block",
                       "no case has topk, so topk_block has no effect; set topk too", plan);
+  }
+  if (!has_scales) {
+    warn_of_idle_keys(sweeps, "kv_scale",
+                      "no case is quantised, so kv_scale has no effect; set kv_dtype too", plan);
   }
   if (plan.cases.empty()) {
     filter.fail(fmt::format("'{}' matches none of the {} ids, which `sdpa-bench flops` lists",

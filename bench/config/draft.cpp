@@ -66,7 +66,7 @@ void take_operands(const Case& stored, Case& c) {
   take("seq_kv", &Case::seq_kv);
   take("head_dim", &Case::head_dim);
   take("head_dim_v", &Case::head_dim_v);
-  if (c.dtype != stored.dtype) {
+  if (c.dtype != stored.dtype && !is_quantised(c.dtype)) {
     throw InputError(fmt::format("dtype is {}, but {} has {}", name_of(c.dtype), stored.inputs,
                                  name_of(stored.dtype)));
   }
@@ -125,9 +125,13 @@ Case read_stored_case(const std::filesystem::path& path) {
     const Shape k = shape(Role::k);
     const Shape v = shape(Role::v);
     if (!is_floating(q.dtype) || k.dtype != q.dtype || v.dtype != q.dtype) {
-      const auto& names = find_axis("dtype")->words;
-      fail(fmt::format("q, k and v are {}, {} and {}; they must share one of {}", name_of(q.dtype),
-                       name_of(k.dtype), name_of(v.dtype), listing({names.begin(), names.end()})));
+      Words names;
+      for (const DType dtype : floating_dtypes()) names.emplace_back(name_of(dtype));
+      fail(fmt::format("q, k and v are {}, {} and {}; they must share one of {}{}",
+                       name_of(q.dtype), name_of(k.dtype), name_of(v.dtype), listing(names),
+                       is_quantised(k.dtype)
+                           ? ". Save them as they were before quantising, and set kv_dtype"
+                           : ""));
     }
     if (k.size[0] != q.size[0] || k.size[3] != q.size[3] ||
         !std::equal(k.size.begin(), k.size.begin() + 3, v.size.begin())) {
@@ -171,6 +175,7 @@ Case finish(const Draft& draft) {
     take_one_rank(draft.tensor_parallel, c);
   }
   complete(c);
+  if (is_quantised(c) && draft.stored && holds_operands(*draft.stored)) require_finite_operands(c);
   if (draft.bias_per_head && c.mask == MaskKind::additive && !c.mask_shape)
     c.mask_shape = Extents{1, c.heads, c.seq_q, c.seq_kv};
   const Extents mask = mask_shape_of(c);

@@ -105,10 +105,12 @@ std::string usual_dtype(std::string_view text) {
   return word;
 }
 
-std::vector<Named<DType>> dtype_names(bool with_bool) {
+// The floating types, and these.
+std::vector<Named<DType>> dtype_names(const std::vector<DType>& others) {
   std::vector<Named<DType>> names;
-  for (const DType dtype : floating_dtypes()) names.push_back({dtype, name_of(dtype)});
-  if (with_bool) names.push_back({DType::boolean, name_of(DType::boolean)});
+  for (const auto& list : {floating_dtypes(), others}) {
+    for (const DType dtype : list) names.push_back({dtype, name_of(dtype)});
+  }
   return names;
 }
 
@@ -172,16 +174,20 @@ void parse_mask_density(Case& c, std::string_view text) {
   if (!is_default_word(text)) c.mask_density = parse_within(text, 0, 1, "between 0 and 1");
 }
 
-Axis mask_dtype_axis() {
-  const auto names = dtype_names(true);
-  const auto parse = [names](Case& c, std::string_view text) {
-    c.mask_dtype.reset();
-    if (!is_default_word(text)) c.mask_dtype = parse_name(usual_dtype(text), names);
+// A word, or "default". vLLM writes that as "auto".
+template <class Enum>
+Axis optional_word_axis(std::string_view name, std::optional<Enum> Case::* field,
+                        const std::vector<Named<Enum>>& words, std::string_view help,
+                        std::string (*usual)(std::string_view) = folded) {
+  const auto parse = [=](Case& c, std::string_view text) {
+    (c.*field).reset();
+    if (!is_default_word(text) && folded(text) != "auto") c.*field = parse_name(usual(text), words);
   };
-  const auto text = [](const Case& c) {
-    return std::string(c.mask_dtype ? name_of(*c.mask_dtype) : "default");
+  const auto text = [=](const Case& c) {
+    const std::optional<Enum>& value = c.*field;
+    return std::string(value ? row_for(*value, words).name : "default");
   };
-  Axis axis{"mask_dtype", "The mask's type", Type::word, names_in(names), parse, text};
+  Axis axis{name, help, Type::word, names_in(words), parse, text};
   axis.words.insert(axis.words.begin(), "default");
   return axis;
 }
@@ -219,8 +225,8 @@ std::string number_or(std::optional<double> value, const char* word) {
 
 std::vector<Axis> declare_axes() {
   return {
-      word_axis("dtype", &Case::dtype, dtype_names(false), "Type of Q, K, V and the output",
-                usual_dtype),
+      word_axis("dtype", &Case::dtype, dtype_names({DType::fp8_e4m3}),
+                "Type of Q, K, V and the output, which is bf16 under fp8", usual_dtype),
       size_axis("batch", &Case::batch, "Batch entries"),
       size_axis("heads", &Case::heads, "Query heads"),
       size_axis("kv_heads", &Case::kv_heads, "Key heads (default: heads)"),
@@ -269,7 +275,8 @@ std::vector<Axis> declare_axes() {
        {"default"},
        parse_mask_density,
        [](const Case& c) { return number_or(c.mask_density, "default"); }},
-      mask_dtype_axis(),
+      optional_word_axis("mask_dtype", &Case::mask_dtype, dtype_names({DType::boolean}),
+                         "The mask's type", usual_dtype),
       word_axis("mask_pattern", &Case::mask_pattern,
                 {{MaskPattern::none, "none"},
                  {MaskPattern::empty_rows, "empty_rows"},
@@ -309,6 +316,15 @@ std::vector<Axis> declare_axes() {
       word_axis("unused_slots", &Case::unused_slots,
                 {{UnusedSlots::finite, "finite"}, {UnusedSlots::nan, "nan"}},
                 "What lies past a length and in unused pages"),
+      optional_word_axis("kv_dtype", &Case::kv_dtype, dtype_names(quantised_dtypes()),
+                         "Type in which K and V are stored (default: dtype)", usual_dtype),
+      optional_word_axis(
+          "kv_scale", &Case::kv_scale,
+          {{KvScale::tensor, "tensor"},
+           {KvScale::head, "head"},
+           {KvScale::token, "token"},
+           {KvScale::block32, "block32"}},
+          "What shares a scale (default: token for integers, tensor for an fp8 cache)"),
       word_axis("values", &Case::values,
                 {{Values::normal, "normal"},
                  {Values::far_below, "far_below"},
@@ -356,6 +372,10 @@ bool names_a_mask_mod(std::string_view text) { return text.find(".py:") != text.
 
 std::string mask_mod_name(const std::string& function) {
   return function.substr(function.rfind(':') + 1);
+}
+
+std::string kv_scale_name(const Case& c) {
+  return is_quantised(c) ? find_axis("kv_scale")->text({.kv_scale = kv_scale_of(c)}) : "";
 }
 
 bool is_default(const Axis& axis, const Case& c) {

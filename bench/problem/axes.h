@@ -35,6 +35,9 @@ const Axis* find_axis(std::string_view name);
 bool names_a_mask_mod(std::string_view text);
 std::string mask_mod_name(const std::string& function);
 
+// Such as "token", even where that is the default. Empty unless the case is quantised.
+std::string kv_scale_name(const Case& c);
+
 // Whether leaving the axis out of a config gives this case's value.
 bool is_default(const Axis& axis, const Case& c);
 

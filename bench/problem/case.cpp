@@ -76,6 +76,32 @@ void complete_mask(Case& c) {
           "mask_pattern lowest_row needs an additive mask");
 }
 
+KvScale default_kv_scale(const Case& c) {
+  if (is_quantised(c.dtype)) return KvScale::head;
+  return traits_of(kv_dtype_of(c)).dlpack.code == kDLInt ? KvScale::token : KvScale::tensor;
+}
+
+void complete_quantisation(Case& c) {
+  if (c.kv_dtype == c.dtype) c.kv_dtype.reset();
+  require(!c.kv_dtype || (is_quantised(*c.kv_dtype) && !is_quantised(c.dtype)),
+          "kv_dtype {} cannot be combined with dtype {}; kv_dtype: default keeps K and V as Q is",
+          name_of(kv_dtype_of(c)), name_of(c.dtype));
+  if (!is_quantised(c) || c.kv_scale == default_kv_scale(c)) c.kv_scale.reset();
+  if (!is_quantised(c)) return;
+  const std::string what =
+      fmt::format("{} {}", c.kv_dtype ? "kv_dtype" : "dtype", name_of(kv_dtype_of(c)));
+  require(c.pass == Pass::forward && c.dropout == 0, "{} needs pass: forward, without dropout",
+          what);
+  require(c.kv_dtype || !has_key_scales(c), "{} needs kv_scale: head or tensor", what);
+  const auto require_multiples = [&](std::int64_t of, std::string_view who) {
+    require(c.head_dim % of == 0 && c.head_dim_v % of == 0,
+            "{} needs multiples of {} as head_dim ({}) and head_dim_v ({})", who, of, c.head_dim,
+            c.head_dim_v);
+  };
+  require_multiples(values_per_element(kv_dtype_of(c)), what);
+  if (c.kv_scale == KvScale::block32) require_multiples(kScaleBlock, "kv_scale block32");
+}
+
 }  // namespace
 
 double scale_of(const Case& c) { return c.scale.value_or(1 / std::sqrt(c.head_dim)); }
@@ -84,12 +110,23 @@ Lengths lengths_of(const Case& c, std::int64_t batch_entry) {
   return c.lengths.empty() ? Lengths{c.seq_q, c.seq_kv} : c.lengths[batch_entry];
 }
 
+bool is_quantised(const Case& c) { return is_quantised(kv_dtype_of(c)); }
+DType kv_dtype_of(const Case& c) { return c.kv_dtype.value_or(c.dtype); }
+KvScale kv_scale_of(const Case& c) { return c.kv_scale.value_or(default_kv_scale(c)); }
+
+bool has_key_scales(const Case& c) {
+  return is_quantised(c) &&
+         (kv_scale_of(c) == KvScale::token || kv_scale_of(c) == KvScale::block32);
+}
+
+DType output_dtype_of(const Case& c) { return is_quantised(c.dtype) ? DType::bf16 : c.dtype; }
+
 bool has_aliased_rows(const Case& c) {
   return c.layout == Layout::broadcast || c.page_table == PageTable::shared;
 }
 
 DType mask_dtype_of(const Case& c) {
-  return c.mask_dtype.value_or(c.mask == MaskKind::additive ? c.dtype : DType::boolean);
+  return c.mask_dtype.value_or(c.mask == MaskKind::additive ? output_dtype_of(c) : DType::boolean);
 }
 
 Extents mask_shape_of(const Case& c) {
@@ -124,6 +161,7 @@ void complete(Case& c) {
   require(c.page_table != PageTable::shared || c.dropout == 0,
           "page_table: shared cannot be combined with dropout");
   if (c.scale && std::abs(*c.scale * std::sqrt(c.head_dim) - 1) < 1e-12) c.scale.reset();
+  complete_quantisation(c);
   complete_topk(c);
   complete_mask(c);
 }

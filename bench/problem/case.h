@@ -47,6 +47,10 @@ enum class MaskPattern : std::uint8_t { none, empty_rows, lowest_row, hidden_pre
 // How Q, K and V are drawn. All but `normal` make hard cases.
 enum class Values : std::uint8_t { normal, far_below, outlier, nan_row, very_low, offset };
 
+// What shares one scale of a quantised K or V.
+enum class KvScale : std::uint8_t { tensor, head, token, block32 };
+inline constexpr std::int64_t kScaleBlock = 32;
+
 struct Lengths {
   std::int64_t seq_q = 0;
   std::int64_t seq_kv = 0;
@@ -55,6 +59,8 @@ struct Lengths {
 
 struct Case {
   DType dtype = DType::bf16;
+  std::optional<DType> kv_dtype;    // empty: as `dtype`
+  std::optional<KvScale> kv_scale;  // empty: the default
   std::int64_t batch = 1;
   std::int64_t heads = 0;
   std::int64_t kv_heads = 0;
@@ -100,6 +106,15 @@ inline constexpr std::int64_t kMaxSize = std::int64_t{1} << 30;
 
 double scale_of(const Case& c);
 Lengths lengths_of(const Case& c, std::int64_t batch_entry);
+
+// Whether K and V are codes with scales. Under `dtype: fp8_e4m3` Q is too.
+bool is_quantised(const Case& c);
+DType kv_dtype_of(const Case& c);
+KvScale kv_scale_of(const Case& c);  // of a quantised case
+// Whether each key has scales of its own.
+bool has_key_scales(const Case& c);
+// The type of the output, to which a kernel may round what it computes.
+DType output_dtype_of(const Case& c);
 
 // Whether rows of an input that have different indices can be the same memory.
 bool has_aliased_rows(const Case& c);

@@ -67,6 +67,7 @@ Json case_to_json(const Case& c) {
     if (std::ranges::count(kAlwaysWritten, axis.name) == 0 && is_default(axis, c)) continue;
     json[std::string(axis.name)] = field_of(axis, c);
   }
+  if (c.kv_dtype) json["kv_scale"] = kv_scale_name(c);
   if (!c.inputs.empty()) json["inputs_digest"] = c.inputs_digest;
   if (c.mask == MaskKind::mod) json["mask_digest"] = c.mask_mod.digest;
   return json;

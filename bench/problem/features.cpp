@@ -43,12 +43,13 @@ std::vector<AxisFeature> axis_features(const Case& c) {
 // Every backend is told these: by the problem's sizes, or by its tensors' types, strides and
 // values.
 constexpr auto kAxesWithoutFeature = std::to_array<std::string_view>(
-    {"dtype", "batch", "heads", "seq_q", "seq_kv", "head_dim", "head_dim_v", "scale", "mask_shape",
-     "mask_density", "mask_dtype", "mask_pattern", "layout", "page_table", "unused_slots", "values",
-     "topk_block", "inputs", "model"});
+    {"dtype",      "batch",      "heads",        "seq_q",        "seq_kv",     "head_dim",
+     "head_dim_v", "scale",      "mask_shape",   "mask_density", "mask_dtype", "mask_pattern",
+     "layout",     "page_table", "unused_slots", "values",       "topk_block", "kv_dtype",
+     "kv_scale",   "inputs",     "model"});
 
 // A plugin may take the types of the first ABI for all that there are, so any other needs a bit.
-std::optional<std::uint64_t> feature_bit_of(DType dtype) {
+std::optional<Feature> feature_of(const Case& c, DType dtype) {
   switch (dtype) {
     case DType::bf16:
     case DType::fp16:
@@ -56,8 +57,17 @@ std::optional<std::uint64_t> feature_bit_of(DType dtype) {
     case DType::boolean:
     case DType::int32:
       return std::nullopt;  // needs none
+    case DType::int8:
+      return Feature{SDPA_FEATURE_KV_INT8, "kv_dtype: int8"};
+    case DType::int4:
+      return Feature{SDPA_FEATURE_KV_INT4, "kv_dtype: int4"};
+    case DType::fp8_e4m3:
+      return c.kv_dtype ? Feature{SDPA_FEATURE_KV_FP8_E4M3, "kv_dtype: fp8_e4m3"}
+                        : Feature{SDPA_FEATURE_FP8, "fp8_e4m3"};
+    case DType::fp8_e5m2:
+      return Feature{SDPA_FEATURE_KV_FP8_E5M2, "kv_dtype: fp8_e5m2"};
   }
-  return kNoBitYet;
+  return Feature{kNoBitYet, name_of(dtype)};
 }
 
 }  // namespace
@@ -76,7 +86,7 @@ std::vector<Feature> features_needed(const Case& c) {
   std::set<DType> used;
   for (const auto& [role, shape] : shapes_of(c)) used.insert(shape.dtype);
   for (const DType dtype : used) {
-    if (const auto bit = feature_bit_of(dtype)) needs.push_back({*bit, name_of(dtype)});
+    if (const auto feature = feature_of(c, dtype)) needs.push_back(*feature);
   }
   return needs;
 }

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "bench/base/errors.h"
-#include "bench/problem/roles.h"
+#include "bench/problem/layout.h"
 #include "bench/problem/visible.h"
 
 namespace sdpa {
@@ -36,7 +36,25 @@ Totals totals_of(const Case& c) {
 }
 
 Wide bytes_of(const Case& c, Role role, Wide rows, std::int64_t width) {
-  return rows * width * size_of(dtype_of(c, role));
+  const DType dtype = dtype_of(c, role);
+  return rows * width * size_of(dtype) / values_per_element(dtype);
+}
+
+// Of these many keys, counted over the key heads: K and V with the scales that each key has.
+Wide cache_bytes(const Case& c, Wide keys) {
+  const Wide scales =
+      kv_scale_of(c) == KvScale::block32 ? (c.head_dim + c.head_dim_v) / kScaleBlock : 2;
+  return bytes_of(c, Role::k, keys, c.head_dim) + bytes_of(c, Role::v, keys, c.head_dim_v) +
+         (has_key_scales(c) ? bytes_of(c, Role::k_scale, keys, 1) * scales : 0);
+}
+
+// Those per tensor or head.
+Wide shared_scale_bytes(const Case& c) {
+  if (!is_quantised(c) || has_key_scales(c)) return 0;
+  Wide bytes = 0;
+  for (const auto& [role, shape] : shapes_of(c))
+    bytes += operand_of(role) != role ? shape.bytes() : 0;
+  return bytes;
 }
 
 Wide gradient_bytes(const Case& c, const Totals& all) {
@@ -50,10 +68,8 @@ Work work_of(const Case& c, const Visible& visible) {
   const Totals all = totals_of(c);
   Wide per_pair = 0;
   for (const Product& product : products_of(c)) per_pair += product.flops_per_pair;
-  Wide bytes = bytes_of(c, Role::q, all.rows, c.head_dim) +
-               bytes_of(c, Role::k, visible.keys, c.head_dim) +
-               bytes_of(c, Role::v, visible.keys, c.head_dim_v) +
-               bytes_of(c, Role::mask, visible.mask_elements, 1) +
+  Wide bytes = bytes_of(c, Role::q, all.rows, c.head_dim) + cache_bytes(c, visible.keys) +
+               shared_scale_bytes(c) + bytes_of(c, Role::mask, visible.mask_elements, 1) +
                bytes_of(c, Role::indices, visible.indices, 1) +
                bytes_of(c, Role::out, all.rows, c.head_dim_v) + gradient_bytes(c, all);
   if (c.pass != Pass::forward) bytes += bytes_of(c, Role::grad_out, all.rows, c.head_dim_v);
@@ -68,6 +84,8 @@ double written_bytes(const Case& c) {
   const Wide out = c.pass == Pass::backward ? 0 : bytes_of(c, Role::out, all.rows, c.head_dim_v);
   return static_cast<double>(out + gradient_bytes(c, all));
 }
+
+std::uint64_t cache_bytes_per_token(const Case& c) { return narrow(cache_bytes(c, c.kv_heads)); }
 
 std::vector<Product> products_of(const Case& c) {
   const std::uint64_t key = 2 * c.head_dim;

@@ -28,6 +28,9 @@ Work rough_work(const Case& c);
 // The part of `bytes` that is written: the output, the gradients, or both.
 double written_bytes(const Case& c);
 
+// What one more token adds to one layer's cache: K and V of each key head, and their own scales.
+std::uint64_t cache_bytes_per_token(const Case& c);
+
 struct Product {
   std::string_view name;  // such as "Q·Kᵀ"
   std::uint64_t flops_per_pair = 0;

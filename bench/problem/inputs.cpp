@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "bench/problem/alibi.h"
+#include "bench/problem/gains.h"
 #include "bench/problem/mask.h"
 #include "bench/problem/stored.h"
 #include "bench/problem/topk.h"
@@ -64,17 +65,6 @@ void fill_sinks(std::uint64_t seed, Tensor& tensor) {
 void set_first_elements(Tensor& tensor, double value) {
   for (std::int64_t row = 0; row < tensor.shape().rows(); ++row) {
     store(tensor.shape().dtype, value, tensor.bytes().data() + tensor.shape().offset(row));
-  }
-}
-
-void change_elements(Tensor& tensor, double factor, double term) {
-  const Shape shape = without_repeats(tensor.shape());
-  std::vector<double> values(shape.size[3]);
-  for (std::int64_t row = 0; row < shape.rows(); ++row) {
-    std::byte* bytes = tensor.bytes().data() + shape.offset(row);
-    load(shape.dtype, bytes, shape.size[3], values.data());
-    for (double& value : values) value = value * factor + term;
-    store(shape.dtype, values.data(), shape.size[3], bytes);
   }
 }
 
@@ -149,22 +139,40 @@ void draw_inputs(const Case& c, Tensors& inputs, std::uint64_t seed) {
   }
 }
 
-Tensors make_inputs(const Case& c, std::uint64_t seed) {
+Tensors blank_inputs(const Case& c) {
   Tensors inputs;
   for (const auto& [role, shape] : shapes_of(c)) {
     if (!is_output(role)) inputs.emplace(role, shape);
   }
-  draw_inputs(c, inputs, seed);
+  return inputs;
+}
+
+Tensors make_unquantised_inputs(const Case& c, std::uint64_t seed) {
+  const Case wide = unquantised(c);
+  Tensors inputs = blank_inputs(wide);
+  draw_inputs(wide, inputs, seed);
   const bool is_stored = has_stored_operands(c);
   if (is_stored) {
-    for (const Role role : {Role::q, Role::k, Role::v}) {
-      const Tensor stored = read_stored(c, role);
+    for (const Role role : kOperands) {
+      const Tensor stored = read_stored(wide, role);
       copy_elements(stored.bytes().data(), stored.shape(), inputs.at(role));
     }
+  } else if (is_quantised(c)) {
+    spread_sizes(c, seed, inputs);
   }
   if (c.values != Values::normal) make_values_hard(c, inputs);
   if (has_latent_values(c) && !is_stored) share_latent_values(inputs, c.head_dim_v);
   return inputs;
+}
+
+Magnitudes magnitudes_of(const Case& c) {
+  return is_quantised(c) && !has_stored_operands(c) ? generated_magnitudes(c) : Magnitudes();
+}
+
+Tensors make_inputs(const Case& c, std::uint64_t seed) {
+  Tensors wide = make_unquantised_inputs(c, seed);
+  if (!is_quantised(c)) return wide;
+  return quantise_inputs(c, std::move(wide), magnitudes_of(c), Fit::highest);
 }
 
 bool has_latent_values(const Case& c) {

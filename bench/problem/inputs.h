@@ -2,10 +2,16 @@
 #pragma once
 
 #include "bench/problem/layout.h"
+#include "bench/problem/quantised.h"
 
 namespace sdpa {
 
 Tensors make_inputs(const Case& c, std::uint64_t seed);
+// What those were quantised from, before they were multiplied by `magnitudes_of(c)`.
+Tensors make_unquantised_inputs(const Case& c, std::uint64_t seed);
+Magnitudes magnitudes_of(const Case& c);
+// All poison.
+Tensors blank_inputs(const Case& c);
 
 // Whether V is the first dims of K, as in absorbed latent attention, whose kernels read only K.
 bool has_latent_values(const Case& c);
@@ -18,7 +24,8 @@ void share_latent_values(Tensors& inputs, std::int64_t from_v);
 bool is_padding_row(const Case& c, const Tensors& inputs, std::int64_t b, std::int64_t h,
                     std::int64_t row);
 
-// Draws every input afresh: normal values, the mask, the sinks, the page table and the indices.
+// Draws every input of an unquantised case afresh: normal values, the mask, the sinks, the page
+// table and the indices.
 void draw_inputs(const Case& c, Tensors& inputs, std::uint64_t seed);
 
 }  // namespace sdpa

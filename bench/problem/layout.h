@@ -11,9 +11,12 @@ namespace sdpa {
 // On the host. Inputs and outputs alike.
 Shapes shapes_of(const Case& c);
 
-// The offset in bytes of a key's row in K or V, paged or not.
+// The offset in bytes of a key's row in K, V or their scales, paged or not.
 std::int64_t key_offset(const Case& c, const Tensors& inputs, Role role, std::int64_t b,
                         std::int64_t kv_head, std::int64_t key);
+// The same, or that of a row of Q or its scale.
+std::int64_t row_offset(const Case& c, const Tensors& inputs, Role role, std::int64_t b,
+                        std::int64_t h, std::int64_t row);
 
 // A tensor as the backend sees it. It differs from the host's only to put offsets past 2³¹, and the
 // memory in between is never touched.

@@ -98,8 +98,9 @@ KeySet MaskSource::shown(std::int64_t b, std::int64_t h, std::int64_t index) {
     return KeySet(run(plane, index));
   // A case's own lowest value hides a pair in a wider mask too.
   const DType dtype = mask_dtype_of(case_);
-  const double hidden = std::max(lowest_value(dtype == DType::boolean ? case_.dtype : dtype),
-                                 lowest_value(case_.dtype));
+  const DType own = output_dtype_of(case_);
+  const double hidden =
+      std::max(lowest_value(dtype == DType::boolean ? own : dtype), lowest_value(own));
   std::vector<double> terms(size_[3]);
   row(b, h, index, terms);
   const KeySet places = places_above(terms, hidden);

@@ -1,5 +1,7 @@
 #include "bench/problem/roles.h"
 
+#include <algorithm>
+
 #include "bench/base/enum_table.h"
 
 namespace sdpa {
@@ -24,10 +26,10 @@ DType always(const Case& /*c*/) {
 
 constexpr auto kRoles = std::to_array<RoleTraits>({
     {Role::q, "q", Flow::input, as_the_case, "query"},
-    {Role::k, "k", Flow::input, as_the_case, "key"},
-    {Role::v, "v", Flow::input, as_the_case, "value"},
+    {Role::k, "k", Flow::input, kv_dtype_of, "key"},
+    {Role::v, "v", Flow::input, kv_dtype_of, "value"},
     {Role::mask, "mask", Flow::input, mask_dtype_of, "attn_mask"},
-    {Role::out, "out", Flow::output, as_the_case},
+    {Role::out, "out", Flow::output, output_dtype_of},
     {Role::lse, "lse", Flow::output, always<DType::fp32>},
     {Role::sinks, "sinks", Flow::input, always<DType::fp32>},
     {Role::lengths, "lengths", Flow::input, always<DType::int32>},
@@ -38,6 +40,9 @@ constexpr auto kRoles = std::to_array<RoleTraits>({
     {Role::grad_v, "dv", Flow::key_gradient, as_the_case},
     {Role::alibi_slopes, "alibi_slopes", Flow::input, always<DType::fp32>},
     {Role::indices, "indices", Flow::input, always<DType::int32>},
+    {Role::q_scale, "q_scale", Flow::input, always<DType::fp32>},
+    {Role::k_scale, "k_scale", Flow::input, always<DType::fp32>},
+    {Role::v_scale, "v_scale", Flow::input, always<DType::fp32>},
 });
 
 Flow flow_of(Role role) { return row_for(role, kRoles).flow; }
@@ -54,5 +59,15 @@ bool is_gradient(Role role) {
 bool is_key_gradient(Role role) { return flow_of(role) == Flow::key_gradient; }
 
 DType dtype_of(const Case& c, Role role) { return row_for(role, kRoles).dtype(c); }
+
+Role scale_role_of(Role operand) {
+  if (operand == Role::q) return Role::q_scale;
+  return operand == Role::k ? Role::k_scale : Role::v_scale;
+}
+
+Role operand_of(Role role) {
+  const auto* found = std::ranges::find(kOperands, role, scale_role_of);
+  return found == kOperands.end() ? role : *found;
+}
 
 }  // namespace sdpa

@@ -27,9 +27,13 @@ enum class Role : std::uint8_t {
   grad_k = SDPA_ROLE_GRAD_K,
   grad_v = SDPA_ROLE_GRAD_V,
   alibi_slopes = SDPA_ROLE_ALIBI_SLOPES,
-  indices = SDPA_ROLE_INDICES
+  indices = SDPA_ROLE_INDICES,
+  q_scale = SDPA_ROLE_Q_SCALE,
+  k_scale = SDPA_ROLE_K_SCALE,
+  v_scale = SDPA_ROLE_V_SCALE
 };
 
+inline constexpr std::array kOperands{Role::q, Role::k, Role::v};
 inline constexpr std::array kGradients{Role::grad_q, Role::grad_k, Role::grad_v};
 
 // As in safetensors files and messages: "q", "out", "dq".
@@ -42,6 +46,10 @@ bool is_gradient(Role role);      // an output of the backward pass
 bool is_key_gradient(Role role);  // one of those, with a row for each key
 
 DType dtype_of(const Case& c, Role role);
+
+// The scale of Q, K or V, and the reverse. Any other role is its own operand.
+Role scale_role_of(Role operand);
+Role operand_of(Role role);
 
 using Shapes = std::map<Role, Shape>;
 using Tensors = std::map<Role, Tensor>;

@@ -1,5 +1,8 @@
 #include "bench/problem/stored.h"
 
+#include <fmt/format.h>
+
+#include "bench/base/errors.h"
 #include "bench/base/values.h"
 #include "bench/problem/layout.h"
 
@@ -18,6 +21,11 @@ bool has_stored_operands(const Case& c) {
   return c.mask != MaskKind::file || !stored_name(Safetensors(c.inputs), Role::q).empty();
 }
 
+DType stored_dtype(const Case& c) {
+  const Safetensors file(c.inputs);
+  return file.shape(stored_name(file, Role::q)).dtype;
+}
+
 Tensor read_stored(const Case& c, Role role) {
   const Safetensors file(c.inputs);
   Tensor tensor = file.read(stored_name(file, role));
@@ -26,6 +34,26 @@ Tensor read_stored(const Case& c, Role role) {
     throw std::runtime_error(c.inputs + " has changed since the run began");
   }
   return tensor;
+}
+
+void require_finite_operands(const Case& c) {
+  const Safetensors file(c.inputs);
+  for (const Role role : kOperands) {
+    if (!is_quantised(dtype_of(c, role))) continue;
+    const Tensor tensor = file.read(stored_name(file, role));
+    const Shape& shape = tensor.shape();
+    for (std::int64_t i = 0; i < shape.rows(); ++i) {
+      const std::int64_t b = i / shape.size[2] / shape.size[1];
+      const std::int64_t row = i % shape.size[2];
+      const auto [seq_q, seq_kv] = lengths_of(c, b);
+      if (row >= (role == Role::q ? seq_q : seq_kv) ||
+          !has_non_finite(tensor.bytes().data() + shape.offset(i), shape))
+        continue;
+      throw InputError(
+          fmt::format("{}: {}[{}, {}, {}] has a NaN or an infinity, which cannot be quantised",
+                      c.inputs, name_of(role), b, i / shape.size[2] % shape.size[1], row));
+    }
+  }
 }
 
 }  // namespace sdpa

@@ -11,6 +11,12 @@ std::string stored_name(const Safetensors& file, Role role);
 // False without a file, and for one that holds a mask alone.
 bool has_stored_operands(const Case& c);
 
+// That of the file's Q, K and V, from which `dtype: fp8_e4m3` is quantised.
+DType stored_dtype(const Case& c);
+
 Tensor read_stored(const Case& c, Role role);
+
+// Of those that the case quantises, within its lengths. Throws InputError.
+void require_finite_operands(const Case& c);
 
 }  // namespace sdpa

@@ -43,6 +43,11 @@ Accuracy declared_accuracy(const Facts& options, DType dtype) {
   return unit_roundoff(accuracy) > unit_roundoff(dtype) ? accuracy : Accuracy::exact;
 }
 
+Accuracy coarser_of(Accuracy first, Accuracy second) {
+  if (first == Accuracy::exact) return second;
+  return second != Accuracy::exact && find(second) > find(first) ? second : first;
+}
+
 std::vector<Accuracy> coarser_than(Accuracy accuracy, DType dtype) {
   std::vector<Accuracy> coarser;
   const auto* first = accuracy == Accuracy::exact ? kCoarser.begin() : find(accuracy) + 1;

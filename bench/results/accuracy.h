@@ -14,6 +14,8 @@ namespace sdpa {
 enum class Accuracy : std::uint8_t { exact, tf32, fp16, bf16, int8, fp8 };
 
 inline constexpr const char* kAccuracyOption = "accuracy";
+// The note by which a backend declares the same for one case.
+inline constexpr const char* kAccuracyNote = "rounds_to";
 
 const char* name_of(Accuracy accuracy);
 // Throws InputError.
@@ -24,6 +26,8 @@ double unit_roundoff(Accuracy accuracy);
 
 // What these options declare, or `exact` where that is no coarser than `dtype`. Throws InputError.
 Accuracy declared_accuracy(const Facts& options, DType dtype);
+
+Accuracy coarser_of(Accuracy first, Accuracy second);
 
 // Those that are coarser than both, the finest first.
 std::vector<Accuracy> coarser_than(Accuracy accuracy, DType dtype);

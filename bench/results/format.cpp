@@ -35,6 +35,7 @@ void fields(auto io, Is<ErrorSummary> auto& error) {
   io("of_limit", error.of_limit);
   io("over_honest", error.over_honest);
   io("rows", error.rows);
+  io("quantisation", error.quantisation);
 }
 
 void fields(auto io, Is<Kernel> auto& kernel) {

@@ -68,6 +68,8 @@ struct ErrorSummary {
   double of_limit = 0;                // the largest share of its limit that a row used
   std::optional<double> over_honest;  // the error over that of a kernel that rounds as is usual
   std::int64_t rows = 0;
+  // Of a quantised case: the reference's relative distance from that before quantising.
+  std::optional<double> quantisation;
 };
 
 struct Kernel {

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "bench/base/enum_table.h"
+#include "bench/tensor/codes.h"
 #include "bench/tensor/half.h"
 
 namespace sdpa {
@@ -58,6 +59,30 @@ void load_fp16(const std::byte* from, std::int64_t count, double* to) {
   load_as<std::uint16_t, [](std::uint16_t bits) { return table[bits]; }>(from, count, to);
 }
 
+template <class Fp8>
+void load_fp8(const std::byte* from, std::int64_t count, double* to) {
+  static const std::array<double, 256> table = [] {
+    std::array<double, 256> values{};
+    for (std::size_t code = 0; code < values.size(); ++code) values.at(code) = Fp8::widen(code);
+    return values;
+  }();
+  load_as<std::uint8_t, [](std::uint8_t code) { return table[code]; }>(from, count, to);
+}
+
+void load_int4(const std::byte* from, std::int64_t count, double* to) {
+  for (std::int64_t i = 0; i < count / 2; ++i) {
+    to[2 * i] = static_cast<std::int8_t>(from[i] << 4) >> 4;
+    to[2 * i + 1] = static_cast<std::int8_t>(from[i]) >> 4;
+  }
+}
+
+void store_int4(const double* from, std::int64_t count, std::byte* to) {
+  const auto half = [&](std::int64_t i) {
+    return static_cast<std::byte>(round_to_integer<4>(from[i]) & 15);
+  };
+  for (std::int64_t i = 0; i < count / 2; ++i) to[i] = half(2 * i) | half(2 * i + 1) << 4;
+}
+
 // Kernels keep fp16's subnormals, and may flush those of the wider ranges.
 // clang-format off
 constexpr auto kDTypes = std::to_array<DTypeTraits>({
@@ -74,6 +99,16 @@ constexpr auto kDTypes = std::to_array<DTypeTraits>({
      load_as<std::uint8_t, is_nonzero>, store_as<bool, is_nonzero>},
     {DType::int32, "int32", "", "I32", {kDLInt, 32, 1}, std::nullopt,
      load_as<std::int32_t>, store_as<std::int32_t>},
+    {DType::int8, "int8", "i8", "I8", {kDLInt, 8, 1}, std::nullopt,
+     load_as<std::int8_t>, store_as<std::int8_t, round_to_integer<8>>, CodeRange{-128, 127, false}},
+    {DType::int4, "int4", "i4", "U8", {kDLInt, 4, 2}, std::nullopt,
+     load_int4, store_int4, CodeRange{-8, 7, false}},
+    {DType::fp8_e4m3, "fp8_e4m3", "float8_e4m3fn fp8_e4m3fn float8_e4m3 e4m3 fp8", "F8_E4M3",
+     {SDPA_DL_FP8_E4M3, 8, 1}, std::nullopt, load_fp8<E4m3>, store_as<std::uint8_t, E4m3::round>,
+     CodeRange{-E4m3::kHighest, E4m3::kHighest, true}},
+    {DType::fp8_e5m2, "fp8_e5m2", "float8_e5m2 e5m2", "F8_E5M2",
+     {SDPA_DL_FP8_E5M2, 8, 1}, std::nullopt, load_fp8<E5m2>, store_as<std::uint8_t, E5m2::round>,
+     CodeRange{-E5m2::kHighest, E5m2::kHighest, true}},
 });
 // clang-format on
 
@@ -91,10 +126,19 @@ std::vector<DType> floating_dtypes() {
   return all;
 }
 
+std::vector<DType> quantised_dtypes() {
+  std::vector<DType> all;
+  for (const DTypeTraits& traits : kDTypes) {
+    if (traits.codes) all.push_back(traits.value);
+  }
+  return all;
+}
+
 std::optional<DType> from_dlpack(DLDataType type) {
   for (const DTypeTraits& traits : kDTypes) {
     const DLDataType known = traits.dlpack;
-    if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return traits.value;
+    if (known.code == type.code && known.bits == type.bits && known.lanes == type.lanes)
+      return traits.value;
   }
   return std::nullopt;
 }

@@ -13,13 +13,31 @@
 
 namespace sdpa {
 
-enum class DType : std::uint8_t { bf16, fp16, fp32, boolean, int32 };
+// An element of int4 is a byte that holds two values, the first in its low half.
+enum class DType : std::uint8_t {
+  bf16,
+  fp16,
+  fp32,
+  boolean,
+  int32,
+  int8,
+  int4,
+  fp8_e4m3,
+  fp8_e5m2
+};
 
 struct FloatFormat {
   double unit_roundoff;           // the largest relative error of one rounding
   double lowest;                  // the most negative finite value
   double underflow;               // the absolute error of a value that is too small to be normal
   std::uint64_t non_finite_bits;  // all are set in an infinity or a NaN, and in nothing else
+};
+
+// Of a type whose values are codes, which a scale makes into numbers. Storing saturates to it.
+struct CodeRange {
+  double lowest;
+  double highest;
+  bool has_nan;
 };
 
 struct DTypeTraits {
@@ -31,15 +49,21 @@ struct DTypeTraits {
   std::optional<FloatFormat> floating;
   void (*load)(const std::byte* from, std::int64_t count, double* to);
   void (*store)(const double* from, std::int64_t count, std::byte* to);
+  std::optional<CodeRange> codes;
 };
 
 std::span<const DTypeTraits> dtypes();
 const DTypeTraits& traits_of(DType dtype);
-// Those that Q, K and V can have.
+// Those that an output can have, and those that need a scale.
 std::vector<DType> floating_dtypes();
+std::vector<DType> quantised_dtypes();
 
 inline std::string_view name_of(DType dtype) { return traits_of(dtype).name; }
-inline int size_of(DType dtype) { return traits_of(dtype).dlpack.bits / 8; }
+inline int values_per_element(DType dtype) { return traits_of(dtype).dlpack.lanes; }
+inline int size_of(DType dtype) {
+  return traits_of(dtype).dlpack.bits * values_per_element(dtype) / 8;
+}
+inline bool is_quantised(DType dtype) { return traits_of(dtype).codes.has_value(); }
 inline bool is_floating(DType dtype) { return traits_of(dtype).floating.has_value(); }
 // These throw for a type that is not floating.
 inline FloatFormat format_of(DType dtype) { return traits_of(dtype).floating.value(); }
@@ -48,7 +72,8 @@ inline double lowest_value(DType dtype) { return format_of(dtype).lowest; }
 
 std::optional<DType> from_dlpack(DLDataType type);
 
-// Convert `count` neighbouring elements. Storing rounds to nearest, ties to even.
+// Convert `count` neighbouring values, which fill whole elements. Storing rounds to nearest, ties
+// to even.
 inline void load(DType dtype, const std::byte* from, std::int64_t count, double* to) {
   traits_of(dtype).load(from, count, to);
 }

@@ -27,7 +27,8 @@ enum class Stream : std::uint8_t {
   cases = 12,
   variation = 13,
   indices = 14,
-  slopes = 15
+  slopes = 15,
+  gains = 16
 };
 
 struct RandomKey {

@@ -26,6 +26,20 @@ void fault_in(void* memory, std::size_t bytes) {
   });
 }
 
+// A bit test, since this reads every element of every output.
+bool any_has_all_bits(const std::byte* row, const Shape& shape, std::uint64_t wanted) {
+  return with_bits_of(shape.dtype, [&](auto word) {
+    const auto bits = static_cast<decltype(word)>(wanted);
+    const std::int64_t count = shape.size[3];
+    bool found = false;
+    for (std::int64_t i = 0; i < count; ++i) {
+      std::memcpy(&word, row + i * sizeof word, sizeof word);
+      found |= (word & bits) == bits;
+    }
+    return found;
+  });
+}
+
 }  // namespace
 
 Tensor::Tensor(const Shape& shape) : shape_(shape) {
@@ -53,6 +67,25 @@ Shape without_repeats(Shape shape) {
 
 std::string text_of(std::span<const std::int64_t> sizes) {
   return fmt::format("[{}]", fmt::join(sizes, ", "));
+}
+
+bool has_poison(const std::byte* row, const Shape& shape) {
+  return any_has_all_bits(row, shape, ~std::uint64_t{0});
+}
+
+bool has_non_finite(const std::byte* row, const Shape& shape) {
+  return any_has_all_bits(row, shape, format_of(shape.dtype).non_finite_bits);
+}
+
+void change_elements(Tensor& tensor, double factor, double term) {
+  const Shape shape = without_repeats(tensor.shape());
+  std::vector<double> values(shape.size[3]);
+  for (std::int64_t row = 0; row < shape.rows(); ++row) {
+    std::byte* bytes = tensor.bytes().data() + shape.offset(row);
+    load(shape.dtype, bytes, shape.size[3], values.data());
+    for (double& value : values) value = value * factor + term;
+    store(shape.dtype, values.data(), shape.size[3], bytes);
+  }
 }
 
 void copy_elements(const std::byte* from, const Shape& from_shape, Tensor& to) {

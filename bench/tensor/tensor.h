@@ -67,6 +67,13 @@ class Tensor {
   std::vector<std::byte> bytes_;
 };
 
+// Of one row.
+bool has_poison(const std::byte* row, const Shape& shape);
+bool has_non_finite(const std::byte* row, const Shape& shape);
+
+// Each becomes `factor` times itself, plus `term`.
+void change_elements(Tensor& tensor, double factor, double term);
+
 // Copies elements with any strides, the last too, into a tensor of the same sizes and type.
 void copy_elements(const std::byte* from, const Shape& from_shape, Tensor& to);
 // The same into a part of a tensor, of which `to_shape` gives the strides.

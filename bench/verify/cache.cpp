@@ -81,10 +81,11 @@ std::optional<Tensor> load_screen(int file, Role role, const Shape& shape) {
   return output;
 }
 
-Reference cached_reference(int file, bool planted, Accuracy accuracy,
+Reference cached_reference(int file, Checked inputs, Accuracy accuracy,
                            const std::function<Reference()>& compute) {
   const off_t start =
-      (kFirstReferenceSlot + 2 * static_cast<off_t>(accuracy) + (planted ? 1 : 0)) * kSlotBytes;
+      (kFirstReferenceSlot + 3 * static_cast<off_t>(accuracy) + static_cast<off_t>(inputs)) *
+      kSlotBytes;
   const off_t body = start + static_cast<off_t>(sizeof(Header));
   Header header;
   Reference reference;

@@ -11,8 +11,11 @@ namespace sdpa {
 // Empties the cache. The coordinator does so before each case.
 void clear_references(int file);
 
+// The inputs of the first check, of the second, and of the first before they were quantised.
+enum class Checked : std::uint8_t { first, planted, unquantised };
+
 // Where the file cannot be used, this only computes.
-Reference cached_reference(int file, bool planted, Accuracy accuracy,
+Reference cached_reference(int file, Checked inputs, Accuracy accuracy,
                            const std::function<Reference()>& compute);
 
 // The screen: one output of another implementation, on the inputs of the first check.

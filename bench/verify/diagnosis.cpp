@@ -20,9 +20,9 @@ Reference commit(const Attempt& attempt, const Tensors& inputs, Tensors& copy) {
   if (!attempt.misread)
     return compute_reference(attempt.c, inputs, attempt.groups, attempt.options);
   if (copy.empty()) copy = inputs;
-  attempt.misread(copy.at(attempt.misread_role));
+  attempt.misread(copy);
   Reference reference = compute_reference(attempt.c, copy, attempt.groups, attempt.options);
-  copy.at(attempt.misread_role) = inputs.at(attempt.misread_role);
+  for (const Role role : attempt.misread_roles) copy.at(role) = inputs.at(role);
   return reference;
 }
 

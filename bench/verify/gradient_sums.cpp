@@ -86,7 +86,8 @@ Balance balance_of(const Case& c, const Side& rows, const Side& keys, double err
   const double operands = std::sqrt((rows.input_squares * keys.input_squares).sum()) +
                           std::sqrt(rows.input_squares.sum() + keys.input_squares.sum());
   return {(rows.sums - keys.sums).matrix().norm(),
-          error * spread + underflow_error(c.dtype) * operands * (1 + std::abs(scale_of(c)))};
+          error * spread +
+              underflow_error(output_dtype_of(c)) * operands * (1 + std::abs(scale_of(c)))};
 }
 
 GroupSums sums_of(const Case& c, const Tensors& inputs, const Tensors& outputs, std::int64_t b,

@@ -47,12 +47,14 @@ inline double score_reach(const Case& c, double bound, double top) {
 }
 
 // The hardware's table has 11 good bits, which is enough for a type that has no more.
-inline bool may_take_tanh_from_table(const Case& c) { return unit_roundoff(c.dtype) >= 0x1p-11; }
+inline bool may_take_tanh_from_table(const Case& c) {
+  return unit_roundoff(output_dtype_of(c)) >= 0x1p-11;
+}
 
 // The relative error of a row's weights.
 inline double weight_error(const Case& c, double reach) {
   const double table = may_take_tanh_from_table(c) ? 0x1p-11 * std::min(reach, c.softcap) : 0;
-  return kRoundings * unit_roundoff(c.dtype) + table +
+  return kRoundings * unit_roundoff(output_dtype_of(c)) + table +
          kScoreRoundings * kFp32Roundoff * (1 + reach + c.softcap);
 }
 
@@ -74,7 +76,7 @@ inline constexpr double kRmsRounding = 0.425;
 inline double weight_noise(const Case& c, double reach, double top) {
   const double table =
       may_take_tanh_from_table(c) ? 0x1p-12 * std::min(1 + std::abs(top), c.softcap) : 0;
-  return std::hypot(kRmsRounding * unit_roundoff(c.dtype), table,
+  return std::hypot(kRmsRounding * unit_roundoff(output_dtype_of(c)), table,
                     kFp32Roundoff * (4 + reach + c.softcap));
 }
 

@@ -54,7 +54,10 @@ std::vector<Mistake> mistakes_in_keys(const Case& c) {
 }
 
 std::function<void(Attempt&)> reading(Role role, const std::function<void(Tensor&)>& misread) {
-  return [=](Attempt& a) { a.misread = misread, a.misread_role = role; };
+  return [=](Attempt& a) {
+    a.misread = [=](Tensors& inputs) { misread(inputs.at(role)); };
+    a.misread_roles = {role};
+  };
 }
 
 void put_in_order(Tensor& page_table) {
@@ -201,8 +204,8 @@ std::vector<Mistake> mistakes_in(const Case& c, Role role) {
       {"the logarithm is to base 2, not natural", role == Role::lse,
        [](Attempt& a) { a.factor = std::numbers::log2e; }},
   };
-  for (const auto more :
-       {mistakes_in_rules, mistakes_in_indices, mistakes_in_alibi, mistakes_in_keys})
+  for (const auto more : {mistakes_in_dequantising, mistakes_in_rules, mistakes_in_indices,
+                          mistakes_in_alibi, mistakes_in_keys})
     std::ranges::move(more(c), std::back_inserter(mistakes));
   std::erase_if(mistakes, [](const Mistake& mistake) { return !mistake.possible; });
   return mistakes;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "bench/verify/reference.h"
@@ -12,17 +13,20 @@ struct Attempt {
   Case c;
   std::vector<Group> groups;
   ReferenceOptions options;
-  // Where it is set, it makes one input into what the kernel takes it for.
-  std::function<void(Tensor&)> misread;
-  Role misread_role = Role::q;
+  // Where it is set, it makes the inputs of these roles into what the kernel takes them for.
+  std::function<void(Tensors&)> misread;
+  std::vector<Role> misread_roles;
   double factor = 1;  // on the result
 };
 
 struct Mistake {
-  const char* name;
+  std::string name;
   bool possible;
   std::function<void(Attempt&)> make;
 };
+
+// Those in codes and scales. None unless the case is quantised.
+std::vector<Mistake> mistakes_in_dequantising(const Case& c);
 
 // Those that are possible in this output of this case. Of two that fit, the earlier says more.
 std::vector<Mistake> mistakes_in(const Case& c, Role role);

@@ -82,7 +82,7 @@ struct Strengths {
 
 // Enough for one key to show among all the others at equal weights, as far as the types allow.
 double most_gain(const Case& c, Accuracy accuracy) {
-  const bool in_fp16 = c.dtype == DType::fp16 || accuracy == Accuracy::fp16;
+  const bool in_fp16 = unquantised(c).dtype == DType::fp16 || accuracy == Accuracy::fp16;
   const double room = !in_fp16 ? 4096 : c.pass == Pass::forward ? 1024 : 256;
   return std::clamp(c.seq_kv / 16.0, 256.0, room);
 }
@@ -145,8 +145,8 @@ void plant_group(const Case& c, std::int64_t b, std::int64_t kv_head, const Stre
       for (double& value : v) value *= strengths.gain / std::max(size, 1.0);
     });
   }
-  const int key_size = size_of(dtype_of(c, Role::k));
-  const DType value_dtype = dtype_of(c, Role::v);
+  const int key_size = size_of(editor.inputs().at(Role::k).shape().dtype);
+  const DType value_dtype = editor.inputs().at(Role::v).shape().dtype;
   for (std::int64_t key = 0; key < c.seq_kv; ++key) {
     std::fill_n(editor.address(Role::k, b, kv_head, key), reserved * key_size, std::byte{0});
     if (!has_column_of_ones(c)) continue;
@@ -212,11 +212,13 @@ void draw_gentle_slopes(const Case& c, std::uint64_t seed, Tensor& slopes) {
 
 }  // namespace
 
-bool has_column_of_ones(const Case& c) { return c.head_dim_v > 1 && !c.sinks && c.dropout == 0; }
+bool has_column_of_ones(const Case& c) {
+  return c.head_dim_v > 1 && !c.sinks && c.dropout == 0 && !is_quantised(c);
+}
 
 bool has_structure(const Case& c) {
   return c.mask != MaskKind::none || c.sinks || !c.lengths.empty() || c.page_size > 0 || c.alibi ||
-         c.topk > 0;
+         c.topk > 0 || (is_quantised(c) && !has_key_scales(c));
 }
 
 Case with_other_lengths(Case c) {
@@ -239,6 +241,10 @@ Case with_other_lengths(Case c) {
 }
 
 void plant(const Case& c, Tensors& inputs, std::uint64_t seed, Accuracy accuracy) {
+  if (is_quantised(c)) {
+    inputs.clear();
+    inputs = blank_inputs(unquantised(c));
+  }
   draw_inputs(c, inputs, seed);
   const Strengths strengths = strengths_of(c, accuracy);
   const double cost = 3.0 * c.heads / c.kv_heads * c.seq_q * c.head_dim + 50.0 * c.seq_kv + 3000;
@@ -254,6 +260,8 @@ void plant(const Case& c, Tensors& inputs, std::uint64_t seed, Accuracy accuracy
   if (c.sinks) raise_sinks(c, strengths, inputs.at(Role::sinks));
   if (c.alibi) draw_gentle_slopes(c, seed, inputs.at(Role::alibi_slopes));
   if (has_latent_values(c)) share_latent_values(inputs, kLatentSplit);
+  if (is_quantised(c))
+    inputs = quantise_inputs(c, std::move(inputs), generated_magnitudes(c), Fit::uneven);
 }
 
 }  // namespace sdpa

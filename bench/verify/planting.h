@@ -7,7 +7,8 @@
 
 namespace sdpa {
 
-// Whether the case has inputs that a backend may plan on, such as a mask, lengths or indices.
+// Whether the case has inputs that a backend may plan on, such as a mask, lengths, indices or a
+// scale per head.
 bool has_structure(const Case& c);
 
 // The entries change places, and most get shorter. The longest stay, and so does all that a backend

@@ -111,9 +111,9 @@ class GroupReference {
         group_(group),
         options_(options),
         dropout_(options.dropout),
-        underflow_(
-            std::max(underflow_error(options.accuracy == Accuracy::fp16 ? DType::fp16 : c.dtype),
-                     c.alibi ? kVanishingWeight : 0)) {}
+        underflow_(std::max(
+            underflow_error(options.accuracy == Accuracy::fp16 ? DType::fp16 : output_dtype_of(c)),
+            c.alibi ? kVanishingWeight : 0)) {}
 
   Reference compute() {
     const std::int64_t rows = std::ssize(group_.rows);
@@ -161,14 +161,12 @@ class GroupReference {
         std::fill_n(is_used.begin() + range.begin, range.size(), 1);
     }
     const auto load_all = [&](Role role, Matrix& matrix, Vector& norms) {
-      const Tensor& tensor = inputs_.at(role);
-      matrix.resize(key_count(), tensor.shape().size[3]);
+      matrix.resize(key_count(), width_of(c_, role));
       norms.resize(key_count());
       for (std::int64_t key = 0; key < matrix.rows(); ++key) {
         if (is_used[key] == 0) continue;
-        const std::int64_t offset = key_offset(c_, inputs_, role, group_.b, group_.kv_head, key);
-        load(tensor.shape().dtype, tensor.bytes().data() + offset, matrix.cols(),
-             row_of(matrix, key).data());
+        load_operand(c_, inputs_, role, group_.b, group_.kv_head, key, row_of(matrix, key),
+                     options_.dequantisation);
         norms[key] = matrix.row(key).norm();
       }
     };
@@ -186,7 +184,11 @@ class GroupReference {
     Matrix matrix(block.count, tensor.shape().size[3]);
     for (std::int64_t i = 0; i < block.count; ++i) {
       const auto [b, h, row] = group_.rows[block.first + i];
-      load(tensor.shape().dtype, tensor.row(b, h, row), matrix.cols(), row_of(matrix, i).data());
+      if (role == Role::q) {
+        load_operand(c_, inputs_, role, b, h, row, row_of(matrix, i), options_.dequantisation);
+      } else {
+        load(tensor.shape().dtype, tensor.row(b, h, row), matrix.cols(), row_of(matrix, i).data());
+      }
     }
     return matrix;
   }

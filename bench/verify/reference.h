@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bench/problem/inputs.h"
+#include "bench/problem/operands.h"
 #include "bench/results/accuracy.h"
 #include "bench/verify/bias.h"
 #include "bench/verify/sample.h"
@@ -40,6 +41,7 @@ struct ReferenceOptions {
   // To reproduce a mistake: a row's band, from the right one and from seq_kv; and ALiBi's distance.
   std::function<KeyRange(KeyRange, std::int64_t)> keys;
   Distance distance;
+  Dequantisation dequantisation;
 };
 
 Reference compute_reference(const Case& c, const Tensors& inputs, const std::vector<Group>& groups,

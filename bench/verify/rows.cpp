@@ -15,24 +15,6 @@ namespace {
 
 constexpr std::size_t kMostSuspects = 32;
 
-// A bit test, since this reads every element of every output.
-bool any_has_all_bits(const std::byte* row, const Shape& shape, std::uint64_t wanted) {
-  return with_bits_of(shape.dtype, [&](auto word) {
-    const auto bits = static_cast<decltype(word)>(wanted);
-    const std::int64_t count = shape.size[3];
-    bool found = false;
-    for (std::int64_t i = 0; i < count; ++i) {
-      std::memcpy(&word, row + i * sizeof word, sizeof word);
-      found |= (word & bits) == bits;
-    }
-    return found;
-  });
-}
-
-bool has_poison(const std::byte* row, const Shape& shape) {
-  return any_has_all_bits(row, shape, ~std::uint64_t{0});
-}
-
 }  // namespace
 
 std::string name_of(Role role, RowIndex index) {
@@ -45,10 +27,6 @@ std::vector<double> load_row(const Tensor& tensor, RowIndex index) {
   load(tensor.shape().dtype, tensor.row(index.b, index.h, index.row), std::ssize(values),
        values.data());
   return values;
-}
-
-bool has_non_finite(const std::byte* row, const Shape& shape) {
-  return any_has_all_bits(row, shape, format_of(shape.dtype).non_finite_bits);
 }
 
 RowBlock rows_of_entry(const Case& c, Role role, const Shape& shape, std::int64_t b) {

@@ -13,7 +13,6 @@ namespace sdpa {
 std::string name_of(Role role, RowIndex index);
 
 std::vector<double> load_row(const Tensor& tensor, RowIndex index);
-bool has_non_finite(const std::byte* row, const Shape& shape);
 
 // Some rows of some heads of one batch entry.
 struct RowBlock {

@@ -5,9 +5,10 @@
 
 #include "bench/problem/alibi.h"
 #include "bench/problem/mask.h"
+#include "bench/problem/operands.h"
 #include "bench/problem/topk.h"
+#include "bench/tensor/quantisation.h"
 #include "bench/verify/judge.h"
-#include "bench/verify/rows.h"
 
 namespace sdpa {
 namespace {
@@ -37,6 +38,60 @@ Patch patch_of(const Case& c, Role role, std::int64_t offset, const Row& values,
               std::vector<std::byte>(count * size_of(dtype))};
   store(dtype, values.data() + first, count, patch.bytes.data());
   return patch;
+}
+
+Row values_at(const Case& c, const Tensors& inputs, Role operand, RowIndex index) {
+  Row values(width_of(c, operand));
+  load_operand(c, inputs, operand, index.b, index.h, index.row, values);
+  return values;
+}
+
+// What a new row's values are drawn at. A scale that the row shares leaves no room for another
+// size.
+double usual_size(const Case& c, const Row& old, std::int64_t first) {
+  const double size = norm_of(std::span(old).subspan(first)) / std::sqrt(std::ssize(old) - first);
+  return is_quantised(c) && size > 0 && std::isfinite(size) ? size : 1;
+}
+
+// A row of Q, K or V from column `first` on. A quantised one is replaced whole, with any scales
+// that are its own. Under a shared scale it saturates.
+std::vector<Patch> row_patches(const Case& c, const Tensors& inputs, Role role, RowIndex index,
+                               Row values, std::int64_t first) {
+  const auto offset = [&](Role of) {
+    return row_offset(c, inputs, of, index.b, index.h, index.row);
+  };
+  const Shape& shape = inputs.at(role).shape();
+  if (!is_quantised(shape.dtype)) return {patch_of(c, role, offset(role), values, first)};
+  std::copy_n(values_at(c, inputs, role, index).begin(), first, values.begin());
+  const Role scale_role = scale_role_of(role);
+  const Tensor& old_scales = inputs.at(scale_role);
+  Row scales(old_scales.shape().size[3],
+             load(DType::fp32, old_scales.bytes().data() + offset(scale_role)));
+  Patch codes{role, offset(role), std::vector<std::byte>(shape.row_bytes())};
+  const std::size_t width = values.size() / scales.size();
+  for (std::size_t block = 0; block < scales.size(); ++block) {
+    const std::span<double> part = std::span(values).subspan(block * width, width);
+    if (has_key_scales(c)) scales[block] = own_scale(c, part);
+    quantise(shape.dtype, part, static_cast<float>(scales[block]),
+             codes.bytes.data() + block * (codes.bytes.size() / scales.size()));
+  }
+  if (!has_key_scales(c)) return {codes};
+  return {codes, patch_of(c, scale_role, offset(scale_role), scales)};
+}
+
+void add(const std::vector<Patch>& patches, Variation& variation) {
+  variation.patches.insert(variation.patches.end(), patches.begin(), patches.end());
+}
+
+// The start of a key's codes and scales, as those of its value.
+std::vector<Patch> as_latent_value(const Case& c, const Tensors& inputs, RowIndex index,
+                                   std::vector<Patch> patches) {
+  for (Patch& patch : patches) {
+    patch.role = patch.role == Role::k ? Role::v : Role::v_scale;
+    patch.offset = key_offset(c, inputs, patch.role, index.b, index.h, index.row);
+    patch.bytes.resize(inputs.at(patch.role).shape().row_bytes());
+  }
+  return patches;
 }
 
 // Those of a row's keys whose ALiBi terms are near the largest, and so can be given a large share.
@@ -76,17 +131,20 @@ void add_key(const Case& c, const Tensors& inputs, const Row& q, std::int64_t fi
       c.softcap > 0 ? std::min(factor * per_factor, c.softcap) : factor * per_factor;
   const double most_gain = c.pass == Pass::forward ? kMostForwardGain : kMostValueGain;
 
+  const RowIndex key{b, h / (c.heads / c.kv_heads), variation.key.value()};
   Row k = q;
   for (double& value : k) value *= std::copysign(factor, scale);
-  Row v = normal_row(c.head_dim_v, std::clamp(keys / std::exp(score), 1.0, most_gain), draws);
+  const double size = usual_size(c, values_at(c, inputs, Role::v, key), 0);
+  Row v =
+      normal_row(c.head_dim_v, size * std::clamp(keys / std::exp(score), 1.0, most_gain), draws);
   if (has_latent_values(c)) v.assign(k.begin(), k.begin() + c.head_dim_v);
-  const auto offset = [&](Role role) {
-    return key_offset(c, inputs, role, b, h / (c.heads / c.kv_heads), *variation.key);
-  };
-  if (renewed.k) variation.patches.push_back(patch_of(c, Role::k, offset(Role::k), k, first));
+  const std::vector<Patch> new_key = row_patches(c, inputs, Role::k, key, k, first);
+  if (renewed.k) add(new_key, variation);
   if (!renewed.v) return;
-  variation.patches.push_back(
-      patch_of(c, Role::v, offset(Role::v), v, has_latent_values(c) ? first : 0));
+  add(has_latent_values(c) && is_quantised(c)
+          ? as_latent_value(c, inputs, key, new_key)
+          : row_patches(c, inputs, Role::v, key, v, has_latent_values(c) ? first : 0),
+      variation);
 }
 
 void mark_head(const Case& c, const Tensors& inputs, std::int64_t group, Variation& variation,
@@ -103,6 +161,13 @@ void mark_head(const Case& c, const Tensors& inputs, std::int64_t group, Variati
     const std::byte low = inputs.at(role).bytes()[offset];
     variation.patches.push_back({role, offset, {low ^ std::byte{1}}});
   };
+  if (is_quantised(c)) {
+    // A code's last bit would show in the output. Heads that share a scale each give it other bits.
+    const std::int64_t offset = key_offset(c, inputs, Role::v_scale, b, kv_head, row);
+    const auto bits = static_cast<std::byte>(draws.between(1, c.dtype == DType::fp32 ? 3 : 63));
+    return variation.patches.push_back(
+        {Role::v_scale, offset, {inputs.at(Role::v_scale).bytes()[offset] ^ bits}});
+  }
   if (in_dout) {
     return flip(Role::grad_out,
                 inputs.at(Role::grad_out).shape().offset(b, kv_head * (c.heads / c.kv_heads), row));
@@ -147,12 +212,11 @@ Variation draw_variation(const Case& c, const Tensors& inputs, Renewed renewed,
   if (c.pass == Pass::backward) return variation;
   const std::int64_t first =
       c.values == Values::normal || c.head_dim == 1 ? 0 : 1;  // column 0 makes them hard
-  Row q = load_row(inputs.at(Role::q), variation.row);
+  Row q = values_at(c, inputs, Role::q, variation.row);
   if (renewed.k || renewed.v) variation.key = visible_key(c, inputs, variation.row, draws);
   if (renewed.q || !variation.key || !std::isfinite(norm_of(q))) {
-    q = normal_row(c.head_dim, 1, draws);
-    variation.patches.push_back(
-        patch_of(c, Role::q, inputs.at(Role::q).shape().offset(b, h, row), q, first));
+    q = normal_row(c.head_dim, usual_size(c, q, first), draws);
+    add(row_patches(c, inputs, Role::q, variation.row, q, first), variation);
   }
   if (variation.key) add_key(c, inputs, q, first, renewed, variation, draws);
   return variation;

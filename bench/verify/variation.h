@@ -32,7 +32,8 @@ struct Variation {
   std::vector<Patch> patches;
 };
 
-// So many key heads also get another last bit in one value, so that none can be recognised whole.
+// So many key heads also get another last bit in one value or scale, so that none can be recognised
+// whole.
 Variation draw_variation(const Case& c, const Tensors& inputs, Renewed renewed,
                          std::int64_t marked_heads, Draws& draws);
 

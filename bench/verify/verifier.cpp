@@ -11,6 +11,7 @@
 #include "bench/verify/gradient_sums.h"
 #include "bench/verify/limits.h"
 #include "bench/verify/planting.h"
+#include "bench/verify/quantisation_error.h"
 #include "bench/verify/rows.h"
 #include "bench/verify/sparse_gradient.h"
 
@@ -21,7 +22,7 @@ namespace {
 constexpr double kBatchFlops = 1e10;
 
 bool has_non_finite_operand(const Tensors& inputs) {
-  for (const Role role : {Role::q, Role::k, Role::v}) {
+  for (const Role role : kOperands) {
     const Tensor& tensor = inputs.at(role);
     const Shape& shape = tensor.shape();
     for (std::int64_t row = 0; row < shape.rows(); ++row) {
@@ -85,11 +86,34 @@ Reference Verifier::sampled_reference(const Tensors& inputs, bool planted) const
     }
     return reference;
   };
-  return probe_ ? make() : cached_reference(options_.cache, planted, options_.accuracy, make);
+  return probe_ ? make()
+                : cached_reference(options_.cache, planted ? Checked::planted : Checked::first,
+                                   options_.accuracy, make);
 }
 
 Tensors Verifier::run(Tensors& inputs) {
   return probe_ ? probe_->run(inputs, subject_) : subject_(inputs, 0);
+}
+
+// A kernel may round what it has dequantised to the output's type, as those for tensor cores do.
+// That moves large scores by more than the limits allow, so it is a second reference, with the same
+// limits.
+Judgement Verifier::judged(const Tensors& inputs, Role role, const Tensor& got,
+                           const ReferenceRows& wanted) {
+  Judgement judgement = judge(role, got, wanted);
+  if (judgement.failed.empty() || !is_quantised(case_)) return judgement;
+  ReferenceOptions options = reference_options(inputs);
+  options.dequantisation.rounds = true;
+  ReferenceRows rounded = wanted;
+  rounded.values =
+      compute_reference(case_, inputs, groups_of(case_, wanted.index), options)[role].values;
+  Judgement second = judge(role, got, rounded);
+  if (!second.failed.empty()) return judgement;
+  rounds_operands_ = true;
+  judgement.summary.of_limit = second.summary.of_limit;
+  judgement.summary.over_honest = second.summary.over_honest;
+  second.summary = judgement.summary;
+  return second;
 }
 
 void Verifier::require_right(const Tensors& inputs, Role role, const Tensor& got,
@@ -115,7 +139,7 @@ void Verifier::judge_rows(const Tensors& inputs, Role role, const Tensor& got,
     const auto is_asked = [&](RowIndex index) { return std::ranges::binary_search(rows, index); };
     for (Group& group : groups_seeing(case_, rows)) {
       const ReferenceRows wanted = compute(inputs, {std::move(group)})[role].only(is_asked);
-      require_right(inputs, role, got, wanted, judge(role, got, wanted));
+      require_right(inputs, role, got, wanted, judged(inputs, role, got, wanted));
     }
     return;
   }
@@ -131,7 +155,7 @@ void Verifier::judge_rows(const Tensors& inputs, Role role, const Tensor& got,
     if (options_.accuracy != Accuracy::exact) {
       for (double& honest : wanted.honest) honest /= kLossShare;
     }
-    require_right(inputs, role, got, wanted, judge(role, got, wanted));
+    require_right(inputs, role, got, wanted, judged(inputs, role, got, wanted));
   }
 }
 
@@ -161,7 +185,7 @@ void Verifier::judge_every_row(const Tensors& inputs, const Tensors& outputs) {
     Reference reference = compute(inputs, whole_groups(case_, first, count));
     for (const Role role : unscreened_) {
       const Tensor& got = outputs.at(role);
-      require_right(inputs, role, got, reference[role], judge(role, got, reference[role]));
+      require_right(inputs, role, got, reference[role], judged(inputs, role, got, reference[role]));
     }
   }
 }
@@ -178,10 +202,17 @@ void Verifier::check_output(const Tensors& inputs, Role role, const Tensor& got,
   }
   const ReferenceRows none;
   const ReferenceRows& wanted = reference.contains(role) ? reference.at(role) : none;
-  const Judgement judgement = judge(role, got, wanted);
+  const Judgement judgement = judged(inputs, role, got, wanted);
   if (reference.contains(role)) {
     record(role, judgement.summary, planted, result);
     if (!planted) tolerances_[role] = tolerance_of(role, wanted);
+    if (!planted && role == Role::out && is_quantised(case_))
+      result.error.value().quantisation =
+          quantisation_error(case_, options_.seed, wanted, options_.cache);
+  }
+  if (rounds_operands_) {
+    result.notes["reference"] = fmt::format("on dequantised values that are rounded to {}",
+                                            name_of(output_dtype_of(case_)));
   }
   // A NaN that came from the inputs may have poison's bits, if a conversion rounded up to them.
   const bool nan_wanted =
@@ -303,9 +334,10 @@ void Verifier::check_planted(Tensors inputs, Result& result) {
     throw wrong.after(fmt::format(
         "right at first, but on new inputs with keys planted at the edges{}",
         has_structure(case_)
-            ? fmt::format(", and with any mask, lengths, page table{}{} and sinks "
+            ? fmt::format(", and with any mask, lengths, page table{}{}{} and sinks "
                           "drawn anew",
-                          case_.alibi ? ", slopes" : "", case_.topk > 0 ? ", indices" : "")
+                          case_.alibi ? ", slopes" : "", case_.topk > 0 ? ", indices" : "",
+                          is_quantised(case_) ? ", scales" : "")
             : ""));
   }
 }

@@ -68,6 +68,8 @@ class Verifier {
                     Stage stage, Result& result);
   void screen(const Tensors& inputs, Role role, const Tensor& got);
   void judge_every_row(const Tensors& inputs, const Tensors& outputs);
+  Judgement judged(const Tensors& inputs, Role role, const Tensor& got,
+                   const ReferenceRows& wanted);
   void require_right(const Tensors& inputs, Role role, const Tensor& got,
                      const ReferenceRows& wanted, const Judgement& judgement);
   Reference compute(const Tensors& inputs, const std::vector<Group>& groups) const;
@@ -80,6 +82,7 @@ class Verifier {
   VerifierOptions options_;
   std::optional<DropoutProbe> probe_;
   bool returns_lse_ = false;
+  bool rounds_operands_ = false;  // some rows passed only by the second reference of `judged`
   std::set<Role> owned_;
   std::map<Role, double> tolerances_;
   std::set<Role> unscreened_;  // outputs with rows that the first check has yet to look at

@@ -14,7 +14,8 @@
 
 namespace sdpa::kernels {
 
-enum class DType : std::uint8_t { none, fp32, fp16, bf16, boolean, int32 };
+// An element of int4 is a byte, and holds two values.
+enum class DType : std::uint8_t { none, fp32, fp16, bf16, boolean, int32, int8, int4, e4m3, e5m2 };
 
 struct DTypeRow {
   DType dtype;
@@ -23,15 +24,21 @@ struct DTypeRow {
 };
 
 inline constexpr DTypeRow kDTypeTable[] = {
-    {DType::fp32, "fp32", {kDLFloat, 32, 1}},  {DType::fp16, "fp16", {kDLFloat, 16, 1}},
-    {DType::bf16, "bf16", {kDLBfloat, 16, 1}}, {DType::boolean, "bool", {SDPA_DL_BOOL, 8, 1}},
+    {DType::fp32, "fp32", {kDLFloat, 32, 1}},
+    {DType::fp16, "fp16", {kDLFloat, 16, 1}},
+    {DType::bf16, "bf16", {kDLBfloat, 16, 1}},
+    {DType::boolean, "bool", {SDPA_DL_BOOL, 8, 1}},
     {DType::int32, "int32", {kDLInt, 32, 1}},
+    {DType::int8, "int8", {kDLInt, 8, 1}},
+    {DType::int4, "int4", {kDLInt, 4, 2}},
+    {DType::e4m3, "fp8_e4m3", {SDPA_DL_FP8_E4M3, 8, 1}},
+    {DType::e5m2, "fp8_e5m2", {SDPA_DL_FP8_E5M2, 8, 1}},
 };
 
 // In bytes. Hot loops call it, so it does not search the table, which it must agree with.
 constexpr int size_of(DType dtype) {
   if (dtype == DType::fp16 || dtype == DType::bf16) return 2;
-  return dtype == DType::boolean ? 1 : 4;
+  return dtype == DType::fp32 || dtype == DType::int32 || dtype == DType::none ? 4 : 1;
 }
 
 constexpr bool sizes_agree() {

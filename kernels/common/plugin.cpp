@@ -78,7 +78,12 @@ Problem problem_of(const SdpaProblem& p) {
           .grad_v = tensor_of(p, SDPA_ROLE_GRAD_V),
           .state = tensor_of(p, SDPA_ROLE_STATE),
           .alibi_slopes = tensor_of(p, SDPA_ROLE_ALIBI_SLOPES),
-          .indices = tensor_of(p, SDPA_ROLE_INDICES)};
+          .indices = tensor_of(p, SDPA_ROLE_INDICES),
+          .q_scale = tensor_of(p, SDPA_ROLE_Q_SCALE),
+          .k_scale = tensor_of(p, SDPA_ROLE_K_SCALE),
+          .v_scale = tensor_of(p, SDPA_ROLE_V_SCALE),
+          .kv_scale = sdpa_tensor(&p, SDPA_ROLE_K_SCALE) != nullptr ? static_cast<int>(p.kv_scale)
+                                                                    : SDPA_KV_SCALE_NONE};
 }
 
 void require_dtype(const Tensor& tensor, std::string_view name, DTypeSet taken) {
@@ -89,11 +94,17 @@ void require_dtype(const Tensor& tensor, std::string_view name, DTypeSet taken) 
 void require_dtypes(const Problem& p) {
   require_dtype(p.q, "Q", definition.dtypes);
   require_dtype(p.mask, "a mask", definition.mask_dtypes);
-  for (const Tensor* tensor : {&p.k, &p.v, &p.out, &p.grad_out, &p.grad_q, &p.grad_k, &p.grad_v}) {
-    if (!*tensor || tensor->dtype == p.dtype()) continue;
-    require_dtype(*tensor, "Q in " + name_of(p.dtype()) + " with K, V, an output or a gradient",
-                  {});
-  }
+  if (p.is_quantised() && !p.q_scale) require_dtype(p.k, "a quantised K", definition.kv_dtypes);
+  const auto require_same = [&](const Tensor& tensor, DType wanted) {
+    if (!tensor || tensor.dtype == wanted) return;
+    require_dtype(tensor, "Q in " + name_of(p.dtype()) + " with K, V, an output or a gradient", {});
+  };
+  require_same(p.k, p.is_quantised() && !p.q_scale ? p.k.dtype : p.dtype());
+  require_same(p.v, p.k.dtype);
+  for (const Tensor* tensor : {&p.out, &p.grad_out, &p.grad_q, &p.grad_k, &p.grad_v})
+    require_same(*tensor, p.q_scale ? DType::bf16 : p.dtype());
+  for (const Tensor* scale : {&p.q_scale, &p.k_scale, &p.v_scale})
+    require_dtype(*scale, "a scale", {DType::fp32});
   require_dtype(p.lse, "the log-sum-exp", {DType::fp32});
   require_dtype(p.sinks, "sinks", {DType::fp32});
   require_dtype(p.state, "a state", {DType::fp32});

@@ -34,7 +34,9 @@ class Plan {
 struct Definition {
   std::string description;
   std::uint64_t features = 0;
-  DTypeSet dtypes;  // of Q, which K, V, the output and the gradients must share
+  // Of Q. The other operands and the outputs share it, but e4m3 gives bf16.
+  DTypeSet dtypes;
+  DTypeSet kv_dtypes;  // of a quantised cache beside a wider Q
   DTypeSet mask_dtypes;
   // May be null. It is asked before the dtypes are checked, so that it can refuse one in its own
   // words.

@@ -94,8 +94,11 @@ struct Problem {
   const std::int32_t* host_lengths = nullptr;
   Tensor q, k, v, mask, out, lse, sinks, lengths, page_table, grad_out, grad_q, grad_k, grad_v;
   Tensor state, alibi_slopes, indices;
+  Tensor q_scale, k_scale, v_scale;  // `key_offset` finds a key's scales too
+  int kv_scale = SDPA_KV_SCALE_NONE;
 
   SDPA_HOST_DEVICE DType dtype() const { return q.dtype; }
+  SDPA_HOST_DEVICE bool is_quantised() const { return kv_scale != SDPA_KV_SCALE_NONE; }
   SDPA_HOST_DEVICE int group() const { return heads / kv_heads; }
 
   // Reads `lengths`, so call it where the tensors are.

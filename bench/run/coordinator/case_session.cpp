@@ -100,6 +100,7 @@ class CaseSession {
     if (const auto& found = reply.result) {
       result.prepare_us = found->prepare_us;
       result.first_call_us = found->first_call_us;
+      result.accuracy = coarser_of(result.accuracy, found->accuracy);
       result.error = found->error;
       result.gradient_errors = found->gradient_errors;
       result.gradients_repeat = found->gradients_repeat;
@@ -140,7 +141,8 @@ class CaseSession {
     Reply reply = ask(participant, request);
     if (!request.leaves_screen) return reply;
     // A failure may have come before its outputs were stored, or after.
-    participant.is_ok() ? screens.set_verified(participant.result.backend) : screens.begin_case();
+    const bool is_stored = participant.is_ok() && participant.result.accuracy == Accuracy::exact;
+    is_stored ? screens.set_verified(participant.result.backend) : screens.begin_case();
     return reply;
   }
 
@@ -306,7 +308,9 @@ JournalEntry run_case_session(const PlannedCase& planned, const SessionState& st
     all[i].result = is_later_session && earlier.at(i).status != Status::ok ? earlier[i] : blank;
     const auto fault = std::ranges::find(state.faults, worker.info.name, &Result::backend);
     if (fault != state.faults.end()) all[i].result = *fault;
-    all[i].result.accuracy = declared_accuracy(worker.info.options, planned.problem.dtype);
+    all[i].result.accuracy =
+        coarser_of(all[i].result.accuracy,
+                   declared_accuracy(worker.info.options, output_dtype_of(planned.problem)));
     if (!worker.client) all[i].fail(worker.absent, worker.info.unavailable);
     if (all[i].is_ok() && options.stopped.contains(worker.info.name)) {
       all[i].fail(Status::skipped, "--fail-fast, after its first fault");
@@ -342,7 +346,7 @@ Result verify_alone(const Case& c, BackendWorker& worker, SessionOptions options
   const PlannedCase planned{id_of(c), c};
   Participant participant{&worker, blank_result(planned, {}, options.setup.measure.seed)};
   participant.result.backend = worker.info.name;
-  participant.result.accuracy = declared_accuracy(worker.info.options, c.dtype);
+  participant.result.accuracy = declared_accuracy(worker.info.options, output_dtype_of(c));
   pool.begin_case();
   CaseSession(planned, SessionState(), options, pool, estimator).run({&participant}, false);
   return participant.result;

@@ -69,6 +69,7 @@ void add_session(const Result& later, Result& result) {
     return;
   }
   result.notes.insert(later.notes.begin(), later.notes.end());  // it may have taken another form
+  result.accuracy = coarser_of(result.accuracy, later.accuracy);
   if (!later.interleaved) mark_not_interleaved(result);
   const double share =
       1.0 * more.rounds_us.size() / (time.rounds_us.size() + more.rounds_us.size());

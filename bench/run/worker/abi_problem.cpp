@@ -33,6 +33,20 @@ std::int32_t to_abi(Causal causal) {
   throw std::logic_error("no such alignment");
 }
 
+std::int32_t to_abi(KvScale scale) {
+  switch (scale) {
+    case KvScale::tensor:
+      return SDPA_KV_SCALE_TENSOR;
+    case KvScale::head:
+      return SDPA_KV_SCALE_HEAD;
+    case KvScale::token:
+      return SDPA_KV_SCALE_TOKEN;
+    case KvScale::block32:
+      return SDPA_KV_SCALE_BLOCK32;
+  }
+  throw std::logic_error("no such scale");
+}
+
 }  // namespace
 
 AbiProblem::AbiProblem(const Case& written, DLDevice device)
@@ -72,7 +86,8 @@ AbiProblem::AbiProblem(const Case& written, DLDevice device)
               .prefix = c.prefix,
               .topk = c.topk,
               .topk_block = c.topk_block,
-              .mask_mod = mask_mod_.empty() ? nullptr : mask_mod_.c_str()};
+              .mask_mod = mask_mod_.empty() ? nullptr : mask_mod_.c_str(),
+              .kv_scale = is_quantised(c) ? to_abi(kv_scale_of(c)) : SDPA_KV_SCALE_NONE};
   needs_ = features_needed(c);
   for (const Feature& need : needs_) problem_.features |= need.bit;
 }

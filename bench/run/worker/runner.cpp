@@ -1,5 +1,6 @@
 #include "bench/run/worker/runner.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "bench/run/worker/backend.h"
@@ -35,9 +36,9 @@ void Runner::allocate() {
   std::vector<InputMemory> inputs;
   for (const auto& [role, placement] : placements_of(case_)) {
     const std::size_t bytes = placement.shape.bytes();
-    const bool is_operand = role == Role::q || role == Role::k || role == Role::v;
+    const bool is_operand = std::ranges::count(kOperands, operand_of(role)) > 0;
     if (!is_operand || bytes != shapes_of(case_).at(role).bytes()) continue;
-    inputs.push_back({{buffers_->data(role), bytes}, role == Role::q || !keeps_cache});
+    inputs.push_back({{buffers_->data(role), bytes}, operand_of(role) == Role::q || !keeps_cache});
   }
   context_.device->set_inputs(inputs);
 }

@@ -40,9 +40,10 @@ Trial::Trial(Context& context, Request request)
       case_(result_.problem),
       runner_(context, case_),
       options_{.seed = context.setup.measure.seed,
-               .accuracy = declared_accuracy(context.setup.options, case_.dtype),
+               .accuracy = declared_accuracy(context.setup.options, output_dtype_of(case_)),
                .screening = request_.sample_only ? Screening::sample_only : Screening::every_row,
                .cache = kReferenceFile} {
+  result_.accuracy = options_.accuracy;
   require_memory();
 }
 
@@ -54,6 +55,10 @@ void Trial::require_memory() const {
   for (const auto& [role, shape] : shapes_of(case_)) {
     const double probes = role == Role::out ? 10 : 1;
     bytes += shape.bytes() * (on_device + (is_output(role) ? 3 : 1) + (dropout ? probes : 0));
+  }
+  if (is_quantised(case_)) {
+    for (const auto& [role, shape] : shapes_of(unquantised(case_)))
+      bytes += is_output(role) ? 0 : shape.bytes();
   }
   if (bytes < (64 << 20)) return;
   const double available = available_host_memory();
@@ -80,6 +85,18 @@ void Trial::save(const Tensors& inputs, const Tensors& outputs, const Reference&
   result_.tensors = request_.tensors;
 }
 
+void Trial::take_noted_accuracy() {
+  const auto noted = result_.notes.find(kAccuracyNote);
+  if (noted == result_.notes.end()) return;
+  try {
+    const Accuracy accuracy =
+        declared_accuracy({{kAccuracyOption, noted->second}}, output_dtype_of(case_));
+    result_.accuracy = options_.accuracy = coarser_of(options_.accuracy, accuracy);
+  } catch (const InputError& error) {
+    throw BackendError(fmt::format("its note {}: {}", kAccuracyNote, error.what()));
+  }
+}
+
 // The first call belongs to the preparation: it may compile, and it shows the backend's memory
 // before the verifier's own blurs it.
 void Trial::prepare() {
@@ -95,6 +112,7 @@ void Trial::prepare() {
   result_.prepare_us = now_us() - start_us;
   result_.notes.merge(take_notes());
   const auto noted = result_.notes.extract(kFirstCallNote);
+  take_noted_accuracy();
   options_.nan_slots = !reads_padding(result());
   if (options_.nan_slots) runner_.allow_nan_slots();
   if (!timed_) return;
@@ -117,7 +135,7 @@ void Trial::plant_inputs(Accuracy accuracy) {
 
 // An accuracy is named only once both checks have passed with it.
 Wrong Trial::with_accuracy_that_passes(const Wrong& wrong) {
-  for (const Accuracy accuracy : coarser_than(options_.accuracy, case_.dtype)) {
+  for (const Accuracy accuracy : coarser_than(options_.accuracy, output_dtype_of(case_))) {
     if (!(wrong.error < std::min(kMostRoundoffs * unit_roundoff(accuracy), 0.5))) continue;
     std::optional<Verifier> verifier;
     verifier.emplace(case_, subject(verifier),
@@ -159,7 +177,7 @@ Tensors Trial::first_check() {
   } catch (const Wrong& wrong) {
     throw with_accuracy_that_passes(wrong);
   }
-  if (!request_.leaves_screen) return outputs;
+  if (!request_.leaves_screen || options_.accuracy != Accuracy::exact) return outputs;
   for (const auto& [role, tensor] : outputs) {
     if (role != Role::lse || verifier_->returns_lse()) store_screen(kReferenceFile, role, tensor);
   }

@@ -30,6 +30,7 @@ class Trial {
   Subject subject(std::optional<Verifier>& verifier);
   void save(const Tensors& inputs, const Tensors& outputs, const Reference& reference);
   Tensors first_check();
+  void take_noted_accuracy();
   void plant_inputs(Accuracy accuracy);
   Wrong with_accuracy_that_passes(const Wrong& wrong);
   void call_back_to_back();

@@ -88,7 +88,8 @@ class Worker {
       const bool is_interleaved =
           c.page_size == 1 || c.layout == Layout::bshd || c.layout == Layout::strided;
       const std::int64_t piece_bytes = (is_interleaved ? c.kv_heads : 1) * c.page_size *
-                                       (c.head_dim + c.head_dim_v) / 2 * size_of(c.dtype);
+                                       (c.head_dim + c.head_dim_v) / 2 * size_of(kv_dtype_of(c)) /
+                                       values_per_element(kv_dtype_of(c));
       read_loop_.emplace(*context_.device, context_.setup.measure, request.bytes, piece_bytes);
     }
     return read_loop_->time_us();

@@ -5,9 +5,10 @@
  *
  * For each case the harness calls, from one thread:
  *   accept, prepare, { upload, [forward], run..., synchronize, download, output }..., release
- * It rewrites the values of Q, K, V and GRAD_OUT in place between calls, timed ones too, to verify.
- * A plan may depend on the other inputs, such as MASK, LENGTHS and INDICES: once those have
- * changed, it is released and prepared again on the same memory, unless the backend has `replan`.
+ * It rewrites the values of Q, K, V and GRAD_OUT in place between calls, timed ones too, to verify,
+ * and with a key its own scales. A plan may depend on the other inputs, such as MASK, LENGTHS,
+ * INDICES and a scale per tensor or head: once those have changed, it is released and prepared
+ * again on the same memory, unless the backend has `replan`.
  *
  * Inside a PyTorch program each call has a plan of its own, and calls may come from any thread, one
  * at a time. */
@@ -23,7 +24,9 @@ extern "C" {
 #endif
 
 #define SDPA_ABI_VERSION 1
-#define SDPA_DL_BOOL 6 /* kDLBool, which DLPack has from 0.8 on. One byte; non-zero is true. */
+#define SDPA_DL_BOOL 6      /* kDLBool, which DLPack has from 0.8 on. One byte; non-zero is true. */
+#define SDPA_DL_FP8_E4M3 10 /* kDLFloat8_e4m3fn, from DLPack 1.1 on */
+#define SDPA_DL_FP8_E5M2 12 /* kDLFloat8_e5m2 */
 #define SDPA_HAS(pointer, field) \
   ((size_t)((const char*)(&(pointer)->field + 1) - (const char*)(pointer)) <= (pointer)->size)
 
@@ -37,6 +40,15 @@ enum {
   SDPA_PASS_FORWARD = 0,  /* run writes OUT, and LSE if it can */
   SDPA_PASS_BACKWARD = 1, /* forward writes OUT, untimed; each run then writes the gradients */
   SDPA_PASS_TRAIN = 2     /* run writes OUT and the gradients */
+};
+
+/* What shares one scale of K or V. BLOCK32 is 32 neighbouring values of a key. */
+enum {
+  SDPA_KV_SCALE_NONE = 0,
+  SDPA_KV_SCALE_TENSOR = 1,
+  SDPA_KV_SCALE_HEAD = 2,
+  SDPA_KV_SCALE_TOKEN = 3,
+  SDPA_KV_SCALE_BLOCK32 = 4
 };
 
 /* The harness refuses a case for a backend that lacks one of the features it needs. */
@@ -57,7 +69,16 @@ enum {
   SDPA_FEATURE_CHUNK = 1 << 13,
   SDPA_FEATURE_PREFIX = 1 << 14,
   SDPA_FEATURE_ALIBI = 1 << 15,
-  SDPA_FEATURE_TOPK = 1 << 16
+  SDPA_FEATURE_TOPK = 1 << 16,
+  /* K and V hold codes, and have scales of any kind. Forward only, and without dropout. */
+  SDPA_FEATURE_KV_INT8 = 1 << 17,
+  /* {kDLInt, 4, 2}: an element is a byte, so a row has dim / 2. Each half is two's complement, and
+   * the low one is the value with the even index. */
+  SDPA_FEATURE_KV_INT4 = 1 << 18,
+  SDPA_FEATURE_KV_FP8_E4M3 = 1 << 19,
+  SDPA_FEATURE_KV_FP8_E5M2 = 1 << 20,
+  /* Q, K and V are e4m3, with scales per TENSOR or HEAD, and OUT is bf16. It needs no KV_ bit. */
+  SDPA_FEATURE_FP8 = 1 << 21
 };
 
 /* Shapes are as listed whatever the layout in memory. Strides are always given, in elements; the
@@ -86,7 +107,13 @@ enum {
   /* int32 [batch, seq_q, topk], contiguous: all the keys that a row sees, for every head, before
    * MASK. They are distinct, and every other rule lets them through. The keys of a block are
    * together and ascend, blocks come in any order, and -1 pads the end. */
-  SDPA_ROLE_INDICES = 15
+  SDPA_ROLE_INDICES = 15,
+  /* fp32. A value is its code times its scale. Each of the first three axes is 1 (stride 0) or as
+   * in the scaled tensor, so a paged cache's scales are paged too. The last is 1, or under BLOCK32
+   * dim / 32. The query heads of a group have equal scales. */
+  SDPA_ROLE_Q_SCALE = 16,
+  SDPA_ROLE_K_SCALE = 17,
+  SDPA_ROLE_V_SCALE = 18
 };
 
 typedef struct SdpaTensor {
@@ -131,6 +158,7 @@ typedef struct SdpaProblem {
   /* Read where SDPA_HAS holds. NULL, or the FlexAttention mask_mod of which MASK holds the values,
    * as "/absolute/file.py:name". */
   const char* mask_mod;
+  int64_t kv_scale; /* read where there is a K_SCALE */
 } SdpaProblem;
 
 typedef struct SdpaCall {
@@ -151,7 +179,8 @@ typedef struct SdpaHost {
    * the backend knows: one that it never asked for is reported as a mistake. */
   const char* (*option)(const char* key);
   void (*explain)(const char* reason);
-  /* Records a fact: about the backend inside sdpa_backend(), about the case afterwards. */
+  /* Records a fact: about the backend inside sdpa_backend(), about the case afterwards. In
+   * prepare, "rounds_to" with a value of the option `accuracy` declares that for this case. */
   void (*note)(const char* key, const char* value);
 
   /* What a PyTorch program lends. Each may be NULL. */

@@ -21,15 +21,16 @@ VERSION = 1
 Status = IntEnum("Status", "OK UNSUPPORTED OUT_OF_MEMORY ERROR", start=0)
 Causal = IntEnum("Causal", "NONE TOP_LEFT BOTTOM_RIGHT", start=0)
 Pass = IntEnum("Pass", "FORWARD BACKWARD TRAIN", start=0)
+KvScale = IntEnum("KvScale", "NONE TENSOR HEAD TOKEN BLOCK32", start=0)
 Feature = IntFlag(
     "Feature",
     "CAUSAL BOTTOM_RIGHT GQA MASK DROPOUT WINDOW SOFTCAP BACKWARD SINKS RAGGED PAGED STATE "
-    "WINDOW_SIDES CHUNK PREFIX ALIBI TOPK",
+    "WINDOW_SIDES CHUNK PREFIX ALIBI TOPK KV_INT8 KV_INT4 KV_FP8_E4M3 KV_FP8_E5M2 FP8",
 )
 Role = IntEnum(
     "Role",
     "Q K V MASK OUT LSE SINKS LENGTHS PAGE_TABLE GRAD_OUT GRAD_Q GRAD_K GRAD_V STATE "
-    "ALIBI_SLOPES INDICES",
+    "ALIBI_SLOPES INDICES Q_SCALE K_SCALE V_SCALE",
     start=0,
 )
 
@@ -56,6 +57,7 @@ class SdpaProblem(Structure):
         ("tensors", POINTER(POINTER(SdpaTensor))),
         *((name, c_int64) for name in KEY_RULES),
         ("mask_mod", c_char_p),
+        ("kv_scale", c_int64),
     ]
 
 
