@@ -20,6 +20,12 @@ void with_elements(const Tensor& tensor, std::int64_t offset, const Body& body) 
     });
   } else if (tensor.dtype == DType::fp32) {
     body(from(float{}), [](float x) { return x; });
+  } else if (tensor.dtype == DType::int8) {
+    body(from(std::int8_t{}), [](auto x) { return static_cast<float>(x); });
+  } else if (tensor.dtype == DType::e4m3) {
+    body(from(std::uint8_t{}), [](auto x) { return from_e4m3(x); });
+  } else if (tensor.dtype == DType::e5m2) {
+    body(from(std::uint8_t{}), [](auto x) { return from_e5m2(x); });
   } else {
     refuse_dtype(tensor.dtype);
   }
@@ -38,7 +44,18 @@ void load(const Tensor& tensor, std::int64_t offset, std::int64_t step, int coun
 }  // namespace
 
 void load_row(const Tensor& tensor, std::int64_t offset, int count, float* values) {
-  load(tensor, offset, 1, count, values);
+  if (tensor.dtype != DType::int4) return load(tensor, offset, 1, count, values);
+  const auto* row = static_cast<const std::uint8_t*>(tensor.data) + offset;
+  for (int i = 0; i < count; ++i) values[i] = from_int4(row, i);
+}
+
+void scale_row(const Tensor& scales, std::int64_t offset, int count, float* values) {
+  const auto blocks = static_cast<int>(scales.shape[3]);
+  const int length = count / blocks;
+  for (int block = 0; block < blocks; ++block) {
+    const float scale = static_cast<const float*>(scales.data)[offset + block * scales.stride[3]];
+    for (int i = block * length; i < (block + 1) * length; ++i) values[i] *= scale;
+  }
 }
 
 void store_row(const Tensor& tensor, std::int64_t offset, int count, const float* values) {

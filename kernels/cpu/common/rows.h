@@ -23,6 +23,19 @@ inline float from_fp16(std::uint16_t bits) {
                               std::bit_cast<std::uint32_t>(magnitude < 0x400 ? subnormal : normal));
 }
 
+// e4m3 has no infinity, and one NaN of each sign.
+inline float from_e4m3(std::uint8_t code) {
+  const int magnitude = code & 0x7f;
+  return from_fp16((code & 0x80) << 8 | (magnitude == 0x7f ? 0x7e00 : magnitude << 7)) * 0x1p8F;
+}
+
+inline float from_e5m2(std::uint8_t code) { return from_fp16(code << 8); }
+
+// Value `index` of a row of int4.
+inline float from_int4(const std::uint8_t* row, int index) {
+  return static_cast<float>(((row[index / 2] >> (index % 2 * 4) & 0xf) ^ 8) - 8);
+}
+
 // Both round to nearest, ties to even.
 inline std::uint16_t to_bf16(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
@@ -43,7 +56,10 @@ inline std::uint16_t to_fp16(float value) {
   return ((bits >> 16) & 0x8000U) | (magnitude < ((127 + 16) << 23) ? finite : beyond);
 }
 
+// Of a quantised tensor it gives the codes, without their scales.
 void load_row(const Tensor& tensor, std::int64_t offset, int count, float* values);
+// Multiplies a row of `count` codes by the scales of that row, which begin at `offset`.
+void scale_row(const Tensor& scales, std::int64_t offset, int count, float* values);
 void store_row(const Tensor& tensor, std::int64_t offset, int count, const float* values);
 
 // What a mask of any type and strides adds to the scores of `count` keys from `first_key` on.

@@ -114,8 +114,10 @@ Definition define() {
                       SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
                       SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED | SDPA_FEATURE_WINDOW_SIDES |
                       SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_ALIBI |
-                      SDPA_FEATURE_TOPK,
-          .dtypes = {DType::fp32, DType::fp16, DType::bf16},
+                      SDPA_FEATURE_TOPK | SDPA_FEATURE_KV_INT8 | SDPA_FEATURE_KV_INT4 |
+                      SDPA_FEATURE_KV_FP8_E4M3 | SDPA_FEATURE_KV_FP8_E5M2 | SDPA_FEATURE_FP8,
+          .dtypes = {DType::fp32, DType::fp16, DType::bf16, DType::e4m3},
+          .kv_dtypes = {DType::int8, DType::int4, DType::e4m3, DType::e5m2},
           .mask_dtypes = {DType::boolean, DType::fp32, DType::fp16, DType::bf16},
           .prepare = [](const Problem& problem) -> std::unique_ptr<Plan> {
             return std::make_unique<MathPlan>(problem);

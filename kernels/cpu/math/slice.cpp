@@ -15,7 +15,9 @@ namespace {
 constexpr int kChunkKeys = 512;  // widened at a time: few enough to stay in the cache
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
-int dim_of(const Tensor& tensor) { return static_cast<int>(tensor.shape[3]); }
+int dim_of(const Tensor& tensor) {
+  return static_cast<int>(tensor.shape[3]) * (tensor.dtype == DType::int4 ? 2 : 1);
+}
 
 std::vector<float> matrix(std::int64_t rows, std::int64_t columns, bool needed = true) {
   return std::vector<float>(needed ? rows * columns : 0);
@@ -59,6 +61,14 @@ void SliceWorker::load(const Tensor& tensor, std::vector<float>& rows) const {
   }
 }
 
+void SliceWorker::load_queries() {
+  load(p_.q, q_);
+  for (int i = 0; p_.q_scale && i < slice_.rows; ++i) {
+    cpu::scale_row(p_.q_scale, p_.q_scale.offset(slice_.b, head_of(i), query_of(i)), p_.head_dim,
+                   &q_[i * p_.q.shape[3]]);
+  }
+}
+
 void SliceWorker::store(const Tensor& tensor, const std::vector<float>& rows) const {
   for (int i = 0; i < slice_.rows; ++i) {
     cpu::store_row(tensor, tensor.offset(slice_.b, head_of(i), query_of(i)), dim_of(tensor),
@@ -70,6 +80,7 @@ void SliceWorker::store(const Tensor& tensor, const std::vector<float>& rows) co
 template <class Use>
 void SliceWorker::for_each_chunk(const Tensor& cache, const Use& use) {
   const int dim = dim_of(cache);
+  const Tensor& scales = &cache == &p_.k ? p_.k_scale : p_.v_scale;
   const bool in_place = cache.dtype == DType::fp32 && p_.page_size == 0 && cache.stride[2] >= dim &&
                         cache.stride[2] <= std::numeric_limits<int>::max();
   for (int column = 0; column < columns_.size(); column += kChunkKeys) {
@@ -80,8 +91,12 @@ void SliceWorker::for_each_chunk(const Tensor& cache, const Use& use) {
       continue;
     }
     for (int j = 0; j < count; ++j) {
-      cpu::load_row(cache, p_.key_offset(cache, slice_.b, slice_.kv_head, keys[j]), dim,
-                    &chunk_[j * cache.shape[3]]);
+      const auto offset_in = [&](const Tensor& tensor) {
+        return p_.key_offset(tensor, slice_.b, slice_.kv_head, keys[j]);
+      };
+      float* row = &chunk_[std::int64_t{j} * dim];
+      cpu::load_row(cache, offset_in(cache), dim, row);
+      if (scales) cpu::scale_row(scales, offset_in(scales), dim, row);
     }
     use(column, count, chunk_.data(), dim);
   }
@@ -100,7 +115,7 @@ void SliceWorker::dot_with_keys(const std::vector<float>& rows, const Tensor& ca
 // rows = matrix * cache
 void SliceWorker::weigh_keys(const float* matrix, const Tensor& cache, std::vector<float>& rows) {
   const int dim = dim_of(cache);
-  std::fill_n(rows.begin(), slice_.rows * cache.shape[3], 0.F);
+  std::fill_n(rows.begin(), std::int64_t{slice_.rows} * dim, 0.F);
   for_each_chunk(cache, [&](int column, int count, const float* data, int stride) {
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, slice_.rows, dim, count, 1,
                 matrix + column, columns_.size(), data, stride, 1, rows.data(), dim);
@@ -178,7 +193,7 @@ void SliceWorker::drop(int i, std::uint64_t seed, std::span<float> row) const {
 
 void SliceWorker::forward(const Slice& slice, std::uint64_t seed) {
   select(slice);
-  load(p_.q, q_);
+  load_queries();
   dot_with_keys(q_, p_.k, scores_.data());
   for (int i = 0; i < slice.rows; ++i) {
     const Normaliser normaliser = weights(i);
@@ -196,7 +211,7 @@ void SliceWorker::forward(const Slice& slice, std::uint64_t seed) {
 
 void SliceWorker::backward(const Slice& slice, std::uint64_t seed, KeyGradients& sums) {
   select(slice);
-  load(p_.q, q_);
+  load_queries();
   load(p_.grad_out, out_);
   dot_with_keys(q_, p_.k, scores_.data());
   dot_with_keys(out_, p_.v, grad_scores_.data());

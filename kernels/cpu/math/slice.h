@@ -41,6 +41,7 @@ class SliceWorker {
 
   void select(const Slice& slice);
   void load(const Tensor& tensor, std::vector<float>& rows) const;
+  void load_queries();
   void store(const Tensor& tensor, const std::vector<float>& rows) const;
   template <class Use>
   void for_each_chunk(const Tensor& cache, const Use& use);
@@ -59,7 +60,7 @@ class SliceWorker {
   std::vector<float> q_, out_, grad_q_;      // [rows, dim]; out_ holds dO in the backward pass
   std::vector<float> scores_, grad_scores_;  // [rows, columns]
   std::vector<float> bias_, slopes_;         // [columns]
-  std::vector<float> chunk_;                 // keys or values, gathered and widened
+  std::vector<float> chunk_;                 // keys or values, gathered, widened and scaled
   std::vector<float> inverse_sums_;          // [rows]
 };
 
