@@ -14,7 +14,7 @@ from sdpa_bench.bridge.plugin import Bridge
 
 BF16, FP32 = (4, 16, 1), (2, 32, 1)
 # DLPack's code, bits and lanes. No backend knows these.
-NEW_DTYPES = {"fp8_e4m3": (10, 8, 1), "fp64": (2, 64, 1), "int8": (0, 8, 1), "fp16x2": (2, 16, 2)}
+NEW_DTYPES = {"e8m0": (14, 8, 1), "fp64": (2, 64, 1), "int16": (0, 16, 1), "fp16x2": (2, 16, 2)}
 NEW_ROLE = 1000
 PLAIN = (Role.Q, Role.K, Role.V, Role.OUT)
 SIZE = 64  # of both sequences and both dims

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from sdpa_bench.bridge import abi, dlpack
 from sdpa_bench.bridge.exceptions import BadOption, Unsupported
-from sdpa_bench.bridge.problem import Problem
+from sdpa_bench.bridge.problem import KV_FEATURES, SCALE_OF, Problem
 
-# The type of any other tensor but the mask is Q's.
+# Any other tensor has the problem's type, unless it is the mask or is quantised.
 _FIXED_DTYPES = {
     abi.Role.LSE: "fp32",
     abi.Role.SINKS: "fp32",
@@ -17,6 +17,7 @@ _FIXED_DTYPES = {
     abi.Role.INDICES: "int32",
     abi.Role.LENGTHS: "int32",
     abi.Role.PAGE_TABLE: "int32",
+    **dict.fromkeys(SCALE_OF.values(), "fp32"),
 }
 
 
@@ -97,7 +98,7 @@ class Backend(ABC):
 
     description: str
     features: abi.Feature
-    dtypes: tuple[str, ...]  # of Q and of an additive mask
+    dtypes: tuple[str, ...]  # of the output and of an additive mask; `features` has those of codes
     own_device: str | None = None
     replans = False  # otherwise it is prepared again
 
@@ -110,10 +111,19 @@ class Backend(ABC):
         if problem.dtype not in self.dtypes or (mask and mask.dtype not in ("bool", *self.dtypes)):
             listed = " and ".join(filter(None, (", ".join(self.dtypes[:-1]), self.dtypes[-1])))
             raise Unsupported(f"it takes {listed} only")
+        types = _FIXED_DTYPES | self._types_of_codes(problem)
         for role, view in problem.tensors.items():
-            wanted = _FIXED_DTYPES.get(role, problem.dtype)
+            wanted = types.get(role, problem.dtype)
             if role != abi.Role.MASK and view.dtype != wanted:
                 raise Unsupported(f"it needs {role.name} in {wanted}, not in {view.dtype}")
+
+    def _types_of_codes(self, problem: Problem) -> dict[abi.Role, str]:
+        """Empty unless it has the feature for them."""
+        if problem.is_fp8:
+            codes, feature = "fp8_e4m3", abi.Feature.FP8
+        else:
+            codes, feature = problem.kv_dtype, KV_FEATURES.get(problem.kv_dtype, abi.Feature(0))
+        return dict.fromkeys(problem.quantised if feature & self.features else (), codes)
 
     @abstractmethod
     def prepare(self, problem: Problem) -> Plan: ...

@@ -15,7 +15,12 @@ _DTYPE_NAMES = {
     (4, 16, 1): "bf16",
     (6, 8, 1): "bool",
     (0, 32, 1): "int32",
+    (0, 8, 1): "int8",
+    (0, 4, 2): "int4",
+    (10, 8, 1): "fp8_e4m3",
+    (12, 8, 1): "fp8_e5m2",
 }
+_BYTE = (1, 8, 1)
 
 
 class DLDevice(Structure):
@@ -109,6 +114,14 @@ class View:
     def is_compact(self) -> bool:
         axes = zip(self.shape, self.strides, _compact_strides(self.shape), strict=True)
         return all(extent == 1 or stride == compact for extent, stride, compact in axes)
+
+    @property
+    def element_bytes(self) -> int:
+        return self.type_code[1] * self.type_code[2] // 8
+
+    def as_bytes(self) -> "View":
+        """Codes as uint8, which a framework takes by DLPack even where it lacks their type."""
+        return replace(self, type_code=_BYTE)
 
     def seq_major(self) -> "View":
         """[batch, heads, seq, dim] as [batch, seq, heads, dim]."""

@@ -1,6 +1,5 @@
 """One case as a backend sees it, and which keys its rows see."""
 
-import ctypes
 import math
 import os
 from dataclasses import dataclass
@@ -8,13 +7,24 @@ from types import ModuleType
 from typing import Any
 
 from sdpa_bench.bridge import abi
-from sdpa_bench.bridge.abi import Causal, Feature, Pass, Role
+from sdpa_bench.bridge.abi import Causal, Feature, KvScale, Pass, Role
 from sdpa_bench.bridge.dlpack import View
 from sdpa_bench.bridge.exceptions import Unsupported
 
 Array = Any  # of NumPy, PyTorch or JAX
 QKV = (Role.Q, Role.K, Role.V)
 GRADIENTS = (Role.GRAD_Q, Role.GRAD_K, Role.GRAD_V)
+SCALE_OF = dict(zip(QKV, (Role.Q_SCALE, Role.K_SCALE, Role.V_SCALE), strict=True))
+# The feature under which K and V may have each type.
+KV_FEATURES = {
+    "int8": Feature.KV_INT8,
+    "int4": Feature.KV_INT4,
+    "fp8_e4m3": Feature.KV_FP8_E4M3,
+    "fp8_e5m2": Feature.KV_FP8_E5M2,
+}
+QUANTISED = (
+    Feature.KV_INT8 | Feature.KV_INT4 | Feature.KV_FP8_E4M3 | Feature.KV_FP8_E5M2 | Feature.FP8
+)
 # The fields that mean something only under their feature.
 _FIELDS_OF = {
     Feature.WINDOW_SIDES: ("window_left", "window_right"),
@@ -49,6 +59,7 @@ class Problem:
     topk: int = 0
     topk_block: int = 1
     mask_mod: str = ""  # "/absolute/file.py:name", of which MASK holds the values
+    kv_scale: KvScale = KvScale.NONE
 
     @staticmethod
     def at(address: int) -> "Problem":
@@ -58,9 +69,11 @@ class Problem:
         given = {t.contents.role: t.contents.dl for t in raw.tensors[: raw.tensor_count]}
         rules = (name for bit, names in _FIELDS_OF.items() if raw.features & bit for name in names)
         numbers = (*abi.EXTENTS, "scale", "dropout", "softcap", *rules)
+        has_mask_mod = raw.size > abi.SdpaProblem.mask_mod.offset
         return Problem(
             **{name: getattr(raw, name) for name in numbers},
-            mask_mod=os.fsdecode((raw.size >= ctypes.sizeof(raw) and raw.mask_mod) or b""),
+            mask_mod=os.fsdecode((has_mask_mod and raw.mask_mod) or b""),
+            kv_scale=KvScale(raw.kv_scale if Role.K_SCALE in given else 0),
             causal=Causal(raw.causal),
             pass_=Pass(raw.pass_),
             lengths=list(zip(lengths[::2], lengths[1::2], strict=True)),
@@ -69,7 +82,27 @@ class Problem:
 
     @property
     def dtype(self) -> str:
-        return self.tensors[Role.Q].dtype
+        """Of the output, and of each of Q, K and V that is not quantised."""
+        return self.tensors[Role.OUT if self.is_fp8 else Role.Q].dtype
+
+    @property
+    def kv_dtype(self) -> str:
+        return self.tensors[Role.K].dtype
+
+    @property
+    def quantised(self) -> list[Role]:
+        """Those of Q, K and V that hold codes."""
+        return [role for role in QKV if SCALE_OF[role] in self.tensors]
+
+    @property
+    def is_fp8(self) -> bool:
+        """Whether Q is quantised too."""
+        return Role.Q_SCALE in self.tensors
+
+    @property
+    def has_key_scales(self) -> bool:
+        """Whether each key has scales of its own, which are then paged as the cache is."""
+        return self.kv_scale in (KvScale.TOKEN, KvScale.BLOCK32)
 
     @property
     def needs_gradients(self) -> bool:

@@ -16,7 +16,7 @@ _ALIGNMENT = 64  # as the libraries' own allocators give
 
 def bits_of(view: View) -> np.ndarray:
     """A view on the host as unsigned integers, since NumPy has no bf16."""
-    size = view.type_code[1] // 8
+    size = view.element_bytes
     span = 1 + sum((n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True))
     memory = (ctypes.c_char * (span * size)).from_address(view.data)
     return np.ndarray(view.shape, f"u{size}", memory, strides=[s * size for s in view.strides])

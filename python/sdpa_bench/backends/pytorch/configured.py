@@ -6,6 +6,7 @@ from typing import Any
 
 from sdpa_bench.backends.pytorch.conventions import Keywords, Needs, case_keywords, convention_of
 from sdpa_bench.backends.pytorch.option_values import option_value
+from sdpa_bench.backends.pytorch.scale_keywords import scale_keywords
 from sdpa_bench.backends.pytorch.signature import Signature, UserFunction
 from sdpa_bench.bridge.exceptions import BadOption
 
@@ -53,6 +54,9 @@ class ConfiguredFunction:
         signature = Signature(name, function)
         self.convention = convention_of(function, signature, options.get("convention"))
         self._options = _option_keywords(signature, options)
+        self.scale_keywords = scale_keywords(signature, self.convention.layout, options)
+        without_default = (n for n, p in signature.parameters.items() if p.default is p.empty)
+        self._options |= dict.fromkeys(self.scale_keywords.intersection(without_default))
         for required in signature.required:
             if required not in self._options and required not in self.convention.supplied:
                 raise BadOption(self._lack(signature, required))

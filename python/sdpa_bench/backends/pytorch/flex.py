@@ -7,6 +7,7 @@ from torch.nn.attention import flex_attention as flex
 from sdpa_bench.backends.as_mask import MASKABLE, note_masked
 from sdpa_bench.backends.catalog import TORCH
 from sdpa_bench.backends.pytorch import compilers, flex_masks
+from sdpa_bench.backends.pytorch.dequantising import dequantising, note_dequantised
 from sdpa_bench.backends.pytorch.mask_mods import users_mask_mod
 from sdpa_bench.backends.pytorch.operands import Operands
 from sdpa_bench.backends.pytorch.plan import Call, TorchBackend
@@ -15,7 +16,7 @@ from sdpa_bench.bridge.abi import Feature, Role
 from sdpa_bench.bridge.backend import Factory, Host, Plan
 from sdpa_bench.bridge.errors import refusals
 from sdpa_bench.bridge.exceptions import Unsupported
-from sdpa_bench.bridge.problem import Problem
+from sdpa_bench.bridge.problem import QUANTISED, Problem
 
 _HAS_AUX = TORCH.is_at_least("2.9")
 
@@ -42,6 +43,7 @@ class Flex(TorchBackend):
         | Feature.SINKS
         | Feature.RAGGED
         | Feature.PAGED
+        | QUANTISED
     )
     dtypes = ("fp32", "fp16", "bf16")
 
@@ -78,6 +80,8 @@ class Flex(TorchBackend):
             scale=problem.scale,
             enable_gqa=problem.heads != problem.kv_heads,
         )
+        note_dequantised(self.host, problem, problem.quantised)
+        call = dequantising(call, operands.dense_scales(), problem)
         return compilers.compiled(call, fullgraph=True)
 
     def prepare(self, problem: Problem) -> Plan:

@@ -3,7 +3,7 @@
 import torch
 
 from sdpa_bench.backends.forms import why_not_foldable
-from sdpa_bench.backends.pytorch.operands import Operands, additive
+from sdpa_bench.backends.pytorch.operands import DTYPES, Operands, additive
 from sdpa_bench.backends.pytorch.plan import Call
 from sdpa_bench.bridge.abi import Causal, Role, SdpaCall
 from sdpa_bench.bridge.backend import Plan
@@ -40,9 +40,16 @@ def _mask(operands: Operands, dtype: torch.dtype) -> torch.Tensor | None:
 
 
 def folded(plain: Call, operands: Operands) -> Call:
-    q, k, v = plain.args
-    keywords = plain.keywords | {"enable_gqa": False, "attn_mask": _mask(operands, q.dtype)}
-    return Call(plain.func, _fold(q, operands.problem), k, v, **keywords)
+    (q, k, v), problem = plain.args, operands.problem
+    mask = _mask(operands, DTYPES[problem.dtype])
+    keywords = plain.keywords | {"enable_gqa": False, "attn_mask": mask}
+    return Call(plain.func, _fold(q, problem), k, v, **keywords)
+
+
+def folded_scales(scales: dict[Role, torch.Tensor], problem: Problem) -> dict[Role, torch.Tensor]:
+    """The query heads of a group have one scale."""
+    group = problem.heads // problem.kv_heads
+    return {role: each[:, ::group] if role == Role.Q else each for role, each in scales.items()}
 
 
 class Trial(Plan):

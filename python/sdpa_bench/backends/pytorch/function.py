@@ -1,24 +1,29 @@
 """A user's function as a backend."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+
+from torch import Tensor
 
 from sdpa_bench.backends.as_mask import MASKABLE, note_masked
 from sdpa_bench.backends.pytorch import compilers
 from sdpa_bench.backends.pytorch.configured import ConfiguredFunction
 from sdpa_bench.backends.pytorch.conventions import MASK_MOD, Keywords, Layout, Needs
+from sdpa_bench.backends.pytorch.dequantising import dequantising, note_dequantised
 from sdpa_bench.backends.pytorch.flex_masks import lookup
 from sdpa_bench.backends.pytorch.mask_mods import users_mask_mod
 from sdpa_bench.backends.pytorch.operands import Operands
 from sdpa_bench.backends.pytorch.plan import Call, TorchBackend, is_given_as_in_a_model
+from sdpa_bench.backends.pytorch.scale_keywords import DESCALES, SCALES
 from sdpa_bench.backends.pytorch.script import import_function
 from sdpa_bench.backends.pytorch.signature import UserFunction
 from sdpa_bench.backends.pytorch.user_modules import UserModules
 from sdpa_bench.bridge.abi import Feature, Role
 from sdpa_bench.bridge.backend import Factory, Host
 from sdpa_bench.bridge.exceptions import Unsupported
-from sdpa_bench.bridge.problem import QKV, Problem
+from sdpa_bench.bridge.problem import QKV, QUANTISED, Problem
 
 
 class Function(TorchBackend):
@@ -34,6 +39,7 @@ class Function(TorchBackend):
         | Feature.SINKS
         | Feature.RAGGED
         | Feature.PAGED
+        | QUANTISED
     )
     dtypes = ("fp32", "fp16", "bf16")
 
@@ -92,10 +98,11 @@ class Function(TorchBackend):
             case Layout.BHSD:
                 is_paged = keywords.get("page_table") is not None
                 qkv = operands.as_given() if is_paged else operands.dense()
+                scale_of = operands.given_scale if is_paged else operands.dense_scale
             case Layout.BSHD:
-                qkv = list(map(operands.seq_major, QKV))
+                qkv, scale_of = list(map(operands.seq_major, QKV)), operands.seq_major_scale
             case Layout.PACKED:
-                qkv = list(map(operands.packed, QKV))
+                qkv, scale_of = list(map(operands.packed, QKV)), operands.packed_scale
                 rows, keys = operands.offsets(Role.Q), operands.offsets(Role.K)
                 keywords |= self._convention.offsets(rows, keys, problem.seq_q, problem.seq_kv)
         call = Call(
@@ -103,7 +110,20 @@ class Function(TorchBackend):
             *qkv,
             **{name: argument(value) for name, value in keywords.items()},
         )
+        call = self._with_scales(call, operands, scale_of)
         return self._compiler(call) if self._compiler else call
+
+    def _with_scales(
+        self, call: Call, operands: Operands, scale_of: Callable[[Role], Tensor]
+    ) -> Call:
+        """An operand stays in codes if the function has a keyword for its scale."""
+        problem, taken = operands.problem, self._configured.scale_keywords
+        if problem.is_fp8 and taken.issuperset(DESCALES.values()):
+            return Call(call, **{name: operands.descale(role) for role, name in DESCALES.items()})
+        scales = {role: scale_of(role) for role in problem.quantised}
+        own = {name: scales.pop(r) for r, name in SCALES.items() if r in scales and name in taken}
+        note_dequantised(self.host, problem, scales)
+        return dequantising(Call(call, **own), scales, problem)
 
 
 def load(use: str) -> Factory:

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from sdpa_bench.backends.forms import why_not_gatherable
-from sdpa_bench.backends.pytorch.operands import Operands, additive, combined
+from sdpa_bench.backends.pytorch.dequantising import dequantise, stand_in
+from sdpa_bench.backends.pytorch.operands import DTYPES, Operands, additive, combined
 from sdpa_bench.backends.pytorch.plan import Call
 from sdpa_bench.bridge.abi import Role
 from sdpa_bench.bridge.problem import Problem
@@ -23,7 +24,7 @@ def obstacle(problem: Problem) -> str:
 
 
 def _as_table(operands: Operands, cache: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
-    """K or V as [vectors, dim], and where `keys` are in it, as [rows, kv_heads, topk].
+    """K, V or their keys' scales as [vectors, dim], and where `keys` are in it, as [rows, kv_heads, topk].
 
     index_select on such a table is several times as fast as `gather`, or as indexing.
     """
@@ -56,32 +57,72 @@ def _mask(operands: Operands, indices: Tensor, keys: Tensor, dtype: torch.dtype)
     return by_row.flatten(0, 1).unflatten(1, (min(by_row.size(2), problem.kv_heads), -1))
 
 
+def _chosen(table: Tensor, places: Tensor) -> Tensor:
+    return table.index_select(0, places.flatten()).view(*places.shape, -1)
+
+
 def _gather(q: Tensor, k: Tensor, v: Tensor, of_k: Tensor, of_v: Tensor) -> list[Tensor]:
-    return [
-        q.transpose(1, 2).reshape(*of_k.shape[:2], -1, q.size(3)),
-        k.index_select(0, of_k.flatten()).view(*of_k.shape, -1),
-        v.index_select(0, of_v.flatten()).view(*of_v.shape, -1),
-    ]
+    rows = q.transpose(1, 2).reshape(*of_k.shape[:2], -1, q.size(3))
+    return [rows, _chosen(k, of_k), _chosen(v, of_v)]
+
+
+def _by_entry(out: Tensor, q: Tensor) -> Tensor:
+    return out.reshape(q.size(0), q.size(2), q.size(1), -1).transpose(1, 2)
 
 
 def _attend(
     q: Tensor, k: Tensor, v: Tensor, of_k: Tensor, of_v: Tensor, **keywords: object
 ) -> Tensor:
-    out = scaled_dot_product_attention(*_gather(q, k, v, of_k, of_v), **keywords)
-    return out.reshape(q.size(0), q.size(2), q.size(1), -1).transpose(1, 2)
+    return _by_entry(scaled_dot_product_attention(*_gather(q, k, v, of_k, of_v), **keywords), q)
+
+
+def _attend_quantised(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    of_k: Tensor,
+    of_v: Tensor,
+    k_scale: Tensor,
+    of_k_scale: Tensor,
+    v_scale: Tensor,
+    of_v_scale: Tensor,
+    q_scale: Tensor | None = None,
+    *,
+    dtype: torch.dtype,
+    **keywords: object,
+) -> Tensor:
+    """Only the chosen keys are dequantised."""
+    if q_scale is not None:
+        q = dequantise(q, q_scale, dtype)
+    rows, k, v = _gather(q, k, v, of_k, of_v)
+    k = dequantise(k, _chosen(k_scale, of_k_scale), dtype)
+    v = dequantise(v, _chosen(v_scale, of_v_scale), dtype)
+    return _by_entry(scaled_dot_product_attention(rows, k, v, **keywords), q)
+
+
+def _scale_tables(operands: Operands, keys: Tensor) -> list[Tensor]:
+    """The scales' arguments of `_attend_quantised`. One that keys share is looked up once a row."""
+    problem, arguments = operands.problem, list[Tensor]()
+    for role in (Role.K, Role.V):
+        own = operands.given_scale(role)
+        scale = own.expand(*problem.tensors[role].shape[:3], -1)
+        arguments += _as_table(operands, scale, keys if problem.has_key_scales else keys[..., :1])
+    return [*arguments, operands.given_scale(Role.Q)] if problem.is_fp8 else arguments
 
 
 def gathered(operands: Operands) -> tuple[Call, Call]:
-    """The whole call, and the call of attention inside it."""
+    """The whole call, and one like the call of attention inside it."""
+    problem, dtype = operands.problem, DTYPES[operands.problem.dtype]
     q, *caches = operands.as_given()
     indices = operands.given(Role.INDICES)
     keys = indices.long().clamp(min=0)
     (k, of_k), (v, of_v) = (_as_table(operands, cache, keys) for cache in caches)
-    keywords = {
-        "attn_mask": _mask(operands, indices, keys, q.dtype),
-        "scale": operands.problem.scale,
-    }
-    return (
-        Call(_attend, q, k, v, of_k, of_v, **keywords),
-        Call(scaled_dot_product_attention, *_gather(q, k, v, of_k, of_v), **keywords),
-    )
+    tensors = (q, k, v, of_k, of_v)
+    keywords = {"attn_mask": _mask(operands, indices, keys, dtype), "scale": problem.scale}
+    inner = (stand_in(tensor, problem) for tensor in _gather(*tensors))
+    if problem.quantised:
+        scales = _scale_tables(operands, keys)
+        call = Call(_attend_quantised, *tensors, *scales, dtype=dtype, **keywords)
+    else:
+        call = Call(_attend, *tensors, **keywords)
+    return call, Call(scaled_dot_product_attention, *inner, **keywords)

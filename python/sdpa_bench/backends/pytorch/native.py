@@ -14,7 +14,7 @@ from sdpa_bench.backends.pytorch.plan import Call, TorchBackend, check_mask_dtyp
 from sdpa_bench.bridge.abi import Causal, Feature, Role
 from sdpa_bench.bridge.backend import Factory, Host, Plan
 from sdpa_bench.bridge.exceptions import Unsupported
-from sdpa_bench.bridge.problem import Problem
+from sdpa_bench.bridge.problem import QUANTISED, Problem
 from sdpa_bench.calls import kernel, router
 from sdpa_bench.calls.interception import intercept
 
@@ -51,7 +51,8 @@ class Native(TorchBackend):
         except NotImplementedError as refusal:
             raise Unsupported(str(refusal)) from refusal
         self.description = loaded.description
-        self.features = Feature(loaded.features & _IN_SIGNATURE)
+        # `accept` refuses quantised cases, and says what to do.
+        self.features = Feature(loaded.features & (_IN_SIGNATURE | QUANTISED))
         if self.features & Feature.MASK:  # a model says these with its mask
             self.features |= MASKABLE
         self._router = router.Router(
@@ -67,6 +68,8 @@ class Native(TorchBackend):
         check_mask_dtype(problem)
         if problem.topk:
             raise Unsupported("PyTorch's signature has no topk; pass --set caller=harness")
+        if problem.quantised:
+            raise Unsupported("PyTorch's signature has no scales; pass --set caller=harness")
         has_mask = Role.MASK in problem.tensors
         if problem.causal == Causal.BOTTOM_RIGHT and has_mask and not problem.rules:
             raise Unsupported("PyTorch's signature cannot say bottom_right beside a mask")

@@ -9,8 +9,17 @@ from sdpa_bench.backends.as_mask import require_room
 from sdpa_bench.bridge.abi import Role
 from sdpa_bench.bridge.backend import Host
 from sdpa_bench.bridge.exceptions import Unsupported
-from sdpa_bench.bridge.problem import QKV, Problem
+from sdpa_bench.bridge.problem import QKV, SCALE_OF, Problem
 
+DTYPES = {
+    "fp32": torch.float32,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+    "int8": torch.int8,
+    "int4": torch.uint8,
+    "fp8_e4m3": torch.float8_e4m3fn,
+    "fp8_e5m2": torch.float8_e5m2,
+}
 _INPUT_OF = {Role.OUT: Role.Q, Role.GRAD_Q: Role.Q, Role.GRAD_K: Role.K, Role.GRAD_V: Role.V}
 
 
@@ -28,6 +37,13 @@ def combined(
     elif mask is not None:
         bias = mask if bias is None else bias + mask
     return visible if bias is None else bias.where(visible, -torch.inf)
+
+
+def _indexed(tensor: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    """As bytes, since not every version of PyTorch indexes fp8."""
+    if tensor.element_size() > 1:
+        return tensor[index]
+    return tensor.view(torch.uint8)[index].view(tensor.dtype)
 
 
 def _rewrite(tensors: list[tuple[torch.Tensor, Callable[[], torch.Tensor]]]) -> None:
@@ -82,9 +98,15 @@ class Operands:
     def optional(self, role: Role) -> torch.Tensor | None:
         return self.given(role) if role in self.problem.tensors else None
 
+    def _shared(self, role: Role) -> torch.Tensor:
+        view = self.problem.tensors[role]
+        if role not in self.problem.quantised:
+            return torch.from_dlpack(view)
+        return torch.from_dlpack(view.as_bytes()).view(DTYPES[view.dtype])
+
     def given(self, role: Role) -> torch.Tensor:
         """As the harness lays it out."""
-        shared, device = torch.from_dlpack(self.problem.tensors[role]), self.device
+        shared, device = self._shared(role), self.device
         return self._derive(lambda: shared.to(device, copy=True)) if self._copies else shared
 
     def as_given(self) -> list[torch.Tensor]:
@@ -92,7 +114,7 @@ class Operands:
         return [self._leaf(self.given(role)) for role in QKV]
 
     def seq_major(self, role: Role) -> torch.Tensor:
-        """Q, K or V as [batch or pages, seq, heads, dim]."""
+        """Q, K, V or a scale as [batch or pages, seq, heads, dim]."""
         self._seq_major.add(role)
         return self._leaf(self.given(role).transpose(1, 2))
 
@@ -106,12 +128,38 @@ class Operands:
     def _gathered(self, role: Role) -> torch.Tensor:
         pages, table, seq_kv = self.given(role), self.given(Role.PAGE_TABLE), self.problem.seq_kv
         return self._derive(
-            lambda: pages[table].transpose(1, 2).flatten(2, 3)[:, :, :seq_kv].contiguous()
+            lambda: _indexed(pages, table).transpose(1, 2).flatten(2, 3)[:, :, :seq_kv].contiguous()
         )
 
+    def given_scale(self, role: Role) -> torch.Tensor:
+        """It broadcasts over Q, K or V `as_given`. The next three are for the forms they name."""
+        return self.given(SCALE_OF[role])
+
+    def dense_scale(self, role: Role) -> torch.Tensor:
+        is_paged = self.problem.page_size and self.problem.has_key_scales
+        return self._gathered(SCALE_OF[role]) if is_paged else self.given_scale(role)
+
+    def seq_major_scale(self, role: Role) -> torch.Tensor:
+        return self.given_scale(role).transpose(1, 2)
+
+    def packed_scale(self, role: Role) -> torch.Tensor:
+        scale, rows = self.seq_major_scale(role), self._real_rows(role)
+        if scale.size(0) == 1 and not self.problem.has_key_scales:
+            return scale[0]
+        return self._derive(lambda: scale.expand(*rows.shape, -1, -1)[rows])
+
+    def dense_scales(self) -> dict[Role, torch.Tensor]:
+        return {role: self.dense_scale(role) for role in self.problem.quantised}
+
+    def descale(self, role: Role) -> torch.Tensor:
+        """A scale per tensor or head as FlashAttention 3 has it: a view of [batch, kv_heads]."""
+        problem, scale = self.problem, self.given_scale(role)[:, :, 0, 0]
+        step = max(1, scale.size(1) // problem.kv_heads)
+        return scale[:, ::step].expand(problem.batch, problem.kv_heads)
+
     def _check_latent(self) -> None:
-        k, v = (torch.from_dlpack(self.problem.tensors[role]) for role in QKV[1:])
-        if not torch.equal(k[..., : v.size(-1)].view(torch.int16), v.view(torch.int16)):
+        k, v = (self._shared(role).view(torch.uint8) for role in QKV[1:])
+        if not torch.equal(k[..., : v.size(-1)], v):
             raise Unsupported("its latent kernel reads V from the start of K, and here they differ")
 
     def latent(self, tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -139,7 +187,7 @@ class Operands:
 
     def _pack(self, role: Role, rows: torch.Tensor) -> torch.Tensor:
         padded = self.given(role).transpose(1, 2)
-        return self._derive(lambda: padded[rows])
+        return self._derive(lambda: _indexed(padded, rows))
 
     def packed(self, role: Role) -> torch.Tensor:
         """Q, K or V as [tokens, heads, dim], without padding."""

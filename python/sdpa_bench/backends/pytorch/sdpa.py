@@ -15,6 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from sdpa_bench.backends.as_mask import MASKABLE, TOO_COARSE, WINDOWS, note_masked, note_widened
 from sdpa_bench.backends.forms import GATHERED, FormChooser, gathering_pays, note_folding
 from sdpa_bench.backends.pytorch import compilers, devices, folding, gathering
+from sdpa_bench.backends.pytorch.dequantising import dequantising, note_dequantised, stand_in
 from sdpa_bench.backends.pytorch.flop_counter import count_flops
 from sdpa_bench.backends.pytorch.operands import Operands, additive
 from sdpa_bench.backends.pytorch.plan import (
@@ -28,7 +29,7 @@ from sdpa_bench.bridge.abi import Causal, Feature, Role
 from sdpa_bench.bridge.backend import Factory, Host, Plan
 from sdpa_bench.bridge.errors import NO_CUDNN_ENGINE, Refusal, refusals
 from sdpa_bench.bridge.exceptions import Unsupported, WrongDevice
-from sdpa_bench.bridge.problem import QKV, Problem
+from sdpa_bench.bridge.problem import QKV, QUANTISED, Problem
 
 KERNELS = {
     "torch.math": SDPBackend.MATH,
@@ -39,6 +40,7 @@ KERNELS = {
 _NAMES = {int(kernel): name for name, kernel in KERNELS.items()}
 _NO_KERNEL = Refusal(RuntimeError, r"No available kernel|No viable backend")
 _UNFOLDED, _FOLDED = "unfolded", "folded"
+_Scales = dict[Role, torch.Tensor]
 
 
 class Form(NamedTuple):
@@ -46,6 +48,12 @@ class Form(NamedTuple):
     kernel: str  # the backend that would run it
     description: str
     native: tuple[str, ...] = ()  # the rules that needed no mask
+    repeats: bool = False  # K and V, for each query head
+
+
+def _on_stand_ins(call: Call, problem: Problem) -> Call:
+    """PyTorch is asked for its kernel with tensors like those that dequantising will make."""
+    return Call(call.func, *(stand_in(x, problem) for x in call.args), **call.keywords)
 
 
 def _choice(call: Call) -> str:
@@ -100,6 +108,7 @@ class Sdpa(TorchBackend):
         | Feature.BACKWARD
         | Feature.RAGGED
         | Feature.PAGED
+        | QUANTISED
     )
     dtypes = ("fp32", "fp16", "bf16")
 
@@ -163,6 +172,7 @@ class Sdpa(TorchBackend):
         form = forms[chosen]
         self.host.note("form", form.description)
         note_masked(self.host, operands.problem, form.native)
+        note_dequantised(self.host, operands.problem, operands.problem.quantised)
         if chosen == _FOLDED:
             operands.is_folded = True
             note_folding(self.host)
@@ -198,22 +208,28 @@ class Sdpa(TorchBackend):
             scale=problem.scale,
             enable_gqa=problem.heads != problem.kv_heads,
         )
+        scales = operands.dense_scales()
         if allowed == [_FOLDED]:
-            return {_FOLDED: self._folded(plain, operands)}
-        unfolded = self._unfolded(plain, operands)
-        repeats = unfolded.call.func is _attend_repeated or unfolded.kernel == "torch.math"
+            return {_FOLDED: self._folded(plain, scales, operands)}
+        unfolded = self._unfolded(plain, scales, operands)
+        repeats = unfolded.repeats or unfolded.kernel == "torch.math"
         if _FOLDED in allowed and (is_timed or repeats):
             with suppress(Unsupported):
-                folded = self._folded(plain, operands)
+                folded = self._folded(plain, scales, operands)
                 return {_UNFOLDED: unfolded, _FOLDED: folded} if is_timed else {_FOLDED: folded}
         return {_UNFOLDED: unfolded}
 
-    def _unfolded(self, plain: Call, operands: Operands) -> Form:
-        if self._has_packed_form(operands.problem):
-            return Form(self._packed(operands), _choice(plain), "_flash_attention_forward", WINDOWS)
-        if self._rounds_alibi(operands.problem):
-            return self._widened(plain, operands)
-        return self._fused_if_possible(plain, operands)
+    def _unfolded(self, plain: Call, scales: _Scales, operands: Operands) -> Form:
+        problem = operands.problem
+        wide = _on_stand_ins(plain, problem)
+        if self._has_packed_form(problem):
+            return Form(self._packed(operands), _choice(wide), "_flash_attention_forward", WINDOWS)
+        if self._rounds_alibi(problem):
+            form = self._widened(wide, operands)
+        else:
+            form = self._fused_if_possible(wide, operands)
+        call = Call(form.call.func, *plain.args, **form.call.keywords)
+        return form._replace(call=dequantising(call, scales, problem))
 
     def _widened(self, plain: Call, operands: Operands) -> Form:
         problem = operands.problem
@@ -241,10 +257,12 @@ class Sdpa(TorchBackend):
         return Form(call, kernel, f"{given}, on keys that are gathered in the call", native)
 
     @staticmethod
-    def _folded(plain: Call, operands: Operands) -> Form:
-        call = folding.folded(plain, operands)
+    def _folded(plain: Call, scales: _Scales, operands: Operands) -> Form:
+        problem, call = operands.problem, folding.folded(plain, operands)
+        kernel = _choice(_on_stand_ins(call, problem))
         given = "no mask" if call.keywords["attn_mask"] is None else "attn_mask"
-        return Form(call, _choice(call), f"{given}, with query heads folded into rows")
+        call = dequantising(call, folding.folded_scales(scales, problem), problem)
+        return Form(call, kernel, f"{given}, with query heads folded into rows")
 
     def _fused_if_possible(self, plain: Call, operands: Operands) -> Form:
         """Where a fused kernel lacks only GQA, models repeat K and V for it in every call."""
@@ -255,14 +273,15 @@ class Sdpa(TorchBackend):
             grouped = self._form(plain, operands)
         if grouped and grouped.kernel != "torch.math":
             return grouped
-        call, kernel, description, _ = self._form(
+        call, kernel, description, *_ = self._form(
             Call(plain.func, *_repeat_heads(*plain.args), **plain.keywords | {"enable_gqa": False}),
             operands,
         )
         if grouped and kernel == "torch.math":
             return grouped
+        description += ", with K and V repeated in the call"
         repeated = Call(_attend_repeated, *plain.args, **call.keywords)
-        return Form(repeated, kernel, f"{description}, with K and V repeated in the call")
+        return Form(repeated, kernel, description, repeats=True)
 
     def _form(self, plain: Call, operands: Operands) -> Form:
         return self._with_causal_bias(plain, operands.problem) or self._with_mask(plain, operands)
@@ -334,7 +353,8 @@ class Sdpa(TorchBackend):
     def _packed(operands: Operands) -> Call:
         problem = operands.problem
         left, right = (None if side < 0 else side for side in problem.window_size)
-        return Call(
+        scale_of = operands.packed_scale if problem.lengths else operands.seq_major_scale
+        call = Call(
             _packed_flash,
             *map(operands.packed if problem.lengths else operands.seq_major, QKV),
             cum_seq_q=operands.offsets(Role.Q) if problem.lengths else None,
@@ -347,6 +367,7 @@ class Sdpa(TorchBackend):
             window_size_left=left,
             window_size_right=right,
         )
+        return dequantising(call, {role: scale_of(role) for role in problem.quantised}, problem)
 
 
 def load(use: str) -> Factory:
