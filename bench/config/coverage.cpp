@@ -52,6 +52,20 @@ std::vector<Case> in_every_dtype_and_dim(Levels levels, std::size_t dims) {
   return cases;
 }
 
+// For a kernel that takes only a quantised cache.
+std::vector<Case> in_every_format() {
+  std::vector<Case> cases;
+  std::vector<Values> forms = special_forms();
+  forms.emplace_back();
+  const std::size_t format = trait_named("quantisation");
+  for (const Values& form : forms) {
+    Levels levels = levels_with(form);
+    for (levels[format] = 1; levels[format] < traits()[format].values.size(); ++levels[format])
+      std::ranges::move(in_every_dtype_and_dim(levels, 2), std::back_inserter(cases));
+  }
+  return cases;
+}
+
 // What a backend's results show of it.
 struct Profile {
   Profile(const Run& run, const std::string& backend);
@@ -165,6 +179,9 @@ std::vector<Step> declare_steps() {
   const Trait& dims = traits()[dims_trait()];
   for (const Values& form : special_forms()) search(form, dims.usual + 1);
   search({}, dims.values.size());
+  steps.emplace_back([](const Profile& profile) {
+    return profile.base ? MadeSweep() : MadeSweep{"search", in_every_format()};
+  });
   const auto follow = [&](const char* name, auto make) {
     steps.emplace_back([=](const Profile& profile) {
       return profile.base ? MadeSweep{name, make(profile)} : MadeSweep();

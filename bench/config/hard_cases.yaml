@@ -188,3 +188,29 @@ sweeps:
       - {dropout: 0.25, pass: [backward, train]}
       - {dropout: 0.25, kv_heads: 2, causal: true}
       - {lengths: [[130, 130], [7, 61]], causal: bottom_right}
+  - name: quantised
+    dtype: bf16
+    kv_dtype: [int8, int4, fp8_e4m3, fp8_e5m2]
+    kv_scale: [tensor, head, token, block32]
+    batch: 2
+    heads: 6
+    kv_heads: 2
+    cases:
+      - {seq_q: 1, seq_kv: 777, head_dim: 128, page_size: 16}
+      - {seq_q: 70, seq_kv: 333, head_dim: 64, causal: bottom_right, dtype: fp16}
+  - name: quantised-latent
+    dtype: bf16
+    shape: [1, 16, 1, 576]
+    kv_heads: 1
+    head_dim_v: 512
+    seq_kv: 300
+    page_size: 64
+    cases:
+      - {kv_dtype: fp8_e4m3, kv_scale: [tensor, block32]}
+      - {kv_dtype: [int8, int4]}
+  - name: fp8
+    dtype: fp8_e4m3
+    kv_scale: [head, tensor]
+    shape: [2, 6, 256, 128]
+    kv_heads: 2
+    causal: [false, true]

@@ -103,6 +103,42 @@ Trait lengths_trait() {
   return {"lengths", {"none", "ragged", "no queries", "no keys"}, 4, set, of};
 }
 
+// Such as "int8/token". Under `dtype: fp8_e4m3` it is "fp8_qkv/head". A quantised case runs other
+// code than a plain one, so it tests no pair of the other traits.
+Trait quantisation_trait() {
+  static constexpr std::string_view kAllThree = "fp8_qkv";
+  const auto set = [](Case& c, const std::string& text) {
+    if (text == "none") return;
+    const Texts parts = split(text, "/");
+    if (parts[0] == kAllThree) c.dtype = DType::fp8_e4m3;
+    if (parts[0] != kAllThree) find_axis("kv_dtype")->parse(c, parts[0]);
+    find_axis("kv_scale")->parse(c, parts[1]);
+  };
+  const auto of = [](const Case& c) -> std::string {
+    if (!is_quantised(c)) return "none";
+    return fmt::format("{}/{}", c.kv_dtype ? name_of(*c.kv_dtype) : kAllThree, kv_scale_name(c));
+  };
+  Texts values{"none",          "int8/token",  "int4/block32", "fp8_e4m3/tensor",
+               "fp8_e5m2/head", "fp8_qkv/head"};
+  const std::size_t usual = values.size();
+  for (const DType dtype : quantised_dtypes()) {
+    for (const char* scale : {"tensor", "head", "token", "block32"}) {
+      const std::string value = fmt::format("{}/{}", name_of(dtype), scale);
+      if (std::ranges::count(values, value) == 0) values.push_back(value);
+    }
+  }
+  values.emplace_back("fp8_qkv/tensor");
+  return {"quantisation", values, usual, set, of, [](const Case& c) { return is_quantised(c); }};
+}
+
+Trait dtype_trait() {
+  Texts names;
+  for (const DType dtype : floating_dtypes()) names.emplace_back(name_of(dtype));
+  Trait trait = axis_trait("dtype", names);
+  trait.of = [](const Case& c) { return std::string(name_of(output_dtype_of(c))); };
+  return trait;
+}
+
 Texts spare_dims() {
   Texts dims{"576/512", "512", "384", "320"};
   for (int dim = 8; dim < 256; dim += 8) {
@@ -122,9 +158,9 @@ bool hides_a_rule(const Case& c) {
 
 // Each is set after those before it.
 std::vector<Trait> declare_traits() {
-  const auto& dtype_names = find_axis("dtype")->words;
   return {
-      axis_trait("dtype", Texts(dtype_names.begin(), dtype_names.end())),
+      dtype_trait(),
+      quantisation_trait(),
       with_spares(sizes_trait("head_dim/head_dim_v", &Case::head_dim, &Case::head_dim_v,
                               {"64", "128", "32", "40", "256", "33", "192/128"}),
                   spare_dims()),

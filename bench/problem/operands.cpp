@@ -1,5 +1,7 @@
 #include "bench/problem/operands.h"
 
+#include <algorithm>
+
 namespace sdpa {
 
 std::int64_t width_of(const Case& c, Role operand) {
@@ -23,7 +25,7 @@ void load_operand(const Case& c, const Tensors& inputs, Role operand, std::int64
     const double scale = load(DType::fp32, scales);
     for (double& value : values.subspan(first, block)) value *= scale;
   }
-  if (!how.rounds) return;
+  if (std::ranges::count(how.rounded, operand) == 0) return;
   std::vector<std::byte> rounded(values.size() * sizeof(float));
   for (const DType step : {DType::fp32, output_dtype_of(c)}) {
     store(step, values.data(), std::ssize(values), rounded.data());

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <span>
+#include <vector>
 
 #include "bench/problem/layout.h"
 
@@ -10,7 +11,7 @@ namespace sdpa {
 
 // How a kernel makes values of codes. It has no effect on a tensor that is not quantised.
 struct Dequantisation {
-  bool rounds = false;  // the product with the scale, to the output's type
+  std::vector<Role> rounded;  // whose products with their scales are rounded to the output's type
   std::function<void(std::span<double> codes)> misread;  // to reproduce a mistake
 };
 

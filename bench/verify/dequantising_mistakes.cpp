@@ -111,13 +111,13 @@ std::vector<Mistake> mistakes_in_dequantising(const Case& c) {
   if (!is_quantised(c)) return {};
   std::vector<Mistake> mistakes = mistakes_in_codes(kv_dtype_of(c));
   mistakes.push_back({"K's and V's scales are swapped", true, swap_scales});
-  if (is_quantised(c.dtype)) {
-    add_scale_mistakes(c, "the scales", {Role::q_scale, Role::k_scale, Role::v_scale}, mistakes);
-    add_scale_mistakes(c, "Q's scales", {Role::q_scale}, mistakes);
-  }
   add_scale_mistakes(c, "K's scales", {Role::k_scale}, mistakes);
   add_scale_mistakes(c, "V's scales", {Role::v_scale}, mistakes);
   add_scale_mistakes(c, "K's and V's scales", {Role::k_scale, Role::v_scale}, mistakes);
+  if (is_quantised(c.dtype)) {
+    add_scale_mistakes(c, "Q's scales", {Role::q_scale}, mistakes);
+    add_scale_mistakes(c, "all scales", {Role::q_scale, Role::k_scale, Role::v_scale}, mistakes);
+  }
   return mistakes;
 }
 

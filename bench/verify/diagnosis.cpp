@@ -68,15 +68,18 @@ std::string known_mistake(const Case& c, const Tensors& inputs, const ReferenceO
     mistake.make(attempt);
     ReferenceRows mistaken = commit(attempt, inputs, copy)[role];
     for (double& value : mistaken.values) value *= attempt.factor;
-    // Zeros are what any lost row gives, and a limit that the mistake has widened fits anything.
+    const double error_left = squared_error(role, got, mistaken, limits.size());
+    // Zeros are what any lost row gives, and a limit that the mistake has widened fits anything,
+    // unless next to none of the error is left.
     bool is_telling = false;
     for (std::size_t i = 0; i < limits.size(); ++i) {
       const double size = norm_of(mistaken.row(i));
-      const bool is_tight = mistaken.limits[i] < std::max(2 * limits[i], size / 3);
+      const bool is_tight =
+          mistaken.limits[i] < std::max(2 * limits[i], size / 3) || error_left < 1e-4 * error;
       is_telling = is_telling || (size > 0 && std::isfinite(size) && is_tight);
     }
     // It has to account for the error, and not only leave more room for it.
-    const bool is_nearer = squared_error(role, got, mistaken, limits.size()) <= error / 2;
+    const bool is_nearer = error_left <= error / 2;
     if (is_telling && is_nearer && judge(role, got, mistaken).failed.empty()) return mistake.name;
   }
   return "";

@@ -102,18 +102,22 @@ Judgement Verifier::judged(const Tensors& inputs, Role role, const Tensor& got,
                            const ReferenceRows& wanted) {
   Judgement judgement = judge(role, got, wanted);
   if (judgement.failed.empty() || !is_quantised(case_)) return judgement;
+  std::vector<std::vector<Role>> ways{{Role::q, Role::k, Role::v}};
+  if (is_quantised(case_.dtype)) ways.insert(ways.end(), {{Role::q}, {Role::k, Role::v}});
   ReferenceOptions options = reference_options(inputs);
-  options.dequantisation.rounds = true;
   ReferenceRows rounded = wanted;
-  rounded.values =
-      compute_reference(case_, inputs, groups_of(case_, wanted.index), options)[role].values;
-  Judgement second = judge(role, got, rounded);
-  if (!second.failed.empty()) return judgement;
-  rounds_operands_ = true;
-  judgement.summary.of_limit = second.summary.of_limit;
-  judgement.summary.over_honest = second.summary.over_honest;
-  second.summary = judgement.summary;
-  return second;
+  for (const std::vector<Role>& roles : ways) {
+    options.dequantisation.rounded = roles;
+    rounded.values =
+        compute_reference(case_, inputs, groups_of(case_, wanted.index), options)[role].values;
+    const Judgement second = judge(role, got, rounded);
+    if (!second.failed.empty()) continue;
+    rounds_operands_ = true;
+    judgement.summary.of_limit = second.summary.of_limit;
+    judgement.summary.over_honest = second.summary.over_honest;
+    return {judgement.summary};
+  }
+  return judgement;
 }
 
 void Verifier::require_right(const Tensors& inputs, Role role, const Tensor& got,

@@ -98,6 +98,16 @@ def test_a_fault_of_such_a_backend_is_found(bench):
     assert status == "wrong" and "GQA heads are tiled" in reason
 
 
+def test_a_backend_that_takes_only_a_quantised_cache_is_tested_in_it(bench):
+    outcome = check(bench, only="fp16:64:forward:1024", cache="int8")
+    (coverage,) = outcome.run["coverage"]
+    assert outcome.faults() == []
+    assert coverage["covered"]["quantisation"] == [
+        f"int8/{scale}" for scale in ("token", "tensor", "head", "block32")
+    ]
+    assert "none" in coverage["not_covered"]["quantisation"]
+
+
 def test_thin_coverage_fails_though_nothing_is_wrong(bench):
     outcome = check(bench, only="bf16:64:forward:256")
     assert outcome.faults() == [] and any(result["status"] == "ok" for result in outcome.results)

@@ -1,5 +1,5 @@
 sdpa_module(mutants tests/mutants
-  SOURCES backend.cpp backward.cpp forward.cpp scores.cpp tensors.cpp tiles.cpp
+  SOURCES backend.cpp backward.cpp codes.cpp forward.cpp scores.cpp tensors.cpp tiles.cpp
           variants.cpp
   LIBRARIES sdpa_plugin sdpa_cpu_common)
 set_source_files_properties(tiles.cpp PROPERTIES

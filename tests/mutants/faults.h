@@ -232,6 +232,32 @@ inline constexpr Fault kFaults[] = {
     {"run_begins_late", "a mask hides the key before one that it shows"},
     {"run_ends_early", "a mask hides the key after one that it shows"},
     {"run_ends_late", "a mask hides the key after one that it shows"},
+    // Codes
+    {"int8_unsigned", "int8"},
+    {"nibbles_swapped", "int4"},
+    {"int4_offset_8", "int4"},
+    {"lowest_code_as_0", "a code is -128 or -8"},
+    {"e5m2_as_e4m3", "e5m2"},
+    {"e4m3_as_fnuz", "e4m3"},
+    // Their scales
+    {"scales_ignored", "quantised"},
+    {"q_scale_ignored", "Q is quantised"},
+    {"k_scale_ignored", "quantised"},
+    {"v_scale_ignored", "quantised"},
+    {"scales_swapped", "quantised, and V is not part of K"},
+    {"scale_of_next_head", "scales per head or finer, and kv_heads > 1"},
+    {"k_scale_of_next_head", "scales per head or finer, and kv_heads > 1"},
+    {"q_scale_of_key_head", "Q is quantised, and 1 < kv_heads < heads"},
+    {"scale_of_next_token", "scales per token or finer"},
+    {"v_scale_of_next_token", "scales per token or finer"},
+    {"scale_of_tile", "scales per token or finer"},
+    {"scale_of_next_page", "scales per token or finer, and several pages"},
+    {"scale_not_paged", "scales per token or finer, and several pages"},
+    {"scale_of_first_entry", "the entries have scales of their own, and batch > 1"},
+    {"scale_of_first_block", "block32, and a dim over 32"},
+    {"scale_assumed_dense", "scales per token or finer, and K or V is seq-major"},
+    {"scale_read_once", "a token's scale changes between calls"},
+    {"scale_in_fp16", "a scale is too small for fp16, or the output is fp32"},
 };
 
 inline constexpr int kNoFault = -1;

@@ -114,12 +114,12 @@ void Forward::weigh_row(int i, int first_key) {
   }
   if (planted("dropout_before_sum")) scores_.drop(seed_, i, first_key, 1, weights);
   if (planted("sum_kept_in_dtype")) {
-    for (int j = 0; j < kTile; ++j) row.sum = rounded(p_.dtype(), row.sum + weights[j]);
+    for (int j = 0; j < kTile; ++j) row.sum = rounded(p_.out.dtype, row.sum + weights[j]);
   } else {
     row.sum += total(weights, kTile);
   }
   scores_.drop(seed_, i, first_key, 1, weights);
-  round_to(planted("weights_in_bf16") ? DType::bf16 : p_.dtype(), weights, kTile);
+  round_to(planted("weights_in_bf16") ? DType::bf16 : p_.out.dtype, weights, kTile);
 }
 
 void Forward::add_values(int first_key) {
@@ -128,7 +128,7 @@ void Forward::add_values(int first_key) {
   for (int j = 0; j < kTile; j += step) {
     add_product(scores_[0] + j, kTile, values_.rows(first_key + j), out[0], block_.rows, step,
                 out.width);
-    if (planted("out_summed_in_dtype")) round_to(p_.dtype(), out[0], block_.rows * out.width);
+    if (planted("out_summed_in_dtype")) round_to(p_.out.dtype, out[0], block_.rows * out.width);
   }
 }
 
@@ -190,7 +190,7 @@ void Forward::finish_row(int i) {
 
 void Forward::store_lse(int i, float lse) const {
   if (planted("lse_in_base_2")) lse *= std::numbers::log2e_v<float>;
-  if (planted("lse_in_dtype")) lse = rounded(p_.dtype(), lse);
+  if (planted("lse_in_dtype")) lse = rounded(p_.out.dtype, lse);
   if (planted("lse_empty_plus_infinity") && lse == -kInfinity) lse = kInfinity;
   Tensor target = p_.lse;
   if (planted("lse_packed_by_length")) target.stride[1] = p_.band(block_.b).seq_q;

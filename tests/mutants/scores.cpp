@@ -155,7 +155,7 @@ void Scores::hide(int i, int first_key) {
 void Scores::compute(const Cache& keys, int first_key) {
   tile_.clear(block_.rows);
   add_product(q_[0], q_.width, keys.columns(first_key), tile_[0], block_.rows, p_.head_dim, kTile);
-  if (planted("scores_in_dtype")) round_to(p_.dtype(), tile_[0], block_.rows * kTile);
+  if (planted("scores_in_dtype")) round_to(p_.out.dtype, tile_[0], block_.rows * kTile);
 
   const bool capped = p_.softcap != 0;
   bool skipped = false;

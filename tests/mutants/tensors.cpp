@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "kernels/cpu/common/rows.h"
+#include "tests/mutants/codes.h"
 #include "tests/mutants/faults.h"
 
 namespace sdpa::kernels::mutants {
@@ -65,7 +66,8 @@ void load_queries(const Problem& p, const Block& block, Matrix& rows) {
   for (int i = 0; i < block.rows; ++i) {
     std::int64_t offset = row_offset(p.q, layout, block.b, block.head, block.first_row + i);
     if (planted("q_offset_32_bits") && offset >= kInt32Limit) offset = 0;
-    cpu::load_row(p.q, offset, dim, rows[i]);
+    const RowPlace place{block.b, block.head, block.first_row + i};
+    load_values(p, p.q, offset, place, place, dim, rows[i]);
     for (int d = 0; planted("q_in_tf32") && d < dim; ++d) {
       rows[i][d] = std::bit_cast<float>(std::bit_cast<std::uint32_t>(rows[i][d]) & ~0x1fffU);
     }
@@ -80,14 +82,14 @@ void load_bias(const Problem& p, int b, int head, int row, int first_key, int co
     b = static_cast<int>((std::int64_t{b} * p.heads + head) % p.batch);
   }
   if (planted("mask_row_within_tile")) row %= kTile;
-  if (planted("mask_read_as_dtype") && size_of(mask.dtype) == 2 && size_of(p.dtype()) == 2) {
-    mask.dtype = p.dtype();
+  if (planted("mask_read_as_dtype") && size_of(mask.dtype) == 2 && size_of(p.out.dtype) == 2) {
+    mask.dtype = p.out.dtype;
   }
   cpu::load_mask(mask, b, head, row, first_key, count, bias);
   for (int j = 0; planted("mask_keys_assumed_dense") && mask.stride[3] != 1 && j < count; ++j) {
     cpu::load_row(mask, owned(mask, mask.offset(b, head, row) + first_key + j, 4), 1, bias + j);
   }
-  if (planted("mask_rounded_to_dtype")) round_to(p.dtype(), bias, count);
+  if (planted("mask_rounded_to_dtype")) round_to(p.out.dtype, bias, count);
 }
 
 Band band_of(const Problem& p, int b) {
@@ -109,7 +111,7 @@ Cache::Cache(const Problem& problem, Role role)
       role_(role),
       tensor_(role == kKeys ? p_.k : p_.v),
       layout_(cache_layout(p_, role)),
-      rows_(round_up(p_.seq_kv, kTile), static_cast<int>(tensor_.shape[3])),
+      rows_(round_up(p_.seq_kv, kTile), role == kKeys ? p_.head_dim : p_.head_dim_v),
       columns_(role == kKeys || p_.pass != SDPA_PASS_FORWARD ? round_up(p_.seq_kv, kTile) : 0,
                rows_.width) {}
 
@@ -162,7 +164,7 @@ void Cache::pack(int b, int kv_head) {
   length_ = band_of(p_, b).seq_kv;
   const int padded = round_up(length_, kTile);
   int count = length_;
-  int dim = static_cast<int>(tensor_.shape[3]);
+  int dim = role_ == kKeys ? p_.head_dim : p_.head_dim_v;
   if (role_ == kValues && planted("v_read_past_length")) count = std::min(padded, p_.seq_kv);
   if (planted("v_cut_to_head_dim")) dim = std::min(dim, p_.head_dim);
   if (planted("repeated_page_skipped")) first_named_.clear();
@@ -170,7 +172,10 @@ void Cache::pack(int b, int kv_head) {
   rows_.clear(padded);
   for (int key = 0; key < count; ++key) {
     if (p_.page_size > 0 && skips(b, key)) continue;
-    cpu::load_row(tensor_, offset_of(b, kv_head, key), dim, rows_[key]);
+    const RowPlace unpaged{b, kv_head, key};
+    const RowPlace place =
+        p_.page_size > 0 ? RowPlace{page_of(b, key), kv_head, slot_of(key)} : unpaged;
+    load_values(p_, tensor_, offset_of(b, kv_head, key), place, unpaged, dim, rows_[key]);
   }
   if (role_ == kKeys ? planted("k_packed_once") : planted("v_packed_once")) {
     rows_ = first_packed_.try_emplace({b, kv_head}, rows_).first->second;

@@ -74,7 +74,7 @@ void Variants::add_alibi(int i, int first_key, float* scores) const {
     const int offset = diagonal - first_key - j;
     const float bias =
         factor * static_cast<float>(planted("alibi_without_abs") ? offset : std::abs(offset));
-    scores[j] += planted("alibi_in_dtype") ? rounded(p_.dtype(), bias) : bias;
+    scores[j] += planted("alibi_in_dtype") ? rounded(p_.out.dtype, bias) : bias;
   }
 }
 

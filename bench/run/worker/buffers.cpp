@@ -97,12 +97,15 @@ void Buffers::write_patches(const Tensors& inputs, std::span<const Patch> patche
   device_.write(copies);
 }
 
+void Buffers::fill(Role role, std::byte value) {
+  for_each_piece(role, [&](std::int64_t, std::byte* to, std::int64_t count) {
+    device_.fill(to, value, count);
+  });
+}
+
 void Buffers::poison_outputs(bool gradients_only) {
   for (const Role role : output_roles_) {
-    if (gradients_only && !is_gradient(role)) continue;
-    for_each_piece(role, [&](std::int64_t, std::byte* to, std::int64_t count) {
-      device_.fill(to, kPoison, count);
-    });
+    if (!gradients_only || is_gradient(role)) fill(role, kPoison);
   }
 }
 

@@ -21,6 +21,8 @@ class Buffers {
   void write_inputs(const Case& c, const Tensors& inputs);
   // The inputs' bytes at these places.
   void write_patches(const Tensors& inputs, std::span<const Patch> patches);
+
+  void fill(Role role, std::byte value);
   void poison_outputs(bool gradients_only = false);
 
   // In the host's layout. `owned` is the backend's own tensor, or null.

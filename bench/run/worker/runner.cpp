@@ -71,11 +71,16 @@ void Runner::follow(const Tensors& inputs) {
   context_.announce("the check");
   problem_.set_lengths(case_.lengths);
   load(inputs);
+  // A plan may keep a copy of them, such as a dequantised one, from `prepare` or from its first
+  // call. So neither gets the coming values.
+  for (const Role role : kOperands) buffers_->fill(role, std::byte{0});
   if (backend_.replan) {
     context_.announce("replan", 1);
     invoke(backend_.replan, "replan");
   } else {
     prepare();
+    context_.announce("a call", 1);
+    run_once(0);
   }
   context_.announce("the check");
 }

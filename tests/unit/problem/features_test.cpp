@@ -43,6 +43,11 @@ TEST(Features, EachAxisAsksForItsOwnBit) {
   EXPECT_EQ(bits_needed("prefix", "2"), SDPA_FEATURE_PREFIX);
   EXPECT_EQ(bits_needed("alibi", "true"), SDPA_FEATURE_ALIBI);
   EXPECT_EQ(bits_needed("topk", "2"), SDPA_FEATURE_TOPK);
+  EXPECT_EQ(bits_needed("kv_dtype", "int8"), SDPA_FEATURE_KV_INT8);
+  EXPECT_EQ(bits_needed("kv_dtype", "int4"), SDPA_FEATURE_KV_INT4);
+  EXPECT_EQ(bits_needed("kv_dtype", "fp8_e4m3"), SDPA_FEATURE_KV_FP8_E4M3);
+  EXPECT_EQ(bits_needed("kv_dtype", "fp8_e5m2"), SDPA_FEATURE_KV_FP8_E5M2);
+  EXPECT_EQ(bits_needed("dtype", "fp8_e4m3"), SDPA_FEATURE_FP8);
 }
 
 TEST(Features, WhatTheTensorsShowNeedsNone) {

@@ -68,6 +68,16 @@ TEST(Planting, ShowsAKeyThatALongRowLosesWhateverTheAxes) {
   }
 }
 
+TEST(Planting, ShowsAKeyThatALongRowLosesInEveryFormat) {
+  const Trait& formats = traits()[trait_named("quantisation")];
+  for (const std::string& format : formats.values) {
+    Case c{.heads = 1, .seq_q = 1, .seq_kv = 16384, .head_dim = 32};
+    formats.set(c, format);
+    complete(c);
+    EXPECT_TRUE(finds_lost_key(c, true)) << id_of(c);
+  }
+}
+
 // Changes a case or its inputs into what a kernel takes them for.
 using Slip = std::function<void(Case&, Tensors&, int by)>;
 
