@@ -38,10 +38,17 @@ void note_build() {
 #endif
 }
 
+constexpr uint64_t kQuantised = SDPA_FEATURE_KV_INT8 | SDPA_FEATURE_KV_INT4;
+
+bool is_quantised(const SdpaProblem& problem) { return (problem.features & kQuantised) != 0; }
+
 // Null if there is none.
 const char* reason_to_refuse(const SdpaProblem& problem) {
   const std::optional<ggml_type> type = type_of(*sdpa_tensor(&problem, SDPA_ROLE_Q));
+  if (is_quantised(problem) && problem.kv_scale != SDPA_KV_SCALE_BLOCK32)
+    return "its Q8_0 and Q4_0 have a scale per block; it takes kv_scale: block32";
   for (const int32_t role : {SDPA_ROLE_K, SDPA_ROLE_V, SDPA_ROLE_OUT}) {
+    if (role != SDPA_ROLE_OUT && is_quantised(problem)) continue;
     if (!type || type_of(*sdpa_tensor(&problem, role)) != type)
       return "it takes fp32, fp16 or bf16, the same in Q, K, V and the output";
   }
@@ -64,6 +71,8 @@ SdpaStatus prepare(const SdpaProblem* problem, void** plan) {
     if (problem->lengths) host->note("padded", "sequences are padded to the longest, under a mask");
     if (const std::string axes = axes_as_mask(*problem); !axes.empty())
       host->note("as_mask", axes.c_str());
+    // It quantises Q to Q8_0, to multiply integers.
+    if (is_quantised(*problem)) host->note("rounds_to", "int8");
     *plan = new Plan(*problem);
   });
 }
@@ -90,13 +99,13 @@ const SdpaBackend kBackend{
     .features = SDPA_FEATURE_CAUSAL | SDPA_FEATURE_BOTTOM_RIGHT | SDPA_FEATURE_GQA |
                 SDPA_FEATURE_MASK | SDPA_FEATURE_WINDOW | SDPA_FEATURE_SOFTCAP |
                 SDPA_FEATURE_SINKS | SDPA_FEATURE_RAGGED | SDPA_FEATURE_WINDOW_SIDES |
-                SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_TOPK,
+                SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_TOPK | kQuantised,
     .accept = accept,
     .prepare = prepare,
     .run = [](void* plan,
               const SdpaCall*) { return guarded([&] { cpu->compute(plan_at(plan).graph()); }); },
     .release = [](void* plan) { delete &plan_at(plan); },
-    .upload = [](void* plan) { return guarded([&] { plan_at(plan).widen_queries(); }); },
+    .upload = [](void* plan) { return guarded([&] { plan_at(plan).upload(); }); },
     .download = [](void* plan) { return guarded([&] { plan_at(plan).store_output(); }); },
     .reads_in_place = [](void* plan) -> int32_t { return plan_at(plan).reads_in_place(); },
 };

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <new>
 
+#include "blocks.h"
+
 namespace sdpa::ggml {
 namespace {
 
@@ -114,6 +116,7 @@ std::string axes_as_mask(const SdpaProblem& p) {
 Plan::Plan(const SdpaProblem& problem)
     : problem_(problem),
       type_(type_of(*sdpa_tensor(&problem, SDPA_ROLE_Q)).value()),
+      block_type_(block_type_of(*sdpa_tensor(&problem, SDPA_ROLE_K))),
       context_(ggml_init({.mem_size = kMostTensors * ggml_tensor_overhead() +
                                       ggml_graph_overhead_custom(kMostTensors, false),
                           .mem_buffer = nullptr,
@@ -121,12 +124,14 @@ Plan::Plan(const SdpaProblem& problem)
   const SdpaProblem& p = problem;
   ggml_context* context = context_.get();
   if (!context) throw std::bad_alloc();
-  q_ = reads_in_place()
+  q_ = type_ == GGML_TYPE_F32
            ? view_of(SDPA_ROLE_Q)
            : ggml_new_tensor_4d(context, GGML_TYPE_F32, p.head_dim, p.seq_q, p.heads, p.batch);
+  k_ = cache_of(SDPA_ROLE_K, p.head_dim);
+  v_ = cache_of(SDPA_ROLE_V, p.head_dim_v);
   ggml_tensor* mask = new_mask();
-  out_ = ggml_flash_attn_ext(context, q_, view_of(SDPA_ROLE_K), view_of(SDPA_ROLE_V), mask,
-                             static_cast<float>(p.scale), 0, static_cast<float>(p.softcap));
+  out_ = ggml_flash_attn_ext(context, q_, k_, v_, mask, static_cast<float>(p.scale), 0,
+                             static_cast<float>(p.softcap));
   ggml_flash_attn_ext_set_prec(out_, GGML_PREC_F32);
   if (const DLTensor* given = sdpa_tensor(&p, SDPA_ROLE_SINKS)) {
     ggml_tensor* sinks = ggml_new_tensor_1d(context, GGML_TYPE_F32, p.heads);
@@ -150,6 +155,12 @@ ggml_tensor* Plan::view_of(int32_t role) {
   return view;
 }
 
+ggml_tensor* Plan::cache_of(int32_t role, int64_t dim) {
+  if (!block_type_) return view_of(role);
+  const SdpaProblem& p = problem_;
+  return ggml_new_tensor_4d(context_.get(), *block_type_, dim, p.seq_kv, p.kv_heads, p.batch);
+}
+
 // Null if nothing is hidden. Its rows and keys do not broadcast.
 ggml_tensor* Plan::new_mask() {
   const SdpaProblem& p = problem_;
@@ -164,8 +175,15 @@ ggml_tensor* Plan::new_mask() {
                             entries);
 }
 
+void Plan::upload() {
+  if (type_ != GGML_TYPE_F32) widen_queries();
+  if (!block_type_) return;
+  const SdpaProblem* p = &problem_;
+  pack_blocks(*sdpa_tensor(p, SDPA_ROLE_K), *sdpa_tensor(p, SDPA_ROLE_K_SCALE), *k_);
+  pack_blocks(*sdpa_tensor(p, SDPA_ROLE_V), *sdpa_tensor(p, SDPA_ROLE_V_SCALE), *v_);
+}
+
 void Plan::widen_queries() {
-  if (reads_in_place()) return;
   const SdpaProblem& p = problem_;
   const DLTensor& q = *sdpa_tensor(&p, SDPA_ROLE_Q);
   const ggml_to_float_t widen = ggml_get_type_traits(type_)->to_float;

@@ -1,5 +1,6 @@
 // One case as a graph of a single ggml_flash_attn_ext, in llama.cpp's types: Q and the output in
-// fp32, K and V in the case's dtype and in place, and one fp16 mask for all that is hidden.
+// fp32, K and V in the case's dtype and in place or else in its blocks, and one fp16 mask for all
+// that is hidden.
 #pragma once
 
 #include <ggml-cpp.h>
@@ -22,19 +23,25 @@ class Plan {
   explicit Plan(const SdpaProblem& problem);
 
   ggml_cgraph* graph() const { return graph_; }
-  bool reads_in_place() const { return type_ == GGML_TYPE_F32; }
-  void widen_queries();
+  bool reads_in_place() const { return type_ == GGML_TYPE_F32 && !block_type_; }
+  // Follows the inputs' values in the tensors that are not the harness's.
+  void upload();
   void store_output() const;
 
  private:
   ggml_tensor* view_of(int32_t role);
+  ggml_tensor* cache_of(int32_t role, int64_t dim);
   ggml_tensor* new_mask();
+  void widen_queries();
 
   const SdpaProblem& problem_;
   ggml_type type_;
+  std::optional<ggml_type> block_type_;  // of a quantised cache
   ggml_context_ptr context_;
   ggml_backend_buffer_ptr buffer_;  // of the tensors that are not the harness's
   ggml_tensor* q_;
+  ggml_tensor* k_;
+  ggml_tensor* v_;
   ggml_tensor* out_;
   ggml_cgraph* graph_;
 };

@@ -25,7 +25,14 @@ sweeps:
       - {attention_chunk: 7, causal: bottom_right}
       - {topk: 8, topk_block: 4, mask: padding}
   - {name: refused, seq: 9, mask: additive}
+  - {name: blocks, kv_dtype: [int8, int4], kv_scale: block32, head_dim: 64, causal: bottom_right,
+     cases: [{seq: 70, layout: mixed}, {lengths: "1x40,3x9", head_dim_v: 32}]}
+  - {name: tokens, seq: 9, kv_dtype: int8}
 """
+REFUSED = {
+    "refused": "ggml adds a mask in fp16 only",
+    "tokens": "its Q8_0 and Q4_0 have a scale per block; it takes kv_scale: block32",
+}
 DECODE = ("--heads", 2, "--head-dim", 64, "--seq-q", 1, "--seq-kv", 600)
 
 pytestmark = pytest.mark.skipif(not GGML.exists(), reason="ggml needs a conda")
@@ -44,11 +51,11 @@ def backend(tmp_path_factory):
 
 def test_it_is_right_or_refuses(bench, backend):
     results = bench("support", *backend, config=CASES).results
-    assert len(results) == 26
+    assert len(results) == 36
     for result in results:
-        refusal = ("unsupported", "ggml adds a mask in fp16 only")
-        wanted = refusal if result["sweep"] == "refused" else ("ok", "")
-        assert (result["status"], result["reason"]) == wanted, result
+        reason = REFUSED.get(result["sweep"], "")
+        assert (result["status"], result["reason"]) == ("unsupported" if reason else "ok", reason)
+        assert result.get("accuracy") == ("int8" if result["sweep"] == "blocks" else None)
     marks = {result["notes"].get("as_mask") for result in results}
     assert marks == {None, "window_left, window_right, prefix", "attention_chunk", "topk"}
 

@@ -59,6 +59,38 @@ AXIS_FORMS = {
     "flashinfer": ({"left", "topk-decode"}, {"alibi"}),
     "ttnn": ({"sides"}, {"alibi"}),
 }
+# A sweep's name starts with its format.
+QUANTISED_SWEEPS = """
+  - {name: fp8, dtype: fp8_e4m3, cases: [{seq: 70}, {lengths: "9x9,5x5", kv_scale: tensor},
+     {seq_q: 1, seq_kv: 50, page_size: 16, window: 7}, {seq_q: 2, seq_kv: 50, topk: 8}]}
+  - {name: fp8-by-entry, dtype: fp8_e4m3, cases: [{batch: 2, seq: 20},
+     {lengths: "1x40,3x9", page_size: 16}, {lengths: "1x40,3x29", topk: 8}]}
+  - {name: fp8-softcap, dtype: fp8_e4m3, seq: 20, softcap: 2}
+  - {name: cache, batch: 2, seq_q: [1, 70], seq_kv: 80, cases: [{kv_dtype: fp8_e4m3},
+     {kv_dtype: fp8_e5m2, dtype: fp16, page_size: 16, prefix: 3, window: 9}]}
+  - {name: cache-tables, batch: 2, seq_kv: 50, kv_dtype: fp8_e4m3, kv_scale: [head, token],
+     cases: [{seq_q: 1, kv_heads: 4}, {seq_q: 3, page_size: 16}, {seq_q: 1, topk: 8}]}
+  - {name: cache-latent, shape: [2, 4, 1, 576], kv_heads: 1, head_dim_v: 512, seq_kv: 30,
+     kv_dtype: fp8_e4m3}
+  - {name: cache-other, seq: 9, cases: [{kv_dtype: int8},
+     {kv_dtype: fp8_e4m3, kv_scale: block32}, {kv_dtype: fp8_e4m3, sinks: true}]}
+"""
+QUANTISED = {
+    "flash_attn3": {"fp8", "fp8-by-entry", "fp8-softcap"},
+    "flashinfer": {"fp8", "cache", "cache-tables", "cache-latent"},
+}
+NEWEST_ONLY = {"cache-tables", "cache-latent"}
+
+
+def assert_quantised(results, is_newest):
+    """Only kernels on Q in fp8 round their weights, and none is given dequantised tensors."""
+    for result in results:
+        sweep = result["sweep"]
+        taken = QUANTISED.get(result["backend"], set()) - (set() if is_newest else NEWEST_ONLY)
+        assert result["status"] == ("ok" if sweep in taken else "unsupported"), result
+        assert "dequantised" not in result.get("notes", {})
+        if sweep in taken:
+            assert result.get("accuracy") == ("fp8" if sweep.startswith("fp8") else None), result
 
 
 def install(folder, releases):
@@ -103,12 +135,15 @@ def adapter(tmp_path, monkeypatch):
 def test_each_adapter_is_right_in_its_best_form_or_refuses(bench, tmp_path, place):
     backends = [name for name in FORMS if place or len(RECORDED[name]) > 1]
     (tmp_path / "mods.py").write_text(MASK_MOD)
-    config, env = config_of(backends, SWEEPS + AXIS_SWEEPS), installed(tmp_path, place)
+    config = config_of(backends, SWEEPS + AXIS_SWEEPS + QUANTISED_SWEEPS)
+    env = installed(tmp_path, place)
     outcome = bench("support", "--allow-code", "--threads", 1, config=config, env=env)
-    assert len(outcome.results) == len(backends) * (28 + len(AXES)), outcome.stderr
+    assert len(outcome.results) == len(backends) * (28 + len(AXES) + 22), outcome.stderr
+    quantised = [r for r in outcome.results if r["sweep"].startswith(("fp8", "cache"))]
+    assert_quantised(quantised, is_newest=place == -1)
     for backend in backends:
         assert_forms(outcome, backend, *AXIS_FORMS[backend])
-    for result in (result for result in outcome.results if result["sweep"] not in AXES):
+    for result in (r for r in outcome.results if r["sweep"] not in AXES and r not in quantised):
         forms, notes = FORMS[result["backend"]], result.get("notes", {})
         assert result["status"] == ("ok" if result["sweep"] in forms else "unsupported"), result
         assert "padded" not in notes

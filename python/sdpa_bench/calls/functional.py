@@ -66,6 +66,11 @@ def through_operator(
     for tensor in (query, key, value):
         if not isinstance(tensor, Tensor):
             raise TypeError(f"query, key and value must be tensors, not {type(tensor).__name__}")
+        if tensor.element_size() == 1:  # before autocast widens fp8, as if its scale were 1
+            raise NotImplementedError(
+                f"a tensor is {tensor.dtype}, and this signature has no scales to go with codes; "
+                "dequantise it to float32, float16 or bfloat16 first"
+            )
     kind = query.device.type
     if kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind):
         query, key, value, mask = (_autocast(t, kind) for t in (query, key, value, mask))

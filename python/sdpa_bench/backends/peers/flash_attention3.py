@@ -11,14 +11,28 @@ from sdpa_bench.backends.peers.kernel_library import (
     flash_cache,
     flash_offsets,
     flash_settings,
+    note_rounding_to_fp8,
 )
 from sdpa_bench.backends.pytorch.operands import Operands
 from sdpa_bench.backends.pytorch.plan import Call
-from sdpa_bench.bridge.abi import Feature
+from sdpa_bench.backends.pytorch.scale_keywords import DESCALES
+from sdpa_bench.backends.requirements import require_capability
+from sdpa_bench.bridge.abi import Feature, Role
 from sdpa_bench.bridge.backend import Factory, Host
 from sdpa_bench.bridge.errors import Refusal
 from sdpa_bench.bridge.exceptions import Unsupported, WrongDevice
 from sdpa_bench.bridge.problem import QKV, Problem
+
+_MOST_FP8_DIM = 256
+
+
+def _descales(operands: Operands) -> dict[str, Any]:
+    """Under `topk`, each row is an entry of the batch."""
+    descales = {name: operands.descale(role) for role, name in DESCALES.items()}
+    if not operands.problem.topk:
+        return descales
+    rows = operands.integers(operands.lengths(Role.Q))
+    return {name: each.repeat_interleave(rows, dim=0) for name, each in descales.items()}
 
 
 def _settings(problem: Problem) -> dict[str, Any]:
@@ -40,6 +54,7 @@ class FlashAttention3(KernelLibrary):
         | Feature.BACKWARD
         | Feature.RAGGED
         | Feature.PAGED
+        | Feature.FP8
     )
     dtypes = ("fp16", "bf16")
     known_refusals = (
@@ -60,6 +75,10 @@ class FlashAttention3(KernelLibrary):
         check_chosen_keys(problem)
         if problem.attention_chunk and problem.needs_gradients:
             raise Unsupported("its backward pass has no attention_chunk")
+        if problem.is_fp8 and max(problem.head_dim, problem.head_dim_v) > _MOST_FP8_DIM:
+            raise Unsupported(f"in fp8 it takes dims up to {_MOST_FP8_DIM}, so no latent attention")
+        if problem.is_fp8:
+            require_capability(self.capability, 90, "its fp8 kernel")
 
     def bind(self, operands: Operands) -> Call:
         problem = operands.problem
@@ -72,6 +91,9 @@ class FlashAttention3(KernelLibrary):
             call = Call(library.flash_attn_func, *map(operands.seq_major, QKV))
         extras = [key for key in ("scheduler_metadata", "qv") if key in call.keywords]
         self.host.note("form", ", ".join([call.func.__name__, *extras]))
+        if problem.is_fp8:
+            note_rounding_to_fp8(self.host)
+            call = Call(call, **_descales(operands))
         return Call(call, **_settings(problem))
 
     @staticmethod

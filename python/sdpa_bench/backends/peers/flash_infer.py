@@ -8,7 +8,8 @@ import torch
 
 from sdpa_bench.backends.as_mask import HIDING, note_masked
 from sdpa_bench.backends.forms import why_not_gatherable
-from sdpa_bench.backends.peers.kernel_library import KernelLibrary
+from sdpa_bench.backends.peers import flash_infer_scales as scales
+from sdpa_bench.backends.peers.kernel_library import KernelLibrary, note_rounding_to_fp8
 from sdpa_bench.backends.pytorch.operands import Operands
 from sdpa_bench.backends.pytorch.plan import Call
 from sdpa_bench.backends.requirements import require_capability
@@ -16,7 +17,7 @@ from sdpa_bench.bridge.abi import Causal, Feature, Role
 from sdpa_bench.bridge.backend import Factory, Host
 from sdpa_bench.bridge.errors import Refusal
 from sdpa_bench.bridge.exceptions import Unsupported
-from sdpa_bench.bridge.problem import QKV, Problem
+from sdpa_bench.bridge.problem import QKV, SCALE_OF, Problem
 
 _WORKSPACE_BYTES = 128 << 20  # as FlashInfer recommends
 # Its fa2 kernels have the short tiles and the split rows that few queries need. Its newest paged
@@ -67,10 +68,25 @@ def _pages(operands: Operands) -> _Pages:
 
 
 def _cache(operands: Operands, role: Role) -> torch.Tensor:
-    """K or V as [pages, kv_heads, page size, dim]."""
+    """K, V or their keys' scales as [pages, kv_heads, page size, dim]."""
     if _lists_keys(operands.problem):
         return operands.slots(role)[:, :, None]
     return operands.given(role)
+
+
+def _run_on_pages(wrapper: Any, operands: Operands, query: torch.Tensor) -> Call:
+    problem, caches = operands.problem, tuple(_cache(operands, role) for role in QKV[1:])
+    call = Call(wrapper.run, query, caches, *scales.by_head(operands))
+    if problem.is_fp8 or not problem.quantised:
+        return call
+    if not scales.has_tables(problem):
+        k_scale, v_scale = (scales.as_number(operands, role) for role in QKV[1:])
+        return Call(call, k_scale=k_scale, v_scale=v_scale)
+    tables = (
+        _cache(operands, SCALE_OF[role]) if problem.has_key_scales else operands.given_scale(role)
+        for role in QKV[1:]
+    )
+    return Call(call, kv_cache_sf=tuple(x[..., 0].expand(caches[0].shape[:3]) for x in tables))
 
 
 def _row_starts(operands: Operands) -> torch.Tensor:
@@ -90,12 +106,21 @@ def _is_causal(problem: Problem) -> bool:
     return is_causal and not problem.topk and not _needs_mask(problem)
 
 
+def _kernels(problem: Problem) -> str:
+    """Only fa3 has Q in fp8, and only fa2 has a cache in fp8 beside a wider Q."""
+    if problem.quantised:
+        return "fa3" if problem.is_fp8 else "fa2"
+    rows = 1 if _lists_keys(problem) else problem.seq_q
+    return "fa2" if rows <= _MOST_SHORT_QUERIES or _needs_mask(problem) else "auto"
+
+
 def _scores(problem: Problem, query: torch.Tensor) -> dict[str, Any]:
     return {
         "sm_scale": problem.scale,
         "window_left": _window_left(problem),
         "logits_soft_cap": problem.softcap,
         "q_data_type": query.dtype,
+        **scales.planned(problem),
     }
 
 
@@ -122,6 +147,9 @@ class FlashInfer(KernelLibrary):
         | Feature.SINKS
         | Feature.RAGGED
         | Feature.PAGED
+        | Feature.KV_FP8_E4M3
+        | Feature.KV_FP8_E5M2
+        | Feature.FP8
     )
     dtypes = ("fp16", "bf16")
     known_refusals = (Refusal(ValueError, _LACKS), Refusal(RuntimeError, _LACKS))
@@ -142,6 +170,8 @@ class FlashInfer(KernelLibrary):
             require_capability(self.capability, 80, "its latent kernel")
         if _needs_mask(problem):
             self._check_mask(problem)
+        if problem.quantised:
+            scales.check(problem, _needs_mask(problem), self.capability)
 
     @staticmethod
     def _check_mask(problem: Problem) -> None:
@@ -161,14 +191,18 @@ class FlashInfer(KernelLibrary):
             note_masked(self.host, problem, ("window", "window_left") if has_left else ())
         if problem.is_latent:
             return self._latent(operands, query)
-        rows = 1 if _lists_keys(problem) else problem.seq_q
-        kernels = "fa2" if rows <= _MOST_SHORT_QUERIES or _needs_mask(problem) else "auto"
+        kernels = _kernels(problem)
+        if problem.is_fp8:
+            note_rounding_to_fp8(self.host)
         if Role.SINKS in problem.tensors:
             return self._with_sinks(operands, query, kernels)
-        if not problem.page_size and not _lists_keys(problem):
+        # In 0.6 the ragged wrapper takes a cache's scales, and then leaves them out.
+        has_cache_scales = problem.quantised and not problem.is_fp8
+        if not (problem.page_size or _lists_keys(problem) or has_cache_scales):
             return self._ragged(operands, query, kernels)
         has_one_row = _lists_keys(problem) or all(q == 1 for q, _ in problem.all_lengths)
-        if has_one_row and problem.head_dim_v == problem.head_dim and not _needs_mask(problem):
+        is_plain = problem.head_dim_v == problem.head_dim and not _needs_mask(problem)
+        if has_one_row and is_plain and not problem.is_fp8:
             return self._decode(operands, query)
         wrapper = self._wrapper("BatchPrefillWithPagedKVCacheWrapper", kernels, kv_layout="HND")
         return self._paged_prefill(wrapper, operands, query)
@@ -183,27 +217,29 @@ class FlashInfer(KernelLibrary):
         wrapper = self._wrapper("BatchPrefillWithRaggedKVCacheWrapper", kernels, kv_layout="NHD")
         sizes = (problem.heads, problem.kv_heads, problem.head_dim)
         wrapper.plan(*map(operands.offsets, QKV[:2]), *sizes, **_prefill(operands, query))
-        return Call(wrapper.run, query, *map(operands.packed, QKV[1:]))
+        return Call(wrapper.run, query, *map(operands.packed, QKV[1:]), *scales.by_head(operands))
 
     def _decode(self, operands: Operands, query: torch.Tensor) -> Call:
         problem, pages = operands.problem, _pages(operands)
         wrapper = self._wrapper(
             "BatchDecodeWithPagedKVCacheWrapper",
+            "fa2" if problem.quantised else "auto",
             kv_layout="HND",
             # Its kernel for CUDA cores is built for fewer head dims.
             use_tensor_cores=problem.heads > problem.kv_heads
-            or problem.head_dim not in (64, 128, 256),
+            or problem.head_dim not in (64, 128, 256)
+            or scales.has_tables(problem),
         )
         sizes = (problem.heads, problem.kv_heads, problem.head_dim, pages.size)
         wrapper.plan(*pages[:3], *sizes, **_scores(problem, query))
-        return Call(wrapper.run, query, tuple(_cache(operands, role) for role in QKV[1:]))
+        return _run_on_pages(wrapper, operands, query)
 
     @staticmethod
     def _paged_prefill(wrapper: Any, operands: Operands, query: torch.Tensor) -> Call:
         problem, pages = operands.problem, _pages(operands)
         sizes = (problem.heads, problem.kv_heads, problem.head_dim, pages.size)
         wrapper.plan(_row_starts(operands), *pages[:3], *sizes, **_prefill(operands, query))
-        return Call(wrapper.run, query, tuple(_cache(operands, role) for role in QKV[1:]))
+        return _run_on_pages(wrapper, operands, query)
 
     def _with_sinks(self, operands: Operands, query: torch.Tensor, kernels: str) -> Call:
         problem = operands.problem
@@ -236,10 +272,14 @@ class FlashInfer(KernelLibrary):
             causal=_is_causal(problem),
             sm_scale=problem.scale,
             q_data_type=query.dtype,
-            kv_data_type=query.dtype,
+            kv_data_type=cache[0].dtype,
         )
         names = ("q_nope", "q_pe", "ckv_cache", "kpe_cache")
-        return Call(wrapper.run, **dict(zip(names, (*operands.latent(query), *cache), strict=True)))
+        call = Call(wrapper.run, **dict(zip(names, (*operands.latent(query), *cache), strict=True)))
+        if not problem.quantised:
+            return call
+        scale = scales.as_number(operands, Role.K)
+        return Call(call, ckv_scale=scale, kpe_scale=scale)
 
 
 def load(use: str) -> Factory:

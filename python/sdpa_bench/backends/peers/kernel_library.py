@@ -39,6 +39,11 @@ class KernelLibrary(TorchBackend):
             return super().prepare(problem)
 
 
+def note_rounding_to_fp8(host: Host) -> None:
+    """A kernel for fp8 tensor cores rounds the weights, to multiply V by them."""
+    host.note("rounds_to", "fp8")
+
+
 def check_chosen_keys(problem: Problem) -> None:
     """Under `topk`, each row is an entry of the batch, which sees all of its own keys."""
     if problem.topk and (problem.needs_gradients or problem.dropout or problem.has_alibi):

@@ -1,11 +1,13 @@
 """The ONNX graphs of a case: either operator, an exported call, and a merged mask."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from sdpa_bench.bridge.abi import KvScale
 from sdpa_bench.bridge.dlpack import View
 from sdpa_bench.bridge.errors import Refusal, refusals
 from sdpa_bench.bridge.problem import Problem
@@ -18,6 +20,7 @@ TYPES = {
     "int32": TensorProto.INT32,
 }
 _IR_VERSION = 11
+_K_SCALE_PLACE = 12  # among the inputs of GroupQueryAttention
 _MICROSOFT = "com.microsoft"
 _OPERANDS = ("q", "k", "v", "mask", "past_key", "past_value", "nonpad_kv_seqlen")
 
@@ -45,14 +48,18 @@ class Form(NamedTuple):
     gathers: bool = False  # K and V at the input `keys`, which the mask is then about
 
 
-def _model(
-    nodes: list[onnx.NodeProto], inputs: dict[str, Buffer], out: int, opset: int = 23
+def model(
+    nodes: list[onnx.NodeProto],
+    inputs: Mapping[str, Buffer],
+    outputs: Mapping[str, Buffer],
+    opset: int = 23,
 ) -> onnx.ModelProto:
+    """Of `outputs`, only the names and types count."""
     graph = helper.make_graph(
         nodes,
         "attention",
         [helper.make_tensor_value_info(n, b.element_type, b.shape) for n, b in inputs.items()],
-        [helper.make_tensor_value_info("out", out, None)],
+        [helper.make_tensor_value_info(n, b.element_type, None) for n, b in outputs.items()],
     )
     opsets = [helper.make_opsetid("", opset)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
@@ -63,7 +70,7 @@ def _constant(name: str, value: np.ndarray) -> onnx.NodeProto:
 
 
 def identity(x: Buffer) -> onnx.ModelProto:
-    return _model([helper.make_node("Identity", ["x"], ["out"])], {"x": x}, x.element_type)
+    return model([helper.make_node("Identity", ["x"], ["out"])], {"x": x}, {"out": x})
 
 
 def merged_mask(problem: Problem, inputs: dict[str, Buffer]) -> onnx.ModelProto:
@@ -80,7 +87,8 @@ def merged_mask(problem: Problem, inputs: dict[str, Buffer]) -> onnx.ModelProto:
     else:
         nodes.append(node("Cast", ["mask"], ["wide"], to=TensorProto.FLOAT))
         nodes.append(node("Add", ["wide", "structure"], ["merged"]))
-    return _model([*nodes, node("Cast", ["merged"], ["out"], to=dtype)], inputs, dtype)
+    nodes.append(node("Cast", ["merged"], ["out"], to=dtype))
+    return model(nodes, inputs, {"out": Buffer(dtype, (), 0)})
 
 
 def operator(problem: Problem, inputs: dict[str, Buffer], form: Form) -> onnx.ModelProto:
@@ -100,12 +108,12 @@ def operator(problem: Problem, inputs: dict[str, Buffer], form: Form) -> onnx.Mo
         names = [name if name in (*inputs, _OPERANDS[-1]) else "" for name in _OPERANDS]
     nodes.append(helper.make_node("Attention", names, ["out"], **attributes))
     opset = 25 if window else 24 if form.nonpad_kv_seqlen else 23
-    return _model(nodes, inputs, inputs["q"].element_type, opset)
+    return model(nodes, inputs, {"out": inputs["q"]}, opset)
 
 
 def group_query(problem: Problem, inputs: dict[str, Buffer], is_causal: bool) -> onnx.ModelProto:
-    """`inputs` has q, k, v, past_key and past_value, in that order."""
-    attributes: dict[str, float] = {"num_heads": problem.heads, "kv_num_heads": problem.kv_heads}
+    """`inputs` has q, k, v, past_key and past_value, and if quantised k_scale and v_scale."""
+    attributes: dict[str, Any] = {"num_heads": problem.heads, "kv_num_heads": problem.kv_heads}
     optional = {"softcap": problem.softcap, "local_window_size": problem.window}
     attributes |= {name: value for name, value in optional.items() if value}
     if not is_causal:
@@ -114,20 +122,20 @@ def group_query(problem: Problem, inputs: dict[str, Buffer], is_causal: bool) ->
         "seqlens_k": np.array([kv - 1 for _, kv in problem.all_lengths], np.int32),
         "total_sequence_length": np.array(problem.seq_kv, np.int32),
     }
-    outputs = ["out", "present_key", "present_value"]
+    names = ["q", "k", "v", "past_key", "past_value", *lengths]
+    if problem.quantised:
+        names += [""] * (_K_SCALE_PLACE - len(names)) + ["k_scale", "v_scale"]
+        kind = "PER_TENSOR" if problem.kv_scale == KvScale.TENSOR else "PER_CHANNEL"
+        attributes |= {"k_quant_type": kind, "v_quant_type": kind}
+        attributes["kv_cache_bit_width"] = 4 if problem.kv_dtype == "int4" else 8
+    like = {"out": "q", "present_key": "past_key", "present_value": "past_value"}
     node = helper.make_node(
-        "GroupQueryAttention",
-        [*inputs, *lengths],
-        outputs,
-        domain=_MICROSOFT,
-        scale=problem.scale,
-        **attributes,
+        "GroupQueryAttention", names, [*like], domain=_MICROSOFT, scale=problem.scale, **attributes
     )
-    dtype = TYPES[problem.dtype]
-    model = _model([*(_constant(*item) for item in lengths.items()), node], inputs, dtype)
-    model.graph.output.extend(helper.make_tensor_value_info(n, dtype, None) for n in outputs[1:])
-    model.opset_import.append(helper.make_opsetid(_MICROSOFT, 1))
-    return model
+    nodes = [*(_constant(*item) for item in lengths.items()), node]
+    whole = model(nodes, inputs, {output: inputs[name] for output, name in like.items()})
+    whole.opset_import.append(helper.make_opsetid(_MICROSOFT, 1))
+    return whole
 
 
 def exported(problem: Problem, inputs: dict[str, Buffer], form: Form) -> onnx.ModelProto:

@@ -26,7 +26,7 @@ def _has_causal_attribute() -> bool:
     return any(s.name == "GroupQueryAttention" and "causal" in s.attributes for s in schemas)
 
 
-def _is_causal(problem: Problem) -> bool:
+def is_causal(problem: Problem) -> bool:
     """A single row at the bottom right sees every key."""
     return problem.causal != Causal.NONE or problem.seq_q == 1
 
@@ -42,7 +42,7 @@ def obstacle(problem: Problem) -> str:
         return "needs one dim for K and V, which is a multiple of 8"
     if not problem.fits_bottom_right:
         return "has its diagonal at the bottom right"
-    if not _is_causal(problem) and not _has_causal_attribute():
+    if not is_causal(problem) and not _has_causal_attribute():
         return "is always causal in this version"
     if any(not 0 < q <= kv for q, kv in problem.all_lengths):
         return "needs a query, and a key for each query"
@@ -68,7 +68,7 @@ class GroupQueryPlan(StagedPlan):
         host.note("form", "GroupQueryAttention, on a shared cache")
 
         inputs = {name: self._buffer(name) for name in self._arrays if name != "out"}
-        model = graphs.group_query(problem, inputs, _is_causal(problem))
+        model = graphs.group_query(problem, inputs, is_causal(problem))
         self._watch = ResidentWatch.start()
         self._session = Session(host, model, inputs)
         outputs = {"out": "out", "present_key": "past_key", "present_value": "past_value"}

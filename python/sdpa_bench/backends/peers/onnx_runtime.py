@@ -28,6 +28,7 @@ from sdpa_bench.backends.memory import ArenaWatch, ResidentWatch, Watch
 from sdpa_bench.backends.peers import onnx_folding as folding
 from sdpa_bench.backends.peers import onnx_graphs as graphs
 from sdpa_bench.backends.peers import onnx_group_query as group_query
+from sdpa_bench.backends.peers import onnx_quantised as quantised
 from sdpa_bench.backends.peers.onnx_graphs import Buffer, Form
 from sdpa_bench.backends.peers.onnx_session import CUDA, CUDA_PACKAGE, Session
 from sdpa_bench.backends.peers.staging import values_of
@@ -205,6 +206,9 @@ class OnnxRuntime(Backend):
         | MASKABLE
         | Feature.SOFTCAP
         | Feature.RAGGED
+        | Feature.KV_INT8
+        | Feature.KV_INT4
+        | Feature.KV_FP8_E4M3
     )
     dtypes = ("fp32", "fp16", "bf16")
 
@@ -248,6 +252,8 @@ class OnnxRuntime(Backend):
         self._forms.begin_case()
 
     def _allowed_forms(self, problem: Problem) -> list[str]:
+        if problem.quantised:
+            return self._quantised_form(problem)
         if self._exports or self._host.on_cuda:
             why = "is not what torch.onnx.export makes" if self._exports else "is for the CPU only"
             others = dict.fromkeys((_GROUP_QUERY, _FOLDED, GATHERED), why)
@@ -258,6 +264,14 @@ class OnnxRuntime(Backend):
                 GATHERED: _why_not_gathered(problem),
             }
         return self._forms.allowed({_ATTENTION: "", **others})
+
+    def _quantised_form(self, problem: Problem) -> list[str]:
+        if self._exports:
+            raise Unsupported("the graph that torch.onnx.export makes has no quantised cache")
+        if why := quantised.obstacle(problem, self._host.on_cuda):
+            raise Unsupported(f"its quantised GroupQueryAttention {why}")
+        others = dict.fromkeys((_ATTENTION, _FOLDED, GATHERED), "has no quantised cache")
+        return self._forms.allowed({_GROUP_QUERY: "", **others})
 
     def prepare(self, problem: Problem) -> Plan:
         if problem.lengths:
@@ -273,6 +287,8 @@ class OnnxRuntime(Backend):
     def _plan(self, problem: Problem, form: str) -> Plan:
         with refusals(*_REFUSALS):
             try:
+                if problem.quantised:
+                    return quantised.QuantisedPlan(problem, self._host)
                 if form == _GROUP_QUERY:
                     return group_query.GroupQueryPlan(problem, self._host)
                 given = folding.Folded.of(problem) if form == _FOLDED else problem

@@ -25,6 +25,8 @@ class Session:
     ) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = host.threads
+        if not is_timed:  # its threads would go on spinning beside a timed session's
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         cuda = {"device_id": host.device_id, "use_tf32": 0}
         if stream:
             cuda["user_compute_stream"] = stream

@@ -24,7 +24,7 @@ def obstacle(problem: Problem) -> str:
 
 
 def _as_table(operands: Operands, cache: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
-    """K, V or their keys' scales as [vectors, dim], and where `keys` are in it, as [rows, kv_heads, topk].
+    """A cache as [vectors, dim], and where `keys` are in it, as [rows, kv_heads, topk].
 
     index_select on such a table is several times as fast as `gather`, or as indexing.
     """

@@ -159,7 +159,10 @@ class Operands:
 
     def _check_latent(self) -> None:
         k, v = (self._shared(role).view(torch.uint8) for role in QKV[1:])
-        if not torch.equal(k[..., : v.size(-1)], v):
+        # The harness changes the last bits of V's scale alone.
+        scales = [self._shared(SCALE_OF[role]) for role in self.problem.quantised]
+        is_scaled_alike = not scales or torch.allclose(*scales[-2:], atol=0)
+        if not (torch.equal(k[..., : v.size(-1)], v) and is_scaled_alike):
             raise Unsupported("its latent kernel reads V from the start of K, and here they differ")
 
     def latent(self, tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:

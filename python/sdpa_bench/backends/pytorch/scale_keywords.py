@@ -5,7 +5,6 @@ from inspect import Parameter
 
 from sdpa_bench.backends.pytorch.conventions import Layout
 from sdpa_bench.backends.pytorch.signature import Signature
-from sdpa_bench.bridge.abi import Role
 from sdpa_bench.bridge.problem import QKV
 
 SCALES = dict(zip(QKV, ("q_scale", "k_scale", "v_scale"), strict=True))

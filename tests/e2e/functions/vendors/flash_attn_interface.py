@@ -1,6 +1,7 @@
 """Stands in for FlashAttention 3 on the CPU, with the checks of its flash_api.cpp."""
 
-from packed import batch, flash_scores, gather, split, with_latent
+import torch
+from packed import E4M3, batch, flash_scores, gather, split, with_latent
 from real import signed, version_of
 
 real = signed("flash_attn3")
@@ -15,30 +16,45 @@ def _check(q, v, num_splits, chunk):
         raise RuntimeError("FlashAttention forward only supports head dimension at most 256")
     if dim_v != dim and not (128 < dim <= 192 and 96 < dim_v <= 128 or dim <= 64 and dim_v <= 512):
         raise RuntimeError("If V headdim is different from Q/K dim, we only support some")
-    if dim % 8 or dim_v % 8:
-        raise RuntimeError("head_size should be a multiple of 8")
+    assert q.dtype == v.dtype and (dim_v <= 256 or q.dtype != E4M3)
+    alignment = 16 // q.element_size()
+    if dim % alignment or dim_v % alignment:
+        raise RuntimeError(f"head_size should be a multiple of {alignment}")
+
+
+def _batch(q, offsets, ks, vs, scores, descales):
+    """In fp8, a row's weights are rounded with the largest at 256."""
+    if q.dtype != E4M3:
+        return batch(q, offsets, ks, vs, scores)
+    shape = len(ks), ks[0].size(1)
+    assert all(x.shape == shape and x.dtype == torch.float32 for x in descales)
+    of_q = descales[0].repeat_interleave(q.size(-2) // shape[1], 1)
+    scales = list(zip(*(x[..., None] for x in (of_q, *descales[1:])), strict=True))
+    return batch(q, offsets, ks, vs, scores._replace(fp8_top=256), scales=scales)
 
 
 @real
 def flash_attn_func(
-    q, k, v, softmax_scale, causal, window_size, attention_chunk, softcap, num_splits
-):
+    q, k, v, q_descale, k_descale, v_descale,
+    softmax_scale, causal, window_size, attention_chunk, softcap, num_splits,
+):  # fmt: skip
     _check(q, v, num_splits, attention_chunk)
     scores = flash_scores(softmax_scale, causal, window_size, softcap, chunk=attention_chunk)
-    result = batch(q, None, k, v, scores)
+    result = _batch(q, None, k, v, scores, (q_descale, k_descale, v_descale))
     return result if _RETURNS_LSE else result[0]
 
 
 @real
 def flash_attn_varlen_func(
     q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k,
+    q_descale, k_descale, v_descale,
     softmax_scale, causal, window_size, attention_chunk, softcap, num_splits,
 ):  # fmt: skip
     _check(q, v, num_splits, attention_chunk)
     assert max_seqlen_q >= cu_seqlens_q.diff().max()
     kv = (split(tokens, cu_seqlens_k, max_seqlen_k) for tokens in (k, v))
     scores = flash_scores(softmax_scale, causal, window_size, softcap, chunk=attention_chunk)
-    result = batch(q, cu_seqlens_q, *kv, scores)
+    result = _batch(q, cu_seqlens_q, *kv, scores, (q_descale, k_descale, v_descale))
     return result if _RETURNS_LSE else result[0]
 
 
@@ -59,6 +75,7 @@ def get_scheduler_metadata(
 @real
 def flash_attn_with_kvcache(
     q, k_cache, v_cache, qv, cache_seqlens, page_table, cu_seqlens_q, max_seqlen_q,
+    q_descale, k_descale, v_descale,
     softmax_scale, causal, window_size, attention_chunk, softcap, scheduler_metadata, num_splits,
 ):  # fmt: skip
     _check(q, v_cache, num_splits, attention_chunk)
@@ -73,4 +90,4 @@ def flash_attn_with_kvcache(
     q, k_cache = with_latent(q, k_cache, v_cache, qv)
     kv = (gather(cache, page_table, cache_seqlens) for cache in (k_cache, v_cache))
     scores = flash_scores(softmax_scale, causal, window_size, softcap, chunk=attention_chunk)
-    return batch(q, cu_seqlens_q, *kv, scores)[0].detach()
+    return _batch(q, cu_seqlens_q, *kv, scores, (q_descale, k_descale, v_descale))[0].detach()

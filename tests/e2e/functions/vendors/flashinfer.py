@@ -1,7 +1,7 @@
 """Stands in for FlashInfer on the CPU. A run must agree with its plan, as the kernels assume."""
 
 import torch
-from packed import Scores, batch, gather, split
+from packed import E4M3, Scores, batch, gather, split
 from real import signed, version_of
 
 __version__ = version_of("flashinfer")
@@ -13,7 +13,14 @@ class _Wrapper:
         assert workspace.dtype == torch.uint8 and backend in ("auto", "fa2", "fa3")
         self.layout, self.backend, self.masks = layout, backend, None
 
-    def _plan(self, qo_indptr, sizes, dtype, scores):
+    def _plan(self, qo_indptr, sizes, dtype, scores, kv_dtype, out_dtype, has_tables=False):
+        self.kv_dtype, self.has_tables = kv_dtype or dtype, has_tables
+        if dtype == E4M3:  # the weights are rounded with the largest at 448
+            assert self.backend == "fa3" and out_dtype == torch.bfloat16
+            scores = scores._replace(fp8_top=448, softcap=0)
+        elif self.kv_dtype != dtype:
+            is_latent = sizes[2] == 576
+            assert out_dtype in (None, dtype) and (is_latent or self.backend == "fa2")
         assert sizes[2] % 64 == 0 and sizes[3] % 64 == 0
         self.qo_indptr, self.sizes, self.dtype, self.scores = qo_indptr, sizes, dtype, scores
 
@@ -29,14 +36,30 @@ class _Wrapper:
         self.table, self.page_size = split(indices, indptr), page_size
         self.lengths = (indptr.diff() - 1) * page_size + last_page_len
 
-    def _run(self, q, ks, vs):
+    def _run(self, q, ks, vs, by_head=(), scales=None):
         assert self.sizes == (q.size(1), *ks[0].shape[1:], vs[0].size(2)) and q.dtype == self.dtype
-        return batch(q, self.qo_indptr, ks, vs, self.scores, self.masks)[0]
+        assert ks[0].dtype == self.kv_dtype and len(by_head) == (3 if q.dtype == E4M3 else 0)
+        if by_head:
+            assert all(x.is_contiguous() and x.dtype == torch.float32 for x in by_head)
+            assert [x.shape for x in by_head] == [(self.sizes[i],) for i in (0, 1, 1)]
+            scales = [[x[:, None] for x in by_head]] * len(ks)
+        return batch(q, self.qo_indptr, ks, vs, self.scores, self.masks, scales)[0]
 
-    def _run_paged(self, q, caches):
+    def _gathered(self, caches):
         caches = [x.transpose(1, 2) if self.layout == "HND" else x for x in caches]
         assert caches[0].size(1) == self.page_size
-        return self._run(q, *(gather(cache, self.table, self.lengths) for cache in caches))
+        return [gather(cache, self.table, self.lengths) for cache in caches]
+
+    def _run_paged(self, q, caches, by_head=(), k_scale=None, v_scale=None, tables=None):
+        """A number for V is applied to the output, after that has been rounded."""
+        assert self.has_tables == (tables is not None)
+        assert all(isinstance(scale, float | None) for scale in (k_scale, v_scale))
+        scales = [(1, k_scale or 1, 1)] * len(self.table)
+        if tables:
+            assert all(x.shape == caches[0].shape[:3] and x.dtype == torch.float32 for x in tables)
+            by_entry = zip(*self._gathered([x[..., None] for x in tables]), strict=True)
+            scales = [(1, *pair) for pair in by_entry]
+        return self._run(q, *self._gathered(caches), by_head, scales) * (v_scale or 1)
 
 
 class BatchPrefillWithRaggedKVCacheWrapper(_Wrapper):
@@ -47,18 +70,19 @@ class BatchPrefillWithRaggedKVCacheWrapper(_Wrapper):
     @real
     def plan(
         self, qo_indptr, kv_indptr, num_qo_heads, num_kv_heads, head_dim_qk, head_dim_vo,
-        custom_mask, causal, sm_scale, window_left, logits_soft_cap, q_data_type,
+        custom_mask, causal, sm_scale, window_left, logits_soft_cap,
+        q_data_type, kv_data_type, o_data_type,
     ):  # fmt: skip
         self.kv_indptr = kv_indptr
         scores = Scores(sm_scale, causal, window_left, logits_soft_cap)
         sizes = num_qo_heads, num_kv_heads, head_dim_qk, head_dim_vo
-        self._plan(qo_indptr, sizes, q_data_type, scores)
+        self._plan(qo_indptr, sizes, q_data_type, scores, kv_data_type, o_data_type)
         self._plan_mask(custom_mask, kv_indptr.diff())
 
     @real
-    def run(self, q, k, v):
+    def run(self, q, k, v, args):
         assert self.layout == "NHD"
-        return self._run(q, split(k, self.kv_indptr), split(v, self.kv_indptr))
+        return self._run(q, split(k, self.kv_indptr), split(v, self.kv_indptr), args)
 
 
 class BatchPrefillWithPagedKVCacheWrapper(_Wrapper):
@@ -70,17 +94,20 @@ class BatchPrefillWithPagedKVCacheWrapper(_Wrapper):
     def plan(
         self, qo_indptr, paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len,
         num_qo_heads, num_kv_heads, head_dim_qk, head_dim_vo, page_size,
-        custom_mask, causal, sm_scale, window_left, logits_soft_cap, q_data_type,
+        custom_mask, causal, sm_scale, window_left, logits_soft_cap,
+        q_data_type, kv_data_type, o_data_type, use_token_head_sf=False,
     ):  # fmt: skip
         self._plan_pages(paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len, page_size)
         scores = Scores(sm_scale, causal, window_left, logits_soft_cap)
         sizes = num_qo_heads, num_kv_heads, head_dim_qk, head_dim_vo
-        self._plan(qo_indptr, sizes, q_data_type, scores)
+        self._plan(
+            qo_indptr, sizes, q_data_type, scores, kv_data_type, o_data_type, use_token_head_sf
+        )
         self._plan_mask(custom_mask, self.lengths)
 
     @real
-    def run(self, q, paged_kv_cache):
-        return self._run_paged(q, paged_kv_cache)
+    def run(self, q, paged_kv_cache, args, k_scale, v_scale, kv_cache_sf=None):
+        return self._run_paged(q, paged_kv_cache, args, k_scale, v_scale, kv_cache_sf)
 
 
 class BatchAttentionWithAttentionSinkWrapper(BatchPrefillWithPagedKVCacheWrapper):
@@ -110,17 +137,21 @@ class BatchDecodeWithPagedKVCacheWrapper(_Wrapper):
     @real
     def plan(
         self, indptr, indices, last_page_len, num_qo_heads, num_kv_heads, head_dim, page_size,
-        sm_scale, window_left, logits_soft_cap, q_data_type,
+        sm_scale, window_left, logits_soft_cap,
+        q_data_type, kv_data_type, o_data_type, use_token_head_sf=False,
     ):  # fmt: skip
-        assert self.use_tensor_cores or num_qo_heads == num_kv_heads
+        assert self.use_tensor_cores or (num_qo_heads == num_kv_heads and not use_token_head_sf)
         self._plan_pages(indptr, indices, last_page_len, page_size)
         one_each = torch.arange(len(indptr), dtype=torch.int32)
         scores = Scores(sm_scale, False, window_left, logits_soft_cap)
-        self._plan(one_each, (num_qo_heads, num_kv_heads, head_dim, head_dim), q_data_type, scores)
+        sizes = num_qo_heads, num_kv_heads, head_dim, head_dim
+        self._plan(
+            one_each, sizes, q_data_type, scores, kv_data_type, o_data_type, use_token_head_sf
+        )
 
     @real
-    def run(self, q, paged_kv_cache):
-        return self._run_paged(q, paged_kv_cache)
+    def run(self, q, paged_kv_cache, args, k_scale, v_scale, kv_cache_sf=None):
+        return self._run_paged(q, paged_kv_cache, args, k_scale, v_scale, kv_cache_sf)
 
 
 class BatchMLAPagedAttentionWrapper(_Wrapper):
@@ -133,15 +164,19 @@ class BatchMLAPagedAttentionWrapper(_Wrapper):
         self, qo_indptr, kv_indptr, kv_indices, kv_len_arr, num_heads, head_dim_ckv, head_dim_kpe,
         page_size, causal, sm_scale, q_data_type, kv_data_type,
     ):  # fmt: skip
-        assert (head_dim_ckv, head_dim_kpe) == (512, 64) and kv_data_type == q_data_type
+        assert (head_dim_ckv, head_dim_kpe) == (512, 64)
+        assert kv_data_type == q_data_type or (q_data_type, kv_data_type) == (torch.bfloat16, E4M3)
         self._plan_pages(kv_indptr, kv_indices, (kv_len_arr - 1) % page_size + 1, page_size)
         assert self.lengths.equal(kv_len_arr)
-        self._plan(
-            qo_indptr, (num_heads, 1, 576, 512), q_data_type, Scores(sm_scale, causal, -1, 0)
-        )
+        scores = Scores(sm_scale, causal, -1, 0)
+        self._plan(qo_indptr, (num_heads, 1, 576, 512), q_data_type, scores, kv_data_type, None)
 
     @real
-    def run(self, q_nope, q_pe, ckv_cache, kpe_cache):
+    def run(self, q_nope, q_pe, ckv_cache, kpe_cache, ckv_scale=None, kpe_scale=None):
         assert ckv_cache.dim() == kpe_cache.dim() == 3 and q_nope.size(-1) == ckv_cache.size(-1)
+        assert (ckv_cache.dtype == E4M3) == (ckv_scale is not None) == (kpe_scale is not None)
         caches = torch.cat([ckv_cache, kpe_cache], -1), ckv_cache
-        return self._run_paged(torch.cat([q_nope, q_pe], -1), [x[:, :, None] for x in caches])
+        of_k = torch.tensor([ckv_scale or 1] * 512 + [kpe_scale or 1] * 64)
+        scales = [(1, of_k, ckv_scale or 1)] * len(self.table)
+        kv = self._gathered([x[:, :, None] for x in caches])
+        return self._run(torch.cat([q_nope, q_pe], -1), *kv, scales=scales)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import torch
 
+E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
+
 
 class Scores(NamedTuple):
     scale: float
@@ -16,15 +18,24 @@ class Scores(NamedTuple):
     keys_to_the_right: int = -1
     chunk: int = 0
     slopes: torch.Tensor | None = None
+    fp8_top: float = 0.0  # with Q in fp8: what a row's largest weight is as they are rounded
 
 
-def attend(q, k, v, settings, mask=None):
-    """The output, and the log-sum-exp as [heads, seq]."""
-    assert q.dtype == k.dtype == v.dtype and q.dtype in (torch.float16, torch.bfloat16)
+def _check_types(q, k, v, settings):
+    wide = (torch.float16, torch.bfloat16)
+    assert k.dtype == v.dtype and (q.dtype == E4M3) == bool(settings.fp8_top)
+    assert q.dtype == k.dtype in (*wide, E4M3) or (q.dtype in wide and k.dtype in (E4M3, E5M2))
+
+
+def attend(q, k, v, settings, mask=None, scales=(1, 1, 1)):
+    """The output, and the log-sum-exp as [heads, seq]. Each scale broadcasts over its tensor."""
+    _check_types(q, k, v, settings)
+    dtype = torch.bfloat16 if settings.fp8_top else q.dtype
     assert q.stride(-1) == k.stride(-1) == v.stride(-1) == 1
     assert k.shape[:2] == v.shape[:2] and q.size(1) % k.size(1) == 0
-    k, v = (x.float().repeat_interleave(q.size(1) // k.size(1), dim=1) for x in (k, v))
-    scores = torch.einsum("qhd,khd->hqk", q.float(), k) * settings.scale
+    q, k, v = (x.float() * scale for x, scale in zip((q, k, v), scales, strict=True))
+    k, v = (x.repeat_interleave(q.size(1) // k.size(1), dim=1) for x in (k, v))
+    scores = torch.einsum("qhd,khd->hqk", q, k) * settings.scale
     if settings.softcap:
         scores = settings.softcap * torch.tanh(scores / settings.softcap)
     behind = torch.arange(len(q))[:, None] + len(k) - len(q) - torch.arange(len(k))
@@ -50,15 +61,19 @@ def attend(q, k, v, settings, mask=None):
         lse = lse.logaddexp(settings.sinks[:, None])
     weights = (scores - lse[..., None].masked_fill(is_empty, 0)).exp()
     weights = torch.dropout(weights, settings.dropout, train=True)
-    return torch.einsum("hqk,khd->qhd", weights, v).to(q.dtype), lse
+    if settings.fp8_top and len(k):
+        unit = weights.amax(-1, keepdim=True).masked_fill(is_empty, 1) / settings.fp8_top
+        weights = (weights / unit).to(E4M3).float() * unit
+    return torch.einsum("hqk,khd->qhd", weights, v).to(dtype), lse
 
 
-def batch(q, offsets, ks, vs, settings, masks=None):
+def batch(q, offsets, ks, vs, settings, masks=None, scales=None):
     """`q` is [batch, seq, heads, dim], or with offsets [tokens, heads, dim]."""
     assert q.dim() == (4 if offsets is None else 3)
     qs = q if offsets is None else split(q, offsets)
-    entries = zip(qs, ks, vs, masks or [None] * len(qs), strict=True)
-    outs, lses = zip(*(attend(*qkv, settings, mask) for *qkv, mask in entries), strict=True)
+    masks, scales = masks or [None] * len(qs), scales or [(1, 1, 1)] * len(qs)
+    entries = zip(qs, ks, vs, [settings] * len(qs), masks, scales, strict=True)
+    outs, lses = zip(*(attend(*entry) for entry in entries), strict=True)
     if offsets is None:
         return torch.stack(outs), torch.stack(lses)
     return torch.cat(outs), torch.cat(lses, dim=1)

@@ -22,12 +22,16 @@ def version_of(backend):
 
 
 def signed(backend, name=None):
-    """The function gets, by name, the parameters that it lists. No other may be given a value."""
+    """The function gets, by name, the parameters that it lists. No other may be given a value.
+
+    One that it lists with a default may be one that the least release lacks.
+    """
 
     def decorate(function):
         parameters = RECORDED[backend][release_of(backend)][name or function.__qualname__]
         real = inspect.signature(eval(f"lambda {parameters}: None", {"torch": torch}))
-        own = inspect.signature(function).parameters.keys()
+        listed = inspect.signature(function).parameters.values()
+        own = {p.name for p in listed if p.default is p.empty or p.name in real.parameters}
         assert own <= real.parameters.keys(), own - real.parameters.keys()
 
         @wraps(function)
