@@ -22,6 +22,7 @@ struct Ratio {
 
 // Whether the difference is neither within the noise nor too small to matter.
 bool is_slower(const Ratio& ratio);
+Ratio inverse(const Ratio& ratio);
 
 // `alone` had no rival, and `unranked` no time. `lossy` rounds more coarsely than a rival, and so
 // does not compete with it.
@@ -58,7 +59,8 @@ struct Entry {
 // as it is averaged over so many of them.
 Ratio with_process_noise(const Ratio& ratio, const Run& run, double call_us, double processes);
 
-// The time of `a` over that of `b`. Rounds of one run pair up, so that drift cancels.
+// The time of `a` over that of `b`. Rounds of one case in one run pair up, so that drift cancels.
+// Between two cases it does not, so the interval also spans what the machine is seen to have done.
 Ratio ratio_of(const Entry& a, const Entry& b);
 
 // One case, with all backends.

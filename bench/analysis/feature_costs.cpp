@@ -37,7 +37,8 @@ struct Pair {
 // How far a case is from plain.
 std::ptrdiff_t features_on(const RankedCase& ranked, const std::vector<const Axis*>& features) {
   return std::ranges::count_if(features, [&](const Axis* axis) {
-    return axis->name != "dtype" && !is_default(*axis, ranked.any().problem);
+    const Case& c = ranked.any().problem;
+    return axis->name == "dtype" ? is_quantised(c.dtype) : !is_default(*axis, c);
   });
 }
 
@@ -95,6 +96,12 @@ std::map<std::string, std::vector<Pair>> pairs_of(const Analysis& analysis, cons
   for (const RankedCase* ranked : others) {
     const auto base = bases.find(key_without(*ranked, axis.name));
     if (base == bases.end()) continue;
+    // Formats have a comparison of their own.
+    const Case& with = ranked->any().problem;
+    const Case& without = base->second->any().problem;
+    if (axis.name == "kv_dtype" || axis.name == "kv_scale" ||
+        is_quantised(with.dtype) != is_quantised(without.dtype))
+      continue;
     const std::string& value = ranked->axes[column];
     const std::string name = axis.name == "dtype" ? fmt::format("{} over {}", value, base_text)
                                                   : fmt::format("{}={}", axis.name, value);

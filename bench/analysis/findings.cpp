@@ -97,7 +97,9 @@ void add_remarks(const Analysis& analysis, const Entry& entry, Findings& finding
     findings.add(Kind::fault, result.backend + " has a false time in ", "case", "",
                  {result.id, entry.false_time, &entry});
   } else if (const auto& roof = entry.efficiency.roof;
-             roof && roof->share > kRoofNoise && entry.is_exact()) {
+             roof && roof->share > kRoofNoise && entry.is_exact() &&
+             // The units for 8 bits have no measured peak.
+             !(roof->bound == Bound::compute && is_quantised(result.problem))) {
     findings.add(Kind::caution, "The measured peaks are exceeded by ", "result", "",
                  item_of(entry, percent_text(roof->share) + " of the limit"));
   }
@@ -121,6 +123,10 @@ void add_remarks(const Analysis& analysis, const Entry& entry, Findings& finding
     findings.add(Kind::note, result.backend + " ran ", "case",
                  " through an equivalent mask, which may not skip what is hidden",
                  {result.id, fact_of(result.notes, "as_mask"), &entry});
+  }
+  if (is_dequantised(result)) {
+    findings.add(Kind::note, result.backend + " dequantises and then attends in ", "case",
+                 ", and its time holds both", {result.id, "", &entry});
   }
   if (result.gradients_repeat == false) {
     findings.add(Kind::note, result.backend + "'s gradients differ from call to call in ", "case",

@@ -44,13 +44,20 @@ Ratio ratio_of_rounds(const Entry& a, const Entry& b) {
   const Timing& y = *b.result->time;
   const double value = x.median_us / y.median_us;
   const std::vector<double> logs = pooled(log_ratios(x, y));
-  if (a.origin != b.origin || !were_interleaved(*a.result, *b.result) ||
-      logs.size() < kFewestRounds) {
+  if (a.origin != b.origin || a.result->id != b.result->id ||
+      !were_interleaved(*a.result, *b.result) || logs.size() < kFewestRounds) {
     return {value, {x.ci_us[0] / y.ci_us[1], x.ci_us[1] / y.ci_us[0]}};
   }
   const auto [low, high] = median_interval(logs);
   // Under drift the ratio of the medians can lie outside what the pairs give.
   return {value, {std::min(value, std::exp(low)), std::max(value, std::exp(high))}};
+}
+
+// How many times as long the calibration workload took beside `a` as beside `b`.
+double drift_between(const Timing& a, const Timing& b) {
+  if (a.calibration_us.empty() || b.calibration_us.empty()) return 1;
+  const double drift = median(a.calibration_us) / median(b.calibration_us);
+  return drift > 0 && std::isfinite(drift) ? drift : 1;
 }
 
 // `rivals` are alike in their conditions. The exact ones are first, and of those the fastest.
@@ -150,10 +157,6 @@ Margin margin_of(const TimedCases& timed, std::size_t rival, std::size_t winner)
   return {ratio, count, is_slower(ratio) || (never_behind && 2 * won > count)};
 }
 
-Ratio inverse(const Ratio& ratio) {
-  return {1 / ratio.value, {1 / ratio.interval[1], 1 / ratio.interval[0]}};
-}
-
 std::size_t faults_of(const Analysis& analysis, const Sweep& sweep, std::size_t backend) {
   return std::ranges::count_if(sweep.cases, [&](const SweepCase& c) {
     const Entry* entry = analysis.cases[c.index].find(backend);
@@ -250,6 +253,10 @@ bool is_slower(const Ratio& ratio) {
   return ratio.value > kLeastDifference && ratio.interval[0] > 1;
 }
 
+Ratio inverse(const Ratio& ratio) {
+  return {1 / ratio.value, {1 / ratio.interval[1], 1 / ratio.interval[0]}};
+}
+
 Ratio with_process_noise(const Ratio& ratio, const Run& run, double call_us, double processes) {
   const double noise =
       (is_cuda(run)
@@ -268,9 +275,10 @@ Ratio ratio_of(const Entry& a, const Entry& b) {
   const Timing& x = *a.result->time;
   const Timing& y = *b.result->time;
   const double sessions = std::max<double>(log_ratios(x, y).size(), 1);
+  const bool is_at_edge = is_at_the_caches_edge(a) || is_at_the_caches_edge(b);
   Ratio ratio =
       with_process_noise(ratio_of_rounds(a, b), *a.origin, std::min(x.median_us, y.median_us),
-                         sessions / (is_at_the_caches_edge(a) ? kEdgeVariance : 1));
+                         sessions / (is_at_edge ? kEdgeVariance : 1));
   if (x.rounds_us.empty() || y.rounds_us.empty()) return ratio;
   auto& [low, high] = ratio.interval;
   const double best_x = std::ranges::min(x.rounds_us);
@@ -283,6 +291,10 @@ Ratio ratio_of(const Entry& a, const Entry& b) {
     high = std::max(high, best_x / best_y * kBeyondInterference);
   low = std::max(low, best_x / y.median_us / kBeyondInterference);
   high = std::min(high, x.median_us / best_y * kBeyondInterference);
+  if (a.result->id != b.result->id) {
+    const double drift = drift_between(x, y);
+    (drift > 1 ? low : high) /= drift;
+  }
   return ratio;
 }
 

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
+#include "bench/analysis/cache_formats.h"
 #include "bench/analysis/routes.h"
 #include "bench/base/numbers.h"
 
@@ -81,8 +83,20 @@ Gain gain_of(Gain gain, const std::vector<Parts>& units, const std::vector<Choic
   return gain;
 }
 
-// Its part of each step that it belongs to, or else each of its cases.
-Gain sweep_gain(const Analysis& analysis, const Sweep& sweep, const std::vector<Choice>& choices) {
+// Such as "int8/token". Empty where nothing is quantised.
+std::string formats_among(const Analysis& analysis, const Parts& parts) {
+  std::set<std::string> names;
+  for (const auto& [index, calls] : parts) {
+    const Case& c = analysis.cases[index].any().problem;
+    if (is_quantised(c)) names.insert(format_name(c));
+  }
+  return listing({names.begin(), names.end()});
+}
+
+// Of its part of each step that it belongs to, or else of each of its cases. A program has one
+// format of cache, so no mean is taken over several.
+std::vector<Gain> sweep_gains(const Analysis& analysis, const Sweep& sweep,
+                              const std::vector<Choice>& choices) {
   std::map<std::size_t, std::int64_t> counted;
   for (const SweepCase& c : sweep.cases) {
     if (c.calls) counted[c.index] = *c.calls;
@@ -100,7 +114,15 @@ Gain sweep_gain(const Analysis& analysis, const Sweep& sweep, const std::vector<
   for (const SweepCase& c : sweep.cases) {
     if (!is_per_step) units.push_back({{c.index, 1}});
   }
-  return gain_of({.label = sweep.name, .is_per_step = is_per_step}, units, choices);
+  std::map<std::string, std::vector<Parts>> by_format;
+  for (const Parts& parts : units) by_format[formats_among(analysis, parts)].push_back(parts);
+  std::vector<Gain> gains;
+  for (const auto& [format, own] : by_format) {
+    const bool is_named = by_format.size() > 1 && !format.empty();
+    const std::string label = sweep.name + (is_named ? " " + format : "");
+    gains.push_back(gain_of({.label = label, .is_per_step = is_per_step}, own, choices));
+  }
+  return gains;
 }
 
 std::string headline_for(const Analysis& analysis, const std::string& today,
@@ -171,6 +193,11 @@ void add_remarks(const Analysis& analysis, const std::string& today,
         "is slower than that: to time it, set the backend's option form.",
         quantity(folded, "case"), today));
   }
+  const auto dequantises = [](const Entry* e) { return e && is_dequantised(*e->result); };
+  if (const auto cases = std::ranges::count_if(choices, dequantises, &Choice::today); cases > 0) {
+    remarks.push_back(fmt::format("In {}, the time of {} includes dequantising the cache.",
+                                  quantity(cases, "case"), today));
+  }
   for (const auto& [obstacle, cases] : unrouted) {
     remarks.push_back(
         fmt::format("sdpa_bench.use cannot send calls to {}, so it lacks that gain in {}: {}.",
@@ -211,7 +238,8 @@ std::optional<Recommendation> recommendation_of(const Analysis& analysis) {
 
   Recommendation recommendation;
   std::vector<Gain>& gains = recommendation.gains;
-  for (const Sweep& sweep : analysis.sweeps) gains.push_back(sweep_gain(analysis, sweep, choices));
+  for (const Sweep& sweep : analysis.sweeps)
+    std::ranges::move(sweep_gains(analysis, sweep, choices), std::back_inserter(gains));
   std::optional<Gain> whole;
   if (gains.size() == 1 && gains[0].savings.size() == 1 &&
       (choices.size() == 1 || (gains[0].is_per_step && analysis.totals.size() == 1 &&

@@ -14,7 +14,7 @@ struct Saving {
   double saved_us() const { return today_us - best_us; }
 };
 
-// Of a sweep, or of all calls of a program.
+// Of a sweep on one format of cache, or of all calls of a program.
 struct Gain {
   std::string label;
   std::vector<std::size_t> backends;  // to use; the one with most cases first

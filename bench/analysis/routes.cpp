@@ -20,6 +20,7 @@ bool is_pytorch_call(const Entry& entry) {
   const Case& c = entry.result->problem;
   // A backend may have been verified on the function, which such a call does not have.
   if (c.mask == MaskKind::mod) return false;
+  if (is_quantised(c)) return false;  // the function takes no scales
   // Only then was a backend given these as a mask, which is what `use` passes on.
   const bool as_mask = entry.origin->measure.caller == Caller::pytorch && c.mask == MaskKind::none;
   return c.pass != Pass::backward && std::ranges::all_of(axes(), [&](const Axis& axis) {

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "bench/analysis/analysis.h"
+#include "bench/analysis/cache_formats.h"
 #include "bench/base/numbers.h"
 #include "bench/problem/axes.h"
 
@@ -135,6 +136,19 @@ std::size_t representative(const Analysis& analysis, const WholeStep& step, cons
   return places.at((full == step.parts.end() ? step.parts.front() : *full).id);
 }
 
+// A program's layers may differ in their caches. But formats that were listed to be compared must
+// not pass for such layers unseen.
+std::string mixed_formats_text(const Analysis& analysis, const Calls& calls) {
+  Words names;
+  bool has_codes = false;
+  for (const auto& [index, count] : calls) {
+    const Case& c = analysis.cases[index].any().problem;
+    has_codes = has_codes || is_quantised(c);
+    if (std::ranges::count(names, format_name(c)) == 0) names.push_back(format_name(c));
+  }
+  return has_codes && names.size() > 1 ? " (summed over " + listing(names) + " caches)" : "";
+}
+
 }  // namespace
 
 std::vector<Total> totals_of(const Analysis& analysis) {
@@ -146,9 +160,11 @@ std::vector<Total> totals_of(const Analysis& analysis) {
   for (auto step = steps.begin(); step != steps.end();) {
     Sweep namesakes{step->name};
     const std::size_t first = totals.size();
+    std::set<Calls> seen;
     for (; step != steps.end() && step->name == namesakes.name; ++step) {
       const Calls calls = calls_of(*step, places);
-      if (calls.empty()) continue;
+      // A swept key without effect, as kv_scale is on an unquantised cache, repeats a step.
+      if (calls.empty() || !seen.insert(calls).second) continue;
       totals.emplace_back(total_of(analysis, *step, calls)).name = step->name;
       namesakes.cases.push_back({representative(analysis, *step, places)});
     }
@@ -156,7 +172,9 @@ std::vector<Total> totals_of(const Analysis& analysis) {
     label_cases(analysis, namesakes);
     for (std::size_t i = 0; i < namesakes.cases.size(); ++i) {
       const std::string& label = namesakes.cases[i].label;
-      totals[first + i].label = namesakes.name + (label.empty() ? "" : " " + label);
+      Total& total = totals[first + i];
+      total.label = namesakes.name + (label.empty() ? "" : " " + label) +
+                    mixed_formats_text(analysis, total.parts);
     }
   }
   std::erase_if(totals, [](const Total& total) { return total.times.empty(); });

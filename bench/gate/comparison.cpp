@@ -171,6 +171,17 @@ void add_uncompared(Comparison& comparison) {
   }
 }
 
+// A backend may note for each case that it rounds more coarsely, and no option then shows that its
+// time is that of an easier task.
+void add_newly_lossy(Comparison& comparison) {
+  const auto count = std::ranges::count_if(comparison.changes, [&](const Change& c) {
+    return is_ok(c.before) && is_ok(c.after) && c.before->accuracy == Accuracy::exact &&
+           c.after->accuracy != Accuracy::exact && c.after->notes.contains(kAccuracyNote) &&
+           (!comparison.is_paired() || is_twin(*comparison.before, c.before->backend));
+  });
+  if (count > 0) comparison.doubts.push_back(fmt::format("{} newly lossy", count));
+}
+
 void judge(Comparison& comparison) {
   auto& changes = comparison.changes;
   const auto timed = std::ranges::count_if(changes, [](const Change& c) { return is_timed(c); });
@@ -186,6 +197,7 @@ void judge(Comparison& comparison) {
   });
   comparison.failures = shortfalls_of(*comparison.after);
   add_uncompared(comparison);
+  add_newly_lossy(comparison);
 }
 
 }  // namespace

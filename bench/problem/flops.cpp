@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "bench/base/errors.h"
+#include "bench/problem/inputs.h"
 #include "bench/problem/layout.h"
 #include "bench/problem/visible.h"
 
@@ -85,7 +86,13 @@ double written_bytes(const Case& c) {
   return static_cast<double>(out + gradient_bytes(c, all));
 }
 
-std::uint64_t cache_bytes_per_token(const Case& c) { return narrow(cache_bytes(c, c.kv_heads)); }
+std::uint64_t cache_bytes_per_token(const Case& c) {
+  if (!has_latent_values(c)) return narrow(cache_bytes(c, c.kv_heads));
+  // MLA keeps only K, whose start is V.
+  const Wide scales = kv_scale_of(c) == KvScale::block32 ? c.head_dim / kScaleBlock : 1;
+  return narrow(bytes_of(c, Role::k, 1, c.head_dim) +
+                (has_key_scales(c) ? bytes_of(c, Role::k_scale, 1, 1) * scales : 0));
+}
 
 std::vector<Product> products_of(const Case& c) {
   const std::uint64_t key = 2 * c.head_dim;

@@ -35,11 +35,11 @@ std::string grouped(Wide count) {
   return digits;
 }
 
-Row row_of(std::string name, std::string calls, const Sum& sum) {
+Row row_of(std::string name, std::string calls, const Sum& sum, std::string per_token = "") {
   const auto bytes = static_cast<double>(sum.bytes);
   return {{std::move(name), std::move(calls), grouped(sum.dense), grouped(sum.useful),
-           bytes_text(bytes),
-           number_text(bytes > 0 ? static_cast<double>(sum.useful) / bytes : 0)}};
+           bytes_text(bytes), number_text(bytes > 0 ? static_cast<double>(sum.useful) / bytes : 0),
+           std::move(per_token)}};
 }
 
 // The entry with this name, in the order of first appearance.
@@ -59,13 +59,17 @@ std::string sweep_counts_text(std::string_view name, const std::vector<const Cou
                {"dense FLOPs", true},
                {"useful FLOPs", true},
                {"bytes", true},
-               {"FLOPs/byte", true}}};
+               {"FLOPs/byte", true},
+               {"cache B/token", true}}};
+  const bool has_codes =
+      std::ranges::any_of(counts, [](const Count* count) { return is_quantised(*count->problem); });
   Sum total;
   for (const Count* count : counts) {
     const auto& calls = count->sweep->calls;
     Sum one;
     one.add(count->work, 1);
-    table.rows.push_back(row_of(std::string(count->id), calls ? std::to_string(*calls) : "", one));
+    table.rows.push_back(row_of(std::string(count->id), calls ? std::to_string(*calls) : "", one,
+                                has_codes ? grouped(cache_bytes_per_token(*count->problem)) : ""));
     total.add(count->work, calls.value_or(1));
     all.add(count->work, calls.value_or(1));
   }
@@ -111,9 +115,10 @@ std::string counts_json(const std::vector<Count>& counts) {
     for (std::int64_t i = begin; i < end; ++i) {
       const auto& [id, sweep, problem, work] = counts[i];
       lines[i] = fmt::format(
-          R"({{"id":{},"sweep":{},"calls":{},"case":{},"flops":{{"dense":{},"useful":{},"executed":null}},"bytes":{}}})",
+          R"({{"id":{},"sweep":{},"calls":{},"case":{},"flops":{{"dense":{},"useful":{},"executed":null}},"bytes":{},"cache_bytes_per_token":{}}})",
           to_text(id), to_text(sweep->sweep), sweep->calls.value_or(1),
-          to_text(case_to_json(*problem)), work.dense, work.useful, work.bytes);
+          to_text(case_to_json(*problem)), work.dense, work.useful, work.bytes,
+          cache_bytes_per_token(*problem));
     }
   });
   return "[\n" + join(lines, ",\n") + "\n]\n";

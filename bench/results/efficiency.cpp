@@ -26,11 +26,12 @@ std::optional<double> quotient(std::optional<std::uint64_t> count, std::uint64_t
   return static_cast<double>(*count) / static_cast<double>(needed);
 }
 
-std::optional<Roof> roof_at_peaks(const Result& result, const Run& run) {
+// `unit_gain` is how many times as fast as the case's peak its FLOPs may be done.
+std::optional<Roof> roof_at_peaks(const Result& result, const Run& run, double unit_gain = 1) {
   // The peaks say nothing of a backend's own device.
   if (!run.peaks || result.time->timer == kHostTimer) return {};
   const Peaks& peaks = *run.peaks;
-  const auto peak = peaks.flops_per_s.find(std::string(name_of(result.problem.dtype)));
+  const auto peak = peaks.flops_per_s.find(peak_name(peaks, result.problem));
   if (peak == peaks.flops_per_s.end() || !(peak->second > 0 && peaks.bytes_per_s > 0)) return {};
 
   // Between warm calls the caches may keep their fill, and a cold call ends before they have
@@ -39,13 +40,20 @@ std::optional<Roof> roof_at_peaks(const Result& result, const Run& run) {
   const double cacheable = run.measure.cache == Cache::cold ? written_bytes(result.problem) : bytes;
   const double kept = std::min<double>({bytes, cacheable, 1.0 * peaks.cache_bytes});
   const double cache_s = peaks.cached_bytes_per_s > 0 ? kept / peaks.cached_bytes_per_s : 0;
-  const std::array<Roof, 4> roofs{{{Bound::compute, 1e6 * result.useful_flops / peak->second},
+  const double compute_s = result.useful_flops / (unit_gain * peak->second);
+  const std::array<Roof, 4> roofs{{{Bound::compute, 1e6 * compute_s},
                                    {Bound::memory, 1e6 * (bytes - kept) / peaks.bytes_per_s},
                                    {Bound::cache, 1e6 * cache_s},
                                    {Bound::launch, peaks.launch_us}}};
   Roof roof = std::ranges::max(roofs, {}, &Roof::limit_us);
   roof.share = roof.limit_us / result.time->median_us;
   return roof;
+}
+
+// Of the fastest unit, or of one for 8 bits that is twice as fast, over the case's own peak.
+double gain_of_8_bits(const Peaks& peaks, const Case& c) {
+  return 2 * std::ranges::max(peaks.flops_per_s | std::views::values) /
+         peaks.flops_per_s.at(peak_name(peaks, c));
 }
 
 // The read loop knows which cache holds the bytes, and how fast the machine was at the time.
@@ -124,7 +132,8 @@ std::string scores_verdict(const Result& result) {
   for (const Product& product : products_of(result.problem)) {
     flops_per_pair += product.flops_per_pair;
   }
-  const double scores = result.dense_flops / flops_per_pair * size_of(result.problem.dtype);
+  const double scores =
+      result.dense_flops / flops_per_pair * size_of(output_dtype_of(result.problem));
   const double extra = result.extra_memory_bytes.value_or(0);
   if (extra < scores || scores < std::max<double>(kLeastBytes, result.bytes)) return "";
   return fmt::format("takes {:.0f} MiB of extra memory, enough to store every score",
@@ -138,6 +147,8 @@ std::string diagnosis_of(const Efficiency& efficiency, const Result& result, con
   if (roof && roof->bound != Bound::launch) {
     if (std::string verdict = grid_verdict(result, run); !verdict.empty()) return verdict;
   }
+  if (is_dequantised(result) && !is_compute_intense(result))
+    return "dequantises the cache before it attends";
   const double flops = padding_of(efficiency, result);
   const double bytes = efficiency.byte_waste.value_or(0);
   if (flops >= kNotableWaste && flops >= bytes) return padding_verdict(flops, result);
@@ -174,6 +185,13 @@ void raise_peaks(Peaks& peaks, const Peaks& other) {
   peaks.launch_us = std::min(peaks.launch_us, other.launch_us);
 }
 
+std::string peak_name(const Peaks& peaks, const Case& c) {
+  const std::string own(name_of(c.dtype));
+  return peaks.flops_per_s.contains(own) ? own : std::string(name_of(output_dtype_of(c)));
+}
+
+bool is_dequantised(const Result& result) { return result.notes.contains("dequantised"); }
+
 bool is_compute_intense(const Result& result) {
   constexpr double kFlopsPerByte = 16;
   return result.useful_flops >= kFlopsPerByte * result.bytes;
@@ -189,19 +207,19 @@ bool has_read_loop(const Result& result, const Measure& measure) {
 std::string why_time_is_false(const Result& result, const Run& run) {
   // Peaks vary by a factor of two between runs, and a kernel may read K for V.
   constexpr double kMostOfRoof = 4;
-  const std::optional<Roof> roof = has_time(result) ? roof_at_peaks(result, run) : std::nullopt;
+  std::optional<Roof> roof = has_time(result) ? roof_at_peaks(result, run) : std::nullopt;
+  if (!roof) return "";
+  const double gain = gain_of_8_bits(run.peaks.value(), result.problem);
+  const bool is_exact = result.accuracy == Accuracy::exact;
+  // Such a unit multiplies codes exactly, but they must all be read.
+  if (is_exact && is_quantised(result.problem)) roof = roof_at_peaks(result, run, gain);
   if (!roof || roof->bound == Bound::launch) return "";
   // The count of bytes does not know that rows are shared.
   if (roof->bound != Bound::compute && has_aliased_rows(result.problem)) return "";
   double most = kMostOfRoof;
   // A kernel may leave out the keys whose weights vanish.
   if (result.problem.alibi) most /= share_within_reach(result.problem);
-  if (result.accuracy != Accuracy::exact) {
-    // It may use the fastest unit, or one for 8 bits that is twice as fast, and read a packed copy.
-    const auto& peaks = run.peaks.value().flops_per_s;
-    const double fastest = std::ranges::max(peaks | std::views::values);
-    most *= 2 * fastest / peaks.at(std::string(name_of(result.problem.dtype)));
-  }
+  if (!is_exact) most *= gain;  // it may also read a packed copy
   if (!(roof->share > most)) return "";
   return fmt::format(
       "its time of {} cannot be true: at the measured peaks, the case's {} take {} times as long. "

@@ -36,6 +36,12 @@ const Run& origin_of(const Run& run, const std::string& backend);
 // Keeps the better of two measurements of one device.
 void raise_peaks(Peaks& peaks, const Peaks& other);
 
+// The key in Peaks::flops_per_s of a case's peak: its dtype, or its output's where that has none.
+std::string peak_name(const Peaks& peaks, const Case& c);
+
+// Whether the backend widens a quantised cache and then attends, in place of reading its codes.
+bool is_dequantised(const Result& result);
+
 // Whether a case has so many FLOPs for each byte that compute bounds it on most devices.
 bool is_compute_intense(const Result& result);
 

@@ -71,11 +71,31 @@ std::vector<Property> relations() {
   return all;
 }
 
+// What formats have in common. The axis kv_scale does not say it, as its default depends on the
+// type.
+std::vector<Property> kinds_of_format(const Run& run, const Indices& failures) {
+  const auto has_integers = [](const Case& c) {
+    return traits_of(kv_dtype_of(c)).dlpack.code == kDLInt;
+  };
+  std::vector<Property> all{
+      {"a quantised cache", [](const Case& c) { return is_quantised(c); }},
+      {"an integer cache", has_integers},
+      {"an fp8 cache", [=](const Case& c) { return is_quantised(c) && !has_integers(c); }},
+      {"scales for each key", has_key_scales}};
+  std::set<std::string> scales;
+  for (const std::size_t i : failures) scales.insert(kv_scale_name(run.results[i].problem));
+  scales.erase("");
+  for (const std::string& scale : scales)
+    all.push_back({"kv_scale=" + scale, [=](const Case& c) { return kv_scale_name(c) == scale; }});
+  return all;
+}
+
 // Of two that do equally well the earlier is taken, so the plainer come first.
 std::vector<Property> properties_of(const Run& run, const Indices& failures) {
   std::vector<Property> set;
   std::vector<Property> equal;
   for (const Axis& axis : axes()) {
+    if (axis.name == "kv_scale") continue;
     const bool is_size = axis.type == Axis::Type::integer && axis.words.empty();
     std::set<std::string> values;
     for (const std::size_t i : failures) values.insert(axis.text(run.results[i].problem));
@@ -87,7 +107,7 @@ std::vector<Property> properties_of(const Run& run, const Indices& failures) {
     }
     const bool is_switch =
         !is_size && (axis.type != Axis::Type::word || axis.words.front() == "none");
-    if (is_size || axis.name == "dtype" || axis.name == "pass") continue;
+    if (is_size || axis.name == "dtype" || axis.name == "kv_dtype" || axis.name == "pass") continue;
     // One value says more than "any but the default" does.
     values.erase(axis.text({}));
     if (values.size() < 2 && axis.type == Axis::Type::word) continue;
@@ -98,6 +118,7 @@ std::vector<Property> properties_of(const Run& run, const Indices& failures) {
   }
   std::ranges::move(relations(), std::back_inserter(set));
   std::ranges::move(equal, std::back_inserter(set));
+  std::ranges::move(kinds_of_format(run, failures), std::back_inserter(set));
   return set;
 }
 

@@ -5,6 +5,7 @@ const series = seriesStyles(backends.map((backend) => backend.name));
 const resultsOfCase = groupBy(results, (result) => result.case);
 const ranked = results.filter((result) => result.place);
 const runOf = (result) => data.runs[backends[result.series].run];
+const backendLabel = (name) => (series.indexOf(name) < 0 ? name : series.label(series.indexOf(name)));
 
 function tooltipOf(result) {
   const facts = [
@@ -141,7 +142,7 @@ function errorSpec(chosen, width) {
 /** The results of one run and dtype under the roofs of memory, of the cache, and of compute. */
 function rooflineSpec(chosen, width) {
   const { peaks, measure, text } = runOf(chosen[0]);
-  const { dtype } = cases[chosen[0].case];
+  const dtype = chosen[0].peak;
   const peak = peaks.flops_per_s[dtype] / 1e12;
   const rows = chosen.map((result) => rowOf(result, { x: result.flops.useful / result.bytes, y: result.tflops }));
   const slopes = [["memory", peaks.bytes_per_s / 1e12]];

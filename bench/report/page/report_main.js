@@ -113,7 +113,7 @@ function modelsSection() {
 function totalsSection() {
   return section("totals", "Whole step", data.totals.rows.length > 0 && [
     explained("The attention of all layers or captured calls of one step, for each backend that ran them all."),
-    plainTable(data.totals, (name) => (series.indexOf(name) < 0 ? name : series.label(series.indexOf(name)))),
+    plainTable(data.totals, backendLabel),
   ]);
 }
 
@@ -174,7 +174,7 @@ function accuracySection() {
 
 function rooflineSection() {
   const chosen = ranked.filter((result) => result.roofline && result.tflops > 0);
-  const panels = groupBy(chosen, (r) => [data.runs.length > 1 && `@${runOf(r).label}`, cases[r.case].dtype].filter(Boolean).join(" "));
+  const panels = groupBy(chosen, (r) => [data.runs.length > 1 && `@${runOf(r).label}`, r.peak].filter(Boolean).join(" "));
   const panelOf = ([title, own]) =>
     h("div", h("h4", title), chart((width) => rooflineSpec(own, Math.min(width, 840)), chosen.length > MOST_SVG_ROWS));
   return section("roofline", "Roofline", chosen.length > 0 && [
@@ -237,7 +237,7 @@ function environmentSection() {
 showPage(
   [h("h1", data.title), data.settings.map((line) => h("p", line)), explained(data.tally)],
   [
-    verdictSection(), sweepsSection(), modelsSection(), totalsSection(), costsSection(), supportSection(),
+    verdictSection(), cachesSection(), sweepsSection(), modelsSection(), totalsSection(), costsSection(), supportSection(),
     accuracySection(), rooflineSection(), flopsSection(),
     section("results", "All results", results.length > 0 && allResults.element),
     environmentSection(),

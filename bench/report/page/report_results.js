@@ -57,6 +57,7 @@ function workFacts({ verdict, flops, counters = {}, text }) {
 function noteFacts(result) {
   return factsTable([
     ["sweeps", result.sweeps.map(({ name, calls }) => (calls ? `${name} (${quantity(calls, "call")})` : name)).join(", ")],
+    ["the format's loss", result.text.errors?.output?.quantisation],
     ["gradients repeat", { true: "bit for bit", false: "no" }[result.gradients_repeat]],
     ...Object.entries(result.notes ?? {}),
     ["tensors", result.tensors],
@@ -111,9 +112,10 @@ function marksOf(result) {
   const place = ["winner", "tie"].includes(result.place) && result.place;
   const padded = result.notes?.padded !== undefined && "padded";
   const asMask = result.notes?.as_mask !== undefined && "as mask";
+  const dequantises = result.notes?.dequantised !== undefined && "dequantises";
   const lossy = result.accuracy && `lossy (${result.accuracy})`;
   const cautions = (result.cautions ?? []).map(({ kind }) => kind).filter((kind) => !data.busy_host || kind !== "noisy");
-  return [place, lossy, padded, asMask, ...cautions].filter(Boolean).join(", ");
+  return [place, lossy, padded, asMask, dequantises, ...cautions].filter(Boolean).join(", ");
 }
 
 const measuredColumn = (title, field, value = (r) => r[field]) => numberColumn(title, (r) => r.text[field], value);

@@ -3,8 +3,11 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <unordered_map>
 
+#include "bench/analysis/cache_formats.h"
 #include "bench/problem/axes.h"
+#include "bench/problem/flops.h"
 #include "bench/report/run/formats.h"
 #include "bench/results/conditions.h"
 #include "bench/results/format.h"
@@ -142,7 +145,30 @@ void add_remark_cells(Line& line, const Entry& entry) {
   line.text("as_mask", fact_of(result.notes, "as_mask"));
 }
 
-std::string line_of(const Entry& entry, const Json& problem, bool is_head) {
+// These come last, with their two axes, so that the earlier columns keep their places.
+void add_cache(Line& line, const Result& result, const FormatTime& time) {
+  const Case& c = result.problem;
+  line.text("kv_dtype", c.kv_dtype ? name_of(*c.kv_dtype) : "");
+  line.text("kv_scale", kv_scale_name(c));
+  line.count("cache_bytes_per_token", cache_bytes_per_token(c));
+  line.number("error_quantisation", result.error ? result.error->quantisation : std::nullopt);
+  line.flag("dequantised", is_dequantised(result));
+  line.number("cache_speedup", member(time.speedup, &Speedup::value));
+  line.text("cache_pace", time.speedup ? name_of(time.speedup->pace) : "");
+  line.number("cache_own_speedup", member(time.own_speedup, &Speedup::value));
+}
+
+std::unordered_map<const Entry*, FormatTime> format_times_of(const Analysis& analysis) {
+  std::unordered_map<const Entry*, FormatTime> times;
+  for (const FormatComparison& comparison : format_comparisons_of(analysis)) {
+    for (const CacheFormat& format : comparison.formats) {
+      for (const FormatTime& time : format.times) times.emplace(time.entry, time);
+    }
+  }
+  return times;
+}
+
+std::string line_of(const Entry& entry, const Json& problem, const FormatTime& time, bool is_head) {
   const Result& result = *entry.result;
   Line line(is_head);
   line.text("id", result.id);
@@ -151,13 +177,16 @@ std::string line_of(const Entry& entry, const Json& problem, bool is_head) {
   line.text("status", name_of(result.status));
   line.text("reason", result.reason);
   line.flag("expected", result.expected);
-  for (const Axis& axis : axes())
-    line.axis(axis.name, problem.value(std::string(axis.name), Json()));
+  for (const Axis& axis : axes()) {
+    if (axis.name != "kv_dtype" && axis.name != "kv_scale")
+      line.axis(axis.name, problem.value(std::string(axis.name), Json()));
+  }
   line.count("calls", result.sweeps[0].calls);
   add_time(line, entry);
   add_work(line, entry);
   add_errors(line, result);
   add_remark_cells(line, entry);
+  add_cache(line, result, time);
   return std::move(line).finish();
 }
 
@@ -165,11 +194,13 @@ std::string line_of(const Entry& entry, const Json& problem, bool is_head) {
 
 std::string csv_report(const Analysis& analysis) {
   const Result blank{.sweeps = {{}}};
-  std::string text = line_of({&blank, &analysis.run}, case_to_json(blank.problem), true);
+  std::string text = line_of({&blank, &analysis.run}, case_to_json(blank.problem), {}, true);
+  auto times = format_times_of(analysis);
   for (const RankedCase& ranked : analysis.cases) {
     const Json problem = case_to_json(ranked.any().problem);
     for (std::size_t backend = 0; backend < analysis.backends.size(); ++backend) {
-      if (const Entry* entry = ranked.find(backend)) text += line_of(*entry, problem, false);
+      if (const Entry* entry = ranked.find(backend))
+        text += line_of(*entry, problem, times[entry], false);
     }
   }
   return text;

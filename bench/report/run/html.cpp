@@ -12,6 +12,7 @@
 #include "bench/base/numbers.h"
 #include "bench/report/models.h"
 #include "bench/report/repro.h"
+#include "bench/report/run/cache_tables.h"
 #include "bench/report/run/formats.h"
 #include "bench/report/run/summary.h"
 #include "bench/results/format.h"
@@ -19,6 +20,7 @@
 namespace sdpa {
 namespace embedded {
 std::string_view report_charts();
+std::string_view report_caches();
 std::string_view report_results();
 std::string_view report_main();
 }  // namespace embedded
@@ -64,6 +66,7 @@ Json error_texts(const ErrorSummary& error) {
   put(texts, "pcc", error.pcc, [](double pcc) { return fmt::format("{:.7f}", pcc); });
   put(texts, "of_limit", error.of_limit, percent_text);
   put(texts, "over_honest", error.over_honest, number_text);
+  put(texts, "quantisation", error.quantisation, error_text);
   return texts;
 }
 
@@ -107,6 +110,8 @@ Json result_json(const Entry& entry, std::size_t index) {
   json["series"] = entry.backend;
   json["place"] = name_of(entry.place);
   json["text"] = result_texts(entry);
+  if (const auto& peaks = entry.origin->peaks)
+    json["peak"] = peak_name(*peaks, entry.result->problem);
   if (entry.speedup) json["speedup"] = *entry.speedup;
   if (entry.result->time) json["spread"] = entry.spread();
   if (const auto worst = entry.worst_error()) json["worst_error"] = worst->relative;
@@ -126,9 +131,7 @@ std::string results_text(const Analysis& analysis, Positions& positions) {
 }
 
 Json case_json(const Result& result) {
-  return {{"id", result.id},
-          {"arguments", join(case_arguments(result.problem), " ")},
-          {"dtype", name_of(result.problem.dtype)}};
+  return {{"id", result.id}, {"arguments", join(case_arguments(result.problem), " ")}};
 }
 
 Json backend_json(const Run& run, const BackendInfo& info) {
@@ -203,6 +206,45 @@ Json finding_json(const Analysis& analysis, const Finding& finding, const Positi
   return json;
 }
 
+// A lossy kernel's error is independent of the format's, so the two add as squares.
+Json loss_points_json(const FormatComparison& comparison, const Positions& positions) {
+  Json points = Json::array();
+  for (const CacheFormat& format : comparison.formats) {
+    for (const FormatTime& time : format.times) {
+      if (!time.is_best || !format.loss) continue;
+      const auto& error = time.entry->result->error;
+      const bool is_lossy = !time.entry->is_exact();
+      const double loss = std::hypot(*format.loss, is_lossy && error ? error->relative : 0);
+      if (!std::isfinite(loss)) continue;
+      points.push_back({{"result", positions.at(time.entry)},
+                        {"label", format.name + (is_lossy ? ", lossy" : "")},
+                        {"loss", loss},
+                        {"text", error_text(loss)},
+                        {"is_baseline", !is_quantised(*format.problem) && !is_lossy}});
+    }
+  }
+  return points;
+}
+
+Json caches_json(const Analysis& analysis, const Positions& positions) {
+  const std::vector<FormatComparison> comparisons = format_comparisons_of(analysis);
+  Json shapes = Json::array();
+  for (const FormatComparison& comparison : comparisons) {
+    shapes.push_back({{"sweep", comparison.sweep},
+                      {"id", comparison.id},
+                      {"setting", comparison.setting},
+                      {"shortfall", comparison.shortfall},
+                      {"formats", table_json(formats_table(comparison))},
+                      {"own", table_json(own_speedups_table(analysis, comparison))},
+                      {"points", loss_points_json(comparison, positions)}});
+  }
+  return {{"title", kCachesTitle},
+          {"own_title", kOwnSpeedupsTitle},
+          {"legend", formats_legend(comparisons)},
+          {"summary", table_json(format_summary_table(comparisons))},
+          {"shapes", shapes}};
+}
+
 Json analysis_json(const Analysis& analysis, const Positions& positions) {
   const Run& run = analysis.run;
   Json json{{"title", title_of(run)},
@@ -214,6 +256,7 @@ Json analysis_json(const Analysis& analysis, const Positions& positions) {
             {"comparable", analysis.conditions.size() < 2},
             {"program", join(repro_program(analysis.timed), " ")},
             {"models", table_json(models_table(run.models))},
+            {"caches", caches_json(analysis, positions)},
             {"totals", table_json(totals_table(analysis))},
             {"flops", table_json(flops_table(analysis))}};
   for (const char* list : {"backends", "cases", "runs", "programs", "sweeps", "findings", "costs"})
@@ -256,7 +299,8 @@ std::string html_report(const Analysis& analysis) {
   std::string data = "{\"results\":" + results_text(analysis, positions) + ",\n";
   data.append(to_text(analysis_json(analysis, positions)), 1);
   return page_of(title_of(analysis.run), data,
-                 {embedded::report_charts(), embedded::report_results(), embedded::report_main()});
+                 {embedded::report_charts(), embedded::report_caches(), embedded::report_results(),
+                  embedded::report_main()});
 }
 
 }  // namespace sdpa

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "bench/report/models.h"
+#include "bench/report/run/cache_tables.h"
 #include "bench/report/run/formats.h"
 #include "bench/report/run/summary.h"
 
@@ -73,6 +74,27 @@ std::string finding_item(const Analysis& analysis, const Finding& finding) {
   return text + "\n" + list + "\n" + markdown_code(join(command, " "), "sh");
 }
 
+std::string caches_section(const Analysis& analysis) {
+  constexpr std::size_t kMostUnfoldedShapes = 3;
+  const std::vector<FormatComparison> comparisons = format_comparisons_of(analysis);
+  if (comparisons.empty()) return "";
+  const auto whole = [](const Table& table) {
+    return table.rows.empty() ? "" : join(markdown_table(table), "") + "\n";
+  };
+  Words pieces{
+      fmt::format("\n### {}\n\n{}\n\n", kCachesTitle, inline_text(formats_legend(comparisons))),
+      whole(format_summary_table(comparisons))};
+  for (const FormatComparison& comparison : comparisons) {
+    std::string body = whole(formats_table(comparison));
+    if (!comparison.shortfall.empty()) body += inline_text(comparison.shortfall) + "\n\n";
+    if (const Table own = own_speedups_table(analysis, comparison); !own.rows.empty())
+      body += inline_text(kOwnSpeedupsTitle) + ":\n\n" + whole(own);
+    pieces.push_back(
+        markdown_fold(title_of(comparison), body, comparisons.size() <= kMostUnfoldedShapes));
+  }
+  return fit_into(pieces, kCommentBytes / 4);
+}
+
 std::string sweep_text(const Analysis& analysis, const Sweep& sweep, std::size_t bytes) {
   Words pieces = markdown_table(analysis.timed ? ranking_table(analysis, sweep, false)
                                                : support_table(analysis, sweep));
@@ -111,11 +133,12 @@ std::string sweeps_text(const Analysis& analysis, std::size_t bytes) {
 }  // namespace
 
 std::string markdown_report(const Analysis& analysis) {
-  std::string text = fit_into(verdict_of(analysis), kCommentBytes / 4);
+  const std::string caches = caches_section(analysis);  // takes its room from the next two
+  std::string text = fit_into(verdict_of(analysis), kCommentBytes / 4 - caches.size() / 2);
   Words findings;
   for (const Finding& finding : analysis.findings)
     findings.push_back(finding_item(analysis, finding));
-  text += fit_into(findings, kCommentBytes / 3);
+  text += fit_into(findings, kCommentBytes / 3 - caches.size() / 2) + caches;
   text += section("Models", models_table(analysis.run.models));
   text += section("Attention time of a whole step", totals_table(analysis));
   text += section("Time with a feature, over time without it", feature_costs_table(analysis));

@@ -69,6 +69,16 @@ std::string status_text(const Result& result) {
   return std::string(name_of(result.status)) + (result.expected ? " (expected)" : "");
 }
 
+Words marks_of(const Result& result) {
+  Words marks;
+  if (result.accuracy != Accuracy::exact)
+    marks.push_back(fmt::format("lossy ({})", name_of(result.accuracy)));
+  if (result.notes.contains("padded")) marks.emplace_back("padded");
+  if (result.notes.contains("as_mask")) marks.emplace_back("as mask");
+  if (is_dequantised(result)) marks.emplace_back("dequantises");
+  return marks;
+}
+
 std::string standing_text(const Standing& standing) {
   return fmt::format("{}{}{}.{}{}", standing.headline, standing.margin.empty() ? "" : ", ",
                      standing.margin, standing.detail.empty() ? "" : " ", standing.detail);

@@ -25,6 +25,8 @@ std::string tally_of(const Analysis& analysis);
 std::string legend_of(const Analysis& analysis);
 bool has_caution(const Analysis& analysis, const Result& result);  // that is shown
 std::string status_text(const Result& result);
+// Such as "lossy (fp8)" and "padded": how a time was come by.
+Words marks_of(const Result& result);
 
 std::string title_of(const Total& program);
 std::string standing_text(const Standing& standing);

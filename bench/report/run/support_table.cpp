@@ -31,8 +31,10 @@ std::vector<Words> outcomes_of(const Analysis& analysis, const Sweep& sweep) {
     Words& cells = outcomes.emplace_back(analysis.backends.size());
     for (const Entry& entry : analysis.cases[c.index].entries) {
       const Result& result = *entry.result;
-      const bool as_mask = result.status == Status::ok && result.notes.contains("as_mask");
-      cells[entry.backend] = status_text(result) + (as_mask ? " as mask" : "");
+      std::string& cell = cells[entry.backend] = status_text(result);
+      if (result.status != Status::ok) continue;
+      if (result.notes.contains("as_mask")) cell += " as mask";
+      if (is_dequantised(result)) cell += " dequantised";
     }
   }
   for (std::size_t i = 0; i < sweep.refusals.size(); ++i) {

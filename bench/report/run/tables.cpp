@@ -24,11 +24,9 @@ std::string outcome_text(const Entry& entry) {
   const Result& result = *entry.result;
   if (!entry.false_time.empty()) return "false time";
   if (!entry.ranked()) return status_text(result);
-  Words marks;
-  if (entry.place == Place::winner || entry.place == Place::tie) marks = {name_of(entry.place)};
-  if (!entry.is_exact()) marks.push_back(fmt::format("lossy ({})", name_of(result.accuracy)));
-  if (result.notes.contains("padded")) marks.emplace_back("padded");
-  if (result.notes.contains("as_mask")) marks.emplace_back("as mask");
+  Words marks = marks_of(result);
+  if (entry.place == Place::winner || entry.place == Place::tie)
+    marks.insert(marks.begin(), name_of(entry.place));
   return join(marks, " ");
 }
 

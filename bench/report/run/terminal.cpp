@@ -10,6 +10,7 @@
 #include "bench/report/models.h"
 #include "bench/report/reports.h"
 #include "bench/report/repro.h"
+#include "bench/report/run/cache_tables.h"
 #include "bench/report/run/summary.h"
 
 namespace sdpa {
@@ -127,6 +128,36 @@ std::string matrix_text(const Table& whole) {
   return text;
 }
 
+// How much is said of quantised caches.
+enum class Detail : std::uint8_t { all, shapes, summary };
+
+std::string caches_text(const Analysis& analysis, const std::vector<FormatComparison>& comparisons,
+                        Detail detail) {
+  if (comparisons.empty()) return "";
+  std::string text = fmt::format("\n{}\n", kCachesTitle);
+  for (const FormatComparison& comparison : comparisons) {
+    if (detail == Detail::summary && comparisons.size() > 1) break;
+    text += terminal_paragraph(one_line(title_of(comparison)), 0, 4) +
+            terminal_table(formats_table(comparison)) + terminal_paragraph(comparison.shortfall, 2);
+    const Table own = own_speedups_table(analysis, comparison);
+    if (detail == Detail::all && !own.rows.empty())
+      text += fmt::format("  {}\n{}", kOwnSpeedupsTitle, matrix_text(own));
+    if (comparisons.size() > 1) text += "\n";
+  }
+  if (detail != Detail::shapes) text += terminal_table(format_summary_table(comparisons));
+  return text + terminal_sentence(formats_legend(comparisons));
+}
+
+// The most that fits on the screen below `above`, and the summary in any case.
+std::string with_caches(const std::string& above, const Analysis& analysis,
+                        const std::vector<FormatComparison>& comparisons) {
+  for (const Detail detail : {Detail::all, Detail::shapes}) {
+    std::string text = above + caches_text(analysis, comparisons, detail);
+    if (std::ranges::count(text, '\n') < kScreenLines) return text;
+  }
+  return above + caches_text(analysis, comparisons, Detail::summary);
+}
+
 std::string support_text(const Analysis& analysis) {
   std::string text = heading(analysis);
   for (const Sweep& sweep : analysis.sweeps) {
@@ -136,6 +167,7 @@ std::string support_text(const Analysis& analysis) {
       text += terminal_paragraph(fmt::format("[{}] {}", i + 1, reason), 2, 4);
     }
   }
+  text += caches_text(analysis, format_comparisons_of(analysis), Detail::all);
   return text + findings_text(analysis) + "\n" + terminal_sentence(tally_of(analysis));
 }
 
@@ -185,11 +217,12 @@ std::string cut_to(std::size_t most, std::vector<Item>& items) {
 
 std::string recommendation_text(const Analysis& analysis, Recommendation recommendation,
                                 const std::string& folder, std::size_t most_rows) {
-  const std::string more = cut_to(most_rows, recommendation.gains);
   std::string text = "\n" + terminal_sentence(recommendation.headline);
   if (recommendation.has_routes) text += "    " + one_line(use_line(folder)) + "\n";
-  if (analysis.cases.size() > 1)
+  if (analysis.cases.size() > 1 && most_rows > 0) {
+    const std::string more = cut_to(most_rows, recommendation.gains);
     text += terminal_table(gains_table(analysis, recommendation)) + more;
+  }
   for (const std::string& remark : recommendation.remarks) text += terminal_sentence(remark);
   return text;
 }
@@ -222,22 +255,28 @@ std::string terminal_report(const Run& run, const std::string& folder, bool with
   const std::string gate =
       run.threshold ? "\n" + terminal_document(comparison_document(compare_paired(run))) : "";
   Words standings = standing_lines(analysis);
+  const std::vector<FormatComparison> caches = format_comparisons_of(analysis);
 
   if (with_tables || run.measure.counters || std::ssize(run.results) < kScreenLines) {
     const std::string whole =
         heading(analysis) + (with_tables ? models_text(run.models) : "") + tables_text(analysis) +
         findings_text(analysis) + tally + join(standings, "") +
-        (recommendation ? recommendation_text(analysis, *recommendation, folder, SIZE_MAX) : "");
+        (recommendation ? recommendation_text(analysis, *recommendation, folder, SIZE_MAX) : "") +
+        caches_text(analysis, caches, Detail::all);
     const bool fits = std::ranges::count(whole + gate, '\n') < kScreenLines;
     if (with_tables || run.measure.counters || fits) return whole + gate;
   }
   const std::string start = heading(analysis) + brief_findings(analysis) + tally +
                             "For every table and finding, see the report, or pass --tables.\n";
-  if (recommendation)
-    return start + recommendation_text(analysis, *recommendation, folder, kMostSweeps);
   if (run.threshold) return start + gate;
-  const std::string more = cut_to(kMostSweeps, standings);
-  return start + "\n" + join(standings, "") + more;
+  // The formats take the room of the sweeps.
+  if (recommendation) {
+    const std::size_t rows = caches.empty() ? kMostSweeps : 0;
+    return with_caches(start + recommendation_text(analysis, *recommendation, folder, rows),
+                       analysis, caches);
+  }
+  const std::string more = cut_to(caches.empty() ? kMostSweeps : kMostRemarks, standings);
+  return with_caches(start + "\n" + join(standings, "") + more, analysis, caches);
 }
 
 std::string terminal_support(const Run& run) {

@@ -9,6 +9,7 @@
 #include "bench/gate/conclusion.h"
 #include "bench/report/html.h"
 #include "bench/report/reports.h"
+#include "bench/report/run/cache_tables.h"
 #include "bench/report/run/summary.h"
 #include "bench/results/conditions.h"
 #include "bench/results/format.h"
@@ -58,15 +59,18 @@ Json routes_json(const Analysis& analysis) {
   return routes;
 }
 
-Json tables_json(const Analysis& analysis, const std::optional<Recommendation>& recommendation) {
+Json tables_json(const Analysis& analysis, const std::optional<Recommendation>& recommendation,
+                 const std::vector<FormatComparison>& caches) {
   Json tables = Json::array();
   const auto add = [&](const std::string& title, Table table) {
     if (!table.rows.empty()) tables.emplace_back(table_json(std::move(table)))["title"] = title;
   };
   if (recommendation) add("", gains_table(analysis, *recommendation));
   if (!analysis.timed) add("", backends_table(analysis));
+  if (!analysis.run.coverage.empty()) return tables;
+  for (const FormatComparison& comparison : caches)
+    add(title_of(comparison), formats_table(comparison));
   for (const Sweep& sweep : analysis.sweeps) {
-    if (!analysis.run.coverage.empty()) break;
     add(sweep.name + ": " + sweep.fixed,
         analysis.timed ? ranking_table(analysis, sweep, false) : support_table(analysis, sweep));
   }
@@ -78,6 +82,7 @@ Json tables_json(const Analysis& analysis, const std::optional<Recommendation>& 
 std::string verdict_json(const Run& run, const std::string& folder, const std::string& screen) {
   const Analysis analysis(run, gate_finding);
   const auto recommendation = recommendation_of(analysis);
+  const std::vector<FormatComparison> caches = format_comparisons_of(analysis);
   Words faults;
   for (const Finding& finding : analysis.findings) {
     if (finding.kind == Finding::Kind::fault) faults.push_back(finding.title);
@@ -92,7 +97,8 @@ std::string verdict_json(const Run& run, const std::string& folder, const std::s
       {"recommendation",
        recommendation ? recommendation_json(analysis, *recommendation, folder) : Json()},
       {"routes", routes_json(analysis)},
-      {"tables", tables_json(analysis, recommendation)},
+      {"caches", formats_json(caches)},
+      {"tables", tables_json(analysis, recommendation, caches)},
       {"screen", screen}};
   return to_text(json, 1) + "\n";
 }

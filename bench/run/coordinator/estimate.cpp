@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bench/problem/flops.h"
+#include "bench/results/efficiency.h"
 #include "bench/verify/sample.h"
 
 namespace sdpa {
@@ -25,7 +26,7 @@ int checked_calls(const Case& c) {
 }  // namespace
 
 Estimator::Limit Estimator::limit_of(const Result& result) const {
-  const auto peak = peaks_->flops_per_s.find(std::string(name_of(result.problem.dtype)));
+  const auto peak = peaks_->flops_per_s.find(peak_name(*peaks_, result.problem));
   const double compute_s =
       peak == peaks_->flops_per_s.end() ? 0 : result.useful_flops / peak->second;
   const double memory_s = result.bytes / peaks_->bytes_per_s;

@@ -104,6 +104,14 @@ TEST(SeparateRuns, TimesAreHeldToTheThreshold) {
   EXPECT_EQ(between({timed("a", 100)}, {timed("a", 95.2)}), "PASSED: 1 faster.");
 }
 
+TEST(SeparateRuns, ABackendThatHasBegunToRoundCoarselyDoesNotPass) {
+  Result lossy = timed("a", 50);
+  lossy.accuracy = Accuracy::fp8;
+  lossy.notes[kAccuracyNote] = "fp8";
+  EXPECT_EQ(between({timed("a", 100)}, {lossy}), "INCONCLUSIVE: 1 newly lossy; 1 faster.");
+  EXPECT_EQ(between({lossy}, {lossy}), "PASSED: 1 unchanged.");
+}
+
 // Equal times could hide exp(1.96 × √0.00025) − 1 = 3.15%.
 TEST(SeparateRuns, RoomForTwiceTheThresholdIsInconclusive) {
   EXPECT_EQ(between({timed("a", 100)}, {timed("a", 100)}, 0.016), "PASSED: 1 unchanged.");

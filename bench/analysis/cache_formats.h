@@ -1,0 +1,67 @@
+// Whether a quantised cache is faster, and what it costs: the formats of each shape side by side.
+#pragma once
+
+#include "bench/analysis/analysis.h"
+
+namespace sdpa {
+
+enum class Pace : std::uint8_t { faster, within_noise, slower };
+
+const char* name_of(Pace pace);
+
+// The time on the unquantised cache over that on another.
+struct Speedup {
+  double value = 1;
+  std::array<double, 2> interval{1, 1};
+  Pace pace = Pace::within_noise;
+};
+
+// A verified time on one format.
+struct FormatTime {
+  const Entry* entry = nullptr;
+  std::optional<Speedup> speedup;      // over the best exact backend on the unquantised cache
+  std::optional<Speedup> own_speedup;  // over the same backend on the unquantised cache
+  bool is_best = false;                // the fastest exact one, or a lossy one that is faster still
+};
+
+struct CacheFormat {
+  const Case* problem = nullptr;
+  std::string id;
+  std::string name;
+  std::uint64_t bytes_per_token = 0;
+  std::optional<double> loss;  // 0 where nothing is quantised; none without a verified result
+  bool is_verified = false;
+  std::vector<FormatTime> times;  // the exact ones first, and of those the fastest
+};
+
+// Cases that differ in their format alone, on one device under one set of conditions.
+struct FormatComparison {
+  std::string sweep;
+  std::string id;         // of the unquantised case, which the run may lack
+  std::string baseline;   // that case's dtype
+  std::string setting;    // the device and conditions, where the run has several; or empty
+  std::string shortfall;  // a sentence on why times have no speed-up, or empty
+  std::vector<CacheFormat> formats;  // the unquantised one first
+};
+
+// One format over all shapes. Its lossy times have a summary of their own.
+struct FormatSummary {
+  std::string name;
+  std::string baseline;
+  std::string setting;
+  bool is_lossy = false;
+  std::vector<double> speedups;
+  std::vector<double> losses;
+  std::vector<double> errors;  // the kernels' own
+  std::map<Pace, std::size_t> paces;
+  std::size_t dequantised = 0;  // shapes whose best backend dequantises before it attends
+  std::size_t uncompared = 0;   // shapes without a speed-up
+};
+
+// Such as "bf16", "int8/token" and "fp8_e4m3/head with Q".
+std::string format_name(const Case& c);
+
+std::vector<FormatComparison> format_comparisons_of(const Analysis& analysis);
+std::vector<FormatSummary> format_summaries_of(const std::vector<FormatComparison>& comparisons);
+
+}  // namespace sdpa

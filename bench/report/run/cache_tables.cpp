@@ -1,0 +1,174 @@
+#include "bench/report/run/cache_tables.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "bench/base/numbers.h"
+#include "bench/report/run/summary.h"
+
+namespace sdpa {
+namespace {
+
+std::string range_text(const std::vector<double>& values, std::string (*text)(double)) {
+  if (values.empty()) return "";
+  const auto [least, most] = std::ranges::minmax(values);
+  return text(least) == text(most) ? text(least) : text(least) + " to " + text(most);
+}
+
+Row format_row(const CacheFormat& format, const FormatTime& time, bool has_speedups) {
+  const Result& result = *time.entry->result;
+  const bool is_baseline = !is_quantised(*format.problem) && time.entry->is_exact();
+  Words marks = marks_of(result);
+  if (time.speedup) marks.insert(marks.begin(), name_of(time.speedup->pace));
+  return {.cells = {format.name, std::to_string(format.bytes_per_token),
+                    format.loss ? error_text(*format.loss) : "", result.backend,
+                    result.error ? error_text(result.error->relative) : "",
+                    time_text(time.entry->median_us()),
+                    time.speedup                  ? ratio_text(time.speedup->value)
+                    : is_baseline && has_speedups ? "baseline"
+                                                  : "",
+                    join(marks, ", ")}};
+}
+
+bool has_times(const FormatComparison& comparison) {
+  return std::ranges::any_of(comparison.formats, [](const auto& f) { return !f.times.empty(); });
+}
+
+Row summary_row(const FormatSummary& summary, bool is_timed) {
+  Words counts;
+  for (const auto& [pace, count] : summary.paces)
+    counts.push_back(fmt::format("{} {}", count, name_of(pace)));
+  if (is_timed && summary.uncompared > 0)
+    counts.push_back(fmt::format("{} not compared", summary.uncompared));
+  Words remarks;
+  if (summary.is_lossy && !summary.errors.empty())
+    remarks.push_back("The kernel's own error adds " + range_text(summary.errors, error_text) +
+                      ".");
+  if (summary.dequantised > 0) {
+    remarks.push_back(fmt::format("In {}, the best backend dequantises and then attends.",
+                                  quantity(summary.dequantised, "shape")));
+  }
+  if (!summary.setting.empty()) remarks.push_back("On " + summary.setting + ".");
+  return {.cells = {summary.name + (summary.is_lossy ? ", lossy" : ""),
+                    range_text(summary.losses, error_text), summary.baseline,
+                    range_text(summary.speedups, ratio_text), join(counts, ", ")},
+          .remark = join(remarks, " ")};
+}
+
+Json speedup_json(const std::optional<Speedup>& speedup) {
+  if (!speedup) return {};
+  return {
+      {"value", speedup->value}, {"interval", speedup->interval}, {"pace", name_of(speedup->pace)}};
+}
+
+Json format_json(const CacheFormat& format) {
+  Json times = Json::array();
+  for (const FormatTime& time : format.times) {
+    const Result& result = *time.entry->result;
+    times.push_back({{"backend", result.backend},
+                     {"median_us", time.entry->median_us()},
+                     {"error", result.error ? Json(result.error->relative) : Json()},
+                     {"accuracy", name_of(result.accuracy)},
+                     {"dequantised", is_dequantised(result)},
+                     {"speedup", speedup_json(time.speedup)},
+                     {"own_speedup", speedup_json(time.own_speedup)}});
+  }
+  return {{"name", format.name},
+          {"id", format.id},
+          {"cache_bytes_per_token", format.bytes_per_token},
+          {"loss", format.loss ? Json(*format.loss) : Json()},
+          {"times", times}};
+}
+
+}  // namespace
+
+std::string title_of(const FormatComparison& comparison) {
+  return comparison.sweep + ": " + comparison.id +
+         (comparison.setting.empty() ? "" : " on " + comparison.setting);
+}
+
+Table formats_table(const FormatComparison& comparison) {
+  Table table{{{"cache"},
+               {"B/token", true},
+               {"loss", true},
+               kBackendColumn,
+               {"error", true},
+               {"time", true},
+               {"speed-up", true},
+               {""}}};
+  for (const CacheFormat& format : comparison.formats) {
+    for (const FormatTime& time : format.times) {
+      if (time.is_best)
+        table.rows.push_back(format_row(format, time, comparison.shortfall.empty()));
+    }
+    if (!format.times.empty()) continue;
+    const char* why = !format.is_verified     ? "no verified result"
+                      : has_times(comparison) ? "no time"
+                                              : "";
+    table.rows.push_back({{format.name, std::to_string(format.bytes_per_token),
+                           format.loss ? error_text(*format.loss) : "", "", "", "", "", why}});
+  }
+  drop_empty_columns(table);
+  return table;
+}
+
+Table own_speedups_table(const Analysis& analysis, const FormatComparison& comparison) {
+  Table table = table_by_backend(analysis, "cache", false);
+  bool says_more = false;
+  for (const CacheFormat& format : comparison.formats) {
+    Words cells(table.columns.size());
+    for (const FormatTime& time : format.times) {
+      if (!time.own_speedup) continue;
+      says_more = says_more || !time.is_best || !time.speedup ||
+                  time.speedup->value != time.own_speedup->value;
+      Words words = marks_of(*time.entry->result);
+      words.insert(words.begin(),
+                   ratio_text(time.own_speedup->value) + " " + name_of(time.own_speedup->pace));
+      cells[0] = format.name;
+      cells[1 + time.entry->backend] = join(words, ", ");
+    }
+    if (!cells[0].empty()) table.rows.push_back({cells});
+  }
+  if (!says_more) table.rows.clear();
+  drop_empty_columns(table);
+  return table;
+}
+
+Table format_summary_table(const std::vector<FormatComparison>& comparisons) {
+  if (comparisons.size() < 2) return {};
+  Table table{{{"cache"}, {"loss", true}, {"against"}, {"speed-up", true}, {"shapes"}}};
+  const bool is_timed = std::ranges::any_of(comparisons, has_times);
+  for (const FormatSummary& summary : format_summaries_of(comparisons))
+    table.rows.push_back(summary_row(summary, is_timed));
+  drop_empty_columns(table);
+  return table;
+}
+
+std::string formats_legend(const std::vector<FormatComparison>& comparisons) {
+  const bool has_generated = std::ranges::any_of(comparisons, [](const FormatComparison& c) {
+    return c.formats.front().problem->inputs.empty();
+  });
+  return std::string("Loss is the relative error that a format itself brings.") +
+         (has_generated ? " On generated values it only ranks the formats." : "") +
+         (std::ranges::any_of(comparisons, has_times)
+              ? " A speed-up is over the best exact backend on the unquantised cache."
+              : "");
+}
+
+Json formats_json(const std::vector<FormatComparison>& comparisons) {
+  Json all = Json::array();
+  for (const FormatComparison& comparison : comparisons) {
+    Json formats = Json::array();
+    for (const CacheFormat& format : comparison.formats) formats.push_back(format_json(format));
+    all.push_back({{"id", comparison.id},
+                   {"sweep", comparison.sweep},
+                   {"baseline", comparison.baseline},
+                   {"setting", comparison.setting},
+                   {"formats", formats}});
+  }
+  return all;
+}
+
+}  // namespace sdpa
