@@ -77,6 +77,31 @@ def counters(tensor_flops, dram_bytes=None):
     return {"tensor_flops": tensor_flops, "scalar_flops": 0, "dram_bytes": dram_bytes}
 
 
+def quantised_run(lengths=(8192,), sweep="decode"):
+    """int8 is faster than bf16, fp8 is slower but for a lossy kernel, and int4 is only wrong."""
+    results = []
+    for seq_kv in lengths:
+
+        def on(backend, us, kv_dtype=None, loss=None, own=2.2e-3, seq_kv=seq_kv, **fields):
+            case = {"seq_q": 1, "seq_kv": seq_kv, **({"kv_dtype": kv_dtype} if kv_dtype else {})}
+            error = {"relative": own, "quantisation": loss}
+            return result(
+                backend, us * seq_kv / 8192, sweep=sweep, case=case, error=error, **fields
+            )
+
+        widens = {"notes": {"dequantised": "K and V"}}
+        results += [
+            on("flash", 100),
+            on("torch.auto", 200),
+            on("flash", 50, "int8", 0.008),
+            on("torch.auto", 800, "int8", 0.008, **widens),
+            on("flash", 130, "fp8_e4m3", 0.03),
+            on("coarse", 40, "fp8_e4m3", 0.03, own=0.04, accuracy="fp8"),
+            on("flash", 20, "int4", 0.1, status="wrong", reason="nibbles"),
+        ]
+    return run(results)
+
+
 def hostile_run():
     text = {"notes": {HOSTILE: HOSTILE}, "cautions": [{"kind": HOSTILE, "detail": HOSTILE}]}
     results = []

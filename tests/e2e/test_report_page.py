@@ -10,6 +10,7 @@ from made_up import (
     kernel,
     large_run,
     nights,
+    quantised_run,
     report,
     result,
     run,
@@ -167,6 +168,21 @@ def test_sections_without_data_are_left_out(browser, tmp_path, results, sections
     browser.open(outcome.folder / "report.html")
     assert_sound(browser, outcome)
     assert browser.each("section", "e.id") == sections
+
+
+def test_time_is_plotted_against_loss(browser, tmp_path):
+    outcome = report(tmp_path, quantised_run(sweep=HOSTILE))
+    browser.open(outcome.folder / "report.html", 400)
+    assert_sound(browser, outcome)
+    assert not browser.all("img")
+    assert "none verified" in browser.one("#caches").text
+    fields = "['label', 'loss', 'time'].map((field) => e.__data__.datum[field])"
+    assert browser.each("#caches g.mark-symbol > path", fields) == [
+        ["bf16", 0, 100],
+        ["int8/token", 0.008, 50],
+        ["fp8_e4m3/tensor", 0.03, 130],
+        ["fp8_e4m3/tensor, lossy", pytest.approx(0.05), 40],  # with its own error of 0.04
+    ]
 
 
 def test_hostile_text_stays_text(browser, tmp_path):

@@ -1,12 +1,12 @@
 // The section on quantised caches: for each shape a table of its formats, and time against loss.
 
-const LOSS_TICKS = [0, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1, 2];
+const LOSS_TICKS = [0, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2];
 const LOSS_CHART_HEIGHT = 230;
 
-/** Moves each label up or down from its point until it covers no other label or point. In pixels. */
+/** Moves each label up or down from its point until it covers no other label, point or dashed line. In pixels. */
 function placeLabels(points, width) {
   const LINE = 12;
-  const boxes = points.map(({ x, y }) => ({ left: x - 5, right: x + 5, y }));
+  const boxes = points.map(({ x, y, is_baseline }) => ({ left: x - 5, right: is_baseline ? width : x + 5, y }));
   return points.map(({ x, y, label }) => {
     const length = 6.2 * label.length;
     const isLeft = x + 8 + length > width;
@@ -24,22 +24,23 @@ function placeLabels(points, width) {
 /** The unquantised cache has no loss, so the scale is the square root's, which has a place for 0. */
 function lossSpec(points, width) {
   const inner = Math.min(width, 620) - 70;
-  const longest = Math.max(...points.map((point) => results[point.result].time_us.ci[1]));
+  const longest = Math.max(...points.map((point) => results[point.result].time_us.median));
   const [unit, perUs] = longest >= 2000 ? ["ms", 1e-3] : ["µs", 1];
-  const top = 1.12 * longest * perUs;
+  const top = 1.25 * longest * perUs;
   const right = 1.25 * Math.max(0.001, ...points.map((point) => point.loss));
   const rows = points.map(({ result: index, label, loss, text, is_baseline }) => {
     const result = results[index];
-    const [time, low, high] = [result.time_us.median, ...result.time_us.ci].map((us) => us * perUs);
+    const [time, low, high] = [result.time_us.median, ...result.time_us.ci].map((us) => Math.min(top, us * perUs));
     return rowOf(result, { label, loss, time, low, high, is_baseline, tip: { cache: label, loss: text, ...tooltipOf(result) } });
   });
-  const pixels = rows.map(({ label, loss, time }) => ({ label, x: inner * Math.sqrt(loss / right), y: LOSS_CHART_HEIGHT * (1 - time / top) }));
+  const pixels = rows.map(({ label, loss, time, is_baseline }) => ({ label, is_baseline, x: inner * Math.sqrt(loss / right), y: LOSS_CHART_HEIGHT * (1 - time / top) }));
   for (const [i, { isLeft, y }] of placeLabels(pixels, inner).entries()) {
     const beside = right * ((pixels[i].x + (isLeft ? -7 : 7)) / inner) ** 2;
     Object.assign(rows[i], { isLeft, beside, labelled: top * (1 - y / LOSS_CHART_HEIGHT) });
   }
 
-  const axis = { title: "loss", format: ".1~%", values: LOSS_TICKS.filter((tick) => tick <= right), labelOverlap: "greedy", labelSeparation: 4 };
+  const labelExpr = "datum.value ? format(datum.value, '.0e') : '0'";
+  const axis = { title: "loss", labelExpr, values: LOSS_TICKS.filter((tick) => tick <= right), labelOverlap: "greedy", labelSeparation: 4 };
   const xScale = { type: "quantitative", scale: { type: "sqrt", domain: [0, right], nice: false }, axis };
   const yScale = { type: "quantitative", scale: { domain: [0, top], nice: false }, axis: { title: `time in ${unit}`, tickCount: 5 } };
   const x = { field: "loss", ...xScale };

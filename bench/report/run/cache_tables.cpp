@@ -17,19 +17,24 @@ std::string range_text(const std::vector<double>& values, std::string (*text)(do
   return text(least) == text(most) ? text(least) : text(least) + " to " + text(most);
 }
 
-Row format_row(const CacheFormat& format, const FormatTime& time, bool has_speedups) {
+// The answer comes first, since a narrow screen shows only the first columns.
+Row format_row(const CacheFormat& format, std::string speedup, std::string pace) {
+  return {{format.name, std::move(speedup), std::move(pace),
+           format.loss ? error_text(*format.loss) : "", std::to_string(format.bytes_per_token), "",
+           "", "", ""}};
+}
+
+Row timed_row(const CacheFormat& format, const FormatTime& time, bool has_speedups) {
   const Result& result = *time.entry->result;
-  const bool is_baseline = !is_quantised(*format.problem) && time.entry->is_exact();
-  Words marks = marks_of(result);
-  if (time.speedup) marks.insert(marks.begin(), name_of(time.speedup->pace));
-  return {.cells = {format.name, std::to_string(format.bytes_per_token),
-                    format.loss ? error_text(*format.loss) : "", result.backend,
-                    result.error ? error_text(result.error->relative) : "",
-                    time_text(time.entry->median_us()),
-                    time.speedup                  ? ratio_text(time.speedup->value)
-                    : is_baseline && has_speedups ? "baseline"
-                                                  : "",
-                    join(marks, ", ")}};
+  const bool is_baseline = has_speedups && !is_quantised(*format.problem) && time.entry->is_exact();
+  Row row = time.speedup
+                ? format_row(format, ratio_text(time.speedup->value), name_of(time.speedup->pace))
+                : format_row(format, is_baseline ? "baseline" : "", "");
+  const Words own{time_text(time.entry->median_us()), result.backend,
+                  result.error ? error_text(result.error->relative) : "",
+                  join(marks_of(result), ", ")};
+  std::ranges::copy_backward(own, row.cells.end());
+  return row;
 }
 
 bool has_times(const FormatComparison& comparison) {
@@ -52,8 +57,8 @@ Row summary_row(const FormatSummary& summary, bool is_timed) {
   }
   if (!summary.setting.empty()) remarks.push_back("On " + summary.setting + ".");
   return {.cells = {summary.name + (summary.is_lossy ? ", lossy" : ""),
-                    range_text(summary.losses, error_text), summary.baseline,
-                    range_text(summary.speedups, ratio_text), join(counts, ", ")},
+                    range_text(summary.speedups, ratio_text), is_timed ? summary.baseline : "",
+                    join(counts, ", "), range_text(summary.losses, error_text)},
           .remark = join(remarks, " ")};
 }
 
@@ -91,24 +96,23 @@ std::string title_of(const FormatComparison& comparison) {
 
 Table formats_table(const FormatComparison& comparison) {
   Table table{{{"cache"},
-               {"B/token", true},
+               {"speed-up", true},
+               {""},
                {"loss", true},
+               {"B/token", true},
+               {"time", true},
                kBackendColumn,
                {"error", true},
-               {"time", true},
-               {"speed-up", true},
                {""}}};
   for (const CacheFormat& format : comparison.formats) {
     for (const FormatTime& time : format.times) {
-      if (time.is_best)
-        table.rows.push_back(format_row(format, time, comparison.shortfall.empty()));
+      if (time.is_best) table.rows.push_back(timed_row(format, time, comparison.shortfall.empty()));
     }
-    if (!format.times.empty()) continue;
-    const char* why = !format.is_verified     ? "no verified result"
-                      : has_times(comparison) ? "no time"
-                                              : "";
-    table.rows.push_back({{format.name, std::to_string(format.bytes_per_token),
-                           format.loss ? error_text(*format.loss) : "", "", "", "", "", why}});
+    if (!format.is_verified) {
+      table.rows.push_back(format_row(format, "", "none verified"));
+    } else if (format.times.empty()) {
+      table.rows.push_back(format_row(format, "", has_times(comparison) ? "no time" : ""));
+    }
   }
   drop_empty_columns(table);
   return table;
@@ -138,7 +142,7 @@ Table own_speedups_table(const Analysis& analysis, const FormatComparison& compa
 
 Table format_summary_table(const std::vector<FormatComparison>& comparisons) {
   if (comparisons.size() < 2) return {};
-  Table table{{{"cache"}, {"loss", true}, {"against"}, {"speed-up", true}, {"shapes"}}};
+  Table table{{{"cache"}, {"speed-up", true}, {"over"}, {"shapes"}, {"loss", true}}};
   const bool is_timed = std::ranges::any_of(comparisons, has_times);
   for (const FormatSummary& summary : format_summaries_of(comparisons))
     table.rows.push_back(summary_row(summary, is_timed));
