@@ -126,6 +126,27 @@ def test_assert_correct_says_where_and_why():
         assert_correct(kernel_with(1), **case, out="wrong")
 
 
+@pytest.mark.parametrize(
+    ("dtype", "name"),
+    [(torch.int8, "int8"), (torch.float8_e4m3fn, "fp8_e4m3"), (torch.float8_e5m2, "fp8_e5m2")],
+)
+def test_a_cache_has_pytorchs_name_for_its_type_or_ours(dtype, name):
+    entries = sb.flops(shape=[1, 2, 16, 32], kv_dtype=[None, dtype])
+    assert entries == sb.flops(shape=[1, 2, 16, 32], kv_dtype=["default", name])
+    assert [entry["case"].get("kv_dtype") for entry in entries] == [None, name]
+    assert entries[1]["bytes"] < entries[0]["bytes"]
+
+
+def test_assert_correct_finds_the_one_format_whose_scale_is_dropped():
+    def mine(q, k, v, k_scale=1.0, v_scale=1.0):
+        k = k.float() * (k_scale if k.dtype == torch.int8 else 1)
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v.float() * v_scale)
+
+    case = {"shape": [1, 2, 20, 16], "dtype": "fp32", "device": "cpu", "out": "o"}
+    with pytest.raises(AssertionError, match="^mine is wrong on .*=fp8_e4m3.*scale.*\nReport"):
+        assert_correct(mine, kv_dtype=[None, torch.int8, torch.float8_e4m3fn], **case)
+
+
 def test_a_module_is_verified_as_this_process_has_it(tmp_path, monkeypatch):
     source = """
 import torch

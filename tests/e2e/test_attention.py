@@ -100,6 +100,8 @@ def test_values_and_gradients(name, dtype, backend, device):
         (lambda q, k, v: (q, k, v, torch.ones(1, 1, 37, 49)), RuntimeError, "broadcast"),
         (lambda q, k, v: (q, k, v, None, 1.5), RuntimeError, "dropout_p"),
         (lambda *qkv: [t.double() for t in qkv], NotImplementedError, "float64"),
+        (lambda q, k, v: (q, k.char(), v.char()), NotImplementedError, "int8.*no scales"),
+        (lambda *qkv: [t.to(torch.float8_e5m2) for t in qkv], NotImplementedError, "no scales"),
     ],
 )
 def test_a_bad_call_says_why(change, error, words):

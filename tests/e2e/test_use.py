@@ -135,6 +135,16 @@ def test_what_is_wrong_or_lossy_gets_no_call(won_by, change):
     assert served(won_by(lambda _: "math", spoil), *call(10)) == "flash"
 
 
+@pytest.mark.parametrize("axes", [{"kv_dtype": "int8"}, {"dtype": "fp8_e4m3"}])
+def test_a_quantised_case_routes_no_call(won_by, axes):
+    def quantise(data):
+        for result in data["results"]:
+            result["case"].update(axes if result["case"]["seq_kv"] == 10 else {})
+
+    run = won_by(lambda keys: "math" if keys == 10 else "flash", quantise)
+    assert served(run, *call(10)) == "flash"  # as on the nearest case that is left
+
+
 def test_a_users_winner_gets_its_options_and_no_length_on_which_it_is_wrong(won_by):
     run = sb.load(won_by(lambda _: "mine"))
     assert served(run, *call(12)) == "mine"

@@ -112,7 +112,9 @@ class Backend(ABC):
             listed = " and ".join(filter(None, (", ".join(self.dtypes[:-1]), self.dtypes[-1])))
             raise Unsupported(f"it takes {listed} only")
         types = _FIXED_DTYPES | self._types_of_codes(problem)
-        for role, view in problem.tensors.items():
+        # Scales first, since they decide what is wanted of the others.
+        for role in sorted(problem.tensors, key=lambda role: role not in SCALE_OF.values()):
+            view = problem.tensors[role]
             wanted = types.get(role, problem.dtype)
             if role != abi.Role.MASK and view.dtype != wanted:
                 raise Unsupported(f"it needs {role.name} in {wanted}, not in {view.dtype}")

@@ -26,12 +26,14 @@ def output_dtype(q):
     return torch.bfloat16 if q.dtype in CODES else q.dtype
 
 
-def plain(q, k, v, attn_mask=None, is_causal=False, enable_gqa=False, **others):
+def plain(q, k, v, attn_mask=None, is_causal=False, scale=None, enable_gqa=False, **others):
     assert q.dtype == k.dtype == v.dtype and q.dtype not in CODES and not others
     if attn_mask is not None and attn_mask.dtype != torch.bool:
         attn_mask = attn_mask.double()
     wide = (x.double() for x in (q, k, v))
-    out = scaled_dot_product_attention(*wide, attn_mask, 0, is_causal, enable_gqa=enable_gqa)
+    out = scaled_dot_product_attention(
+        *wide, attn_mask, 0, is_causal, scale=scale, enable_gqa=enable_gqa
+    )
     return out.to(q.dtype)
 
 

@@ -266,6 +266,7 @@ class OnnxRuntime(Backend):
         return self._forms.allowed({_ATTENTION: "", **others})
 
     def _quantised_form(self, problem: Problem) -> list[str]:
+        self.check_dtypes(problem)
         if self._exports:
             raise Unsupported("the graph that torch.onnx.export makes has no quantised cache")
         if why := quantised.obstacle(problem, self._host.on_cuda):
