@@ -197,6 +197,7 @@ sweeps:
     kv_heads: 2
     cases:
       - {seq_q: 1, seq_kv: 777, head_dim: 128, page_size: 16}
+      - {seq_q: 1, seq_kv: 333, head_dim: 64, dtype: fp16}
       - {seq_q: 70, seq_kv: 333, head_dim: 64, causal: bottom_right, dtype: fp16}
   - name: quantised-latent
     dtype: bf16

@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "bench/base/errors.h"
-#include "bench/problem/inputs.h"
 #include "bench/problem/layout.h"
 #include "bench/problem/visible.h"
 

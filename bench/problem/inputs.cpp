@@ -175,11 +175,6 @@ Tensors make_inputs(const Case& c, std::uint64_t seed) {
   return quantise_inputs(c, std::move(wide), magnitudes_of(c), Fit::highest);
 }
 
-bool has_latent_values(const Case& c) {
-  return c.kv_heads == 1 && c.head_dim == 576 && c.head_dim_v == 512 && c.pass == Pass::forward &&
-         c.dropout == 0 && c.layout != Layout::broadcast;
-}
-
 void share_latent_values(Tensors& inputs, std::int64_t from_v) {
   Tensor& k = inputs.at(Role::k);
   Tensor& v = inputs.at(Role::v);

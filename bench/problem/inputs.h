@@ -13,9 +13,7 @@ Magnitudes magnitudes_of(const Case& c);
 // All poison.
 Tensors blank_inputs(const Case& c);
 
-// Whether V is the first dims of K, as in absorbed latent attention, whose kernels read only K.
-bool has_latent_values(const Case& c);
-// Makes them so. The dims before `from_v` take K's values, and the others V's.
+// Makes V the first dims of K. The dims before `from_v` take K's values, and the others V's.
 void share_latent_values(Tensors& inputs, std::int64_t from_v);
 
 // Whether a file's mask hides all of a row with a large finite value, as models hide padding. The

@@ -154,6 +154,11 @@ Shapes shapes_of(const Case& c) {
   return shapes;
 }
 
+bool has_latent_values(const Case& c) {
+  return c.kv_heads == 1 && c.head_dim == 576 && c.head_dim_v == 512 && c.pass == Pass::forward &&
+         c.dropout == 0 && c.layout != Layout::broadcast;
+}
+
 std::int64_t key_offset(const Case& c, const Tensors& inputs, Role role, std::int64_t b,
                         std::int64_t kv_head, std::int64_t key) {
   const Shape& shape = inputs.at(role).shape();

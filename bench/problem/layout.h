@@ -11,6 +11,9 @@ namespace sdpa {
 // On the host. Inputs and outputs alike.
 Shapes shapes_of(const Case& c);
 
+// Whether V is the first dims of K, as in absorbed latent attention, whose kernels read only K.
+bool has_latent_values(const Case& c);
+
 // The offset in bytes of a key's row in K, V or their scales, paged or not.
 std::int64_t key_offset(const Case& c, const Tensors& inputs, Role role, std::int64_t b,
                         std::int64_t kv_head, std::int64_t key);

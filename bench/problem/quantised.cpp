@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "bench/base/parallel.h"
-#include "bench/problem/inputs.h"
 #include "bench/problem/operands.h"
 #include "bench/problem/stored.h"
 #include "bench/tensor/quantisation.h"
