@@ -1,5 +1,5 @@
-# Which chips the CUDA kernels are built for.
-set(SDPA_CHIPS "75;80;86;89;90;100;120" CACHE STRING "Chips that get machine code, if nvcc knows them")
+# Which chips the CUDA kernels are built for. sm_89 runs sm_86's code, and ptxas gives it the same.
+set(SDPA_CHIPS "75;80;86;90;100;120" CACHE STRING "Chips that get machine code, if nvcc knows them")
 execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --list-gpu-code
   OUTPUT_VARIABLE SDPA_KNOWN_CHIPS COMMAND_ERROR_IS_FATAL ANY)
 
@@ -22,6 +22,21 @@ function(sdpa_kernels_from target)
     target_compile_options(${target} PRIVATE
       "$<$<COMPILE_LANGUAGE:CUDA>:--generate-code=arch=compute_${level},code=[${codes}]>")
   endforeach()
+endfunction()
+
+# sdpa_batch(TARGET FILE...) compiles those of the target's .cu files as one, since nvcc takes
+# seconds over the headers of even the smallest. CMake's own batches take CUDA only from 3.31 on.
+function(sdpa_batch target)
+  set(includes "")
+  foreach(file IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH file)
+    set_source_files_properties("${file}" PROPERTIES HEADER_FILE_ONLY ON)
+    cmake_path(RELATIVE_PATH file BASE_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    string(APPEND includes "#include \"${file}\"\n")
+  endforeach()
+  set(batch "${CMAKE_CURRENT_BINARY_DIR}/Unity/${target}.cu")
+  file(CONFIGURE OUTPUT "${batch}" CONTENT "${includes}")
+  target_sources(${target} PRIVATE "${batch}")
 endfunction()
 
 # Registers are tight, and another release's ptxas may spill a few. That should not stop its build.

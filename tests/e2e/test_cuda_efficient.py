@@ -36,6 +36,7 @@ def test_every_kernel_that_ships(verify, tmp_path):
     others = [
         {"dtype": DTYPES[:2], "heads": 1, "seq_q": 9, "seq_kv": [30, 50], "head_dim": [32, 64]},
         {"heads": 1, "head_dim": 16, "seq_q": 64, "seq_kv": 1024, "mask": "padding"},
+        {**tiny, "kv_dtype": "int8", "head_dim": [32, 160]},
         {**tiny, **dims, "pass": "backward"},
         {**tiny, **wide, "pass": "backward"},
         {"dtype": DTYPES, "shape": [1, 1, 139, 64], "head_dim": [64, 128], "pass": "backward"},

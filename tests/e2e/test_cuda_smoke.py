@@ -28,7 +28,7 @@ def toolkit_release():
     return int(major), int(minor)
 
 
-@pytest.mark.parametrize("chip", [75, 80, 100, 120])
+@pytest.mark.parametrize("chip", [75, 80, 89, 100, 120])
 def test_a_chip_needs_no_compiler(bench, chip):
     if chip >= 100 and toolkit_release() < (12, 8):
         pytest.skip("the toolkit does not know this chip")

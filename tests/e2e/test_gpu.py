@@ -53,6 +53,34 @@ def test_random_cases(bench, backend):
     assert statuses(outcome).count("ok") >= 15
 
 
+QUANTISED = """
+defaults: {heads: 32, kv_heads: 8, head_dim: 128}
+sweeps:
+  - name: decode
+    seq_q: 1
+    seq_kv: 32768
+    batch: 2
+    kv_dtype: [int8, int4, fp8_e4m3, fp8_e5m2]
+    cases: [{dtype: [bf16, fp16, fp32]}, {kv_scale: block32, page_size: 16}]
+  - {name: latent, heads: 16, kv_heads: 1, head_dim: 576, head_dim_v: 512, seq_q: 1, seq_kv: 8192,
+     kv_dtype: fp8_e4m3, kv_scale: token}
+  - {name: prefill, dtype: fp8_e4m3, kv_scale: tensor, seq: 1024, causal: [false, true]}
+"""
+
+
+def test_quantised_cases_are_right_while_they_are_timed(bench, backend):
+    outcome = bench("--backend", backend, "--quick", config=QUANTISED, device="cuda")
+    assert outcome.faults() == []
+    capability = float(outcome.run["environment"]["capability"])
+    cudnn_takes_fp8 = 9 <= capability < 11
+    for result in outcome.results:
+        if backend == "cudnn":
+            if result["case"]["dtype"] == "fp8_e4m3" and cudnn_takes_fp8:
+                assert (result["status"], result["notes"]["rounds_to"]) == ("ok", "fp8"), result
+        elif backend != "flash" or result["case"]["dtype"] != "fp32":
+            assert result["status"] == "ok" and "rounds_to" not in result["notes"], result
+
+
 SANITIZED = """
 defaults: {dtype: [bf16, fp32], heads: 4, kv_heads: 2, head_dim: [64, 128]}
 measure: {timeout: 300s}
@@ -65,6 +93,11 @@ sweeps:
     causal: bottom_right
     lengths: [[1, 1500], [70, 133]]
     page_size: 16
+  - name: quantised
+    causal: bottom_right
+    lengths: [[1, 1500], [70, 133]]
+    cases: [{kv_dtype: int4, kv_scale: block32, page_size: 16}, {kv_dtype: fp8_e4m3}]
+  - {name: fp8, dtype: fp8_e4m3, kv_scale: tensor, seq: 264}
 """
 
 

@@ -38,6 +38,10 @@ def test_cupti_and_the_peaks(bench, place):
     # From a T4 to beyond any GPU of today.
     assert 1e11 < run["peaks"]["bytes_per_s"] < 3e13
     assert 1e13 < run["peaks"]["flops_per_s"]["fp16"] < 1e16
+    rates = run["peaks"]["flops_per_s"]
+    assert ("fp8_e4m3" in rates) == (float(run["environment"]["capability"]) >= 8.9)
+    if "fp8_e4m3" in rates:
+        assert 1.2 < rates["fp8_e4m3"] / rates["fp16"] < 4.5
 
 
 @on_both

@@ -79,7 +79,8 @@ def test_cudnn_is_given_the_same_problem(verify_cuda, tmp_path):
         {"lengths": [[9, 12], [1, 37]], "mask": ["none", "padding"], "page_size": ["none", 4]},
     ]
     shifted = {**shape, "causal": "bottom_right", "cases": others}
-    assert refusals(verify_cuda(CUDNN, {**shape, **masks, "cases": bands}, shifted)) == set()
+    fp8 = {**shape, "dtype": "fp8_e4m3", "kv_scale": "tensor", "seq": 9}
+    assert refusals(verify_cuda(CUDNN, {**shape, **masks, "cases": bands}, shifted, fp8)) == set()
     assert never_run(tmp_path / "log", "cudnn") == set()
 
 

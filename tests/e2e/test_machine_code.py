@@ -34,7 +34,7 @@ def cuobjdump(*arguments, cwd=None):
 @pytest.mark.parametrize(("backend", "least"), [("efficient", 80), ("math", 75)])
 def test_each_chip_that_the_toolkit_knows_has_machine_code(backend, least):
     known = output_of(cached("CMAKE_CUDA_COMPILER"), "--list-gpu-code").split()
-    wanted = {f"sm_{chip}" for chip in (75, 80, 86, 89, 90, 100, 120) if chip >= least}
+    wanted = {f"sm_{chip}" for chip in (75, 80, 86, 90, 100, 120) if chip >= least}
     usage = cuobjdump("--dump-resource-usage", BACKENDS / f"{backend}.so")
     kernels = {}
     for chip, text in re.findall(r"elf code:\n=+\narch = (\w+)(.*?)(?=Fatbin|\Z)", usage, re.S):

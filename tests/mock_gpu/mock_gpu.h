@@ -19,6 +19,7 @@ namespace mock {
 inline constexpr int kL2Bytes = 1 << 20;
 inline constexpr double kBytesPerS = 3e12;
 inline constexpr double kCachedBytesPerS = 6e12;
+inline constexpr double kFp8FlopsPerS = 1500e12;
 inline constexpr double kHalfFlopsPerS = 800e12;
 inline constexpr double kTf32FlopsPerS = 360e12;
 inline constexpr double kFmaFlopsPerS = 50e12;

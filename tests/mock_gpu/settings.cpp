@@ -25,6 +25,8 @@ void require_known_faults() {
       // A GPU that cannot be used.
       "no_gpu|stub_library|driver_mismatch|no_fabric|wrong_compat|old_driver|exclusive|full_memory|"
       "no_jit|broken_runtime|illegal_address|"
+      // A cuBLAS that is older than the chip.
+      "no_fp8_product|"
       // CUPTI. With `once`, a fault of the records ends after one round.
       "cupti_taken|counters_forbidden|dropped_range|dropped_records|incomplete_record|no_records|"
       "zero_stamps|once|"

@@ -14,6 +14,7 @@ add_library(probe_hopper OBJECT barriers.cu tma.cu wgmma.cu
   "${PROJECT_SOURCE_DIR}/kernels/cuda/flash/tensor_map.cpp")
 target_link_libraries(probe_hopper PUBLIC sdpa_cuda_common Boost::headers ${CMAKE_DL_LIBS})
 target_compile_options(probe_hopper PRIVATE -Wno-psabi)
+sdpa_batch(probe_hopper barriers.cu tma.cu wgmma.cu)
 sdpa_kernels_from(probe_hopper 90a)
 
 add_executable(probe_wrappers main.cpp scalar.cu)

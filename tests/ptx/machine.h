@@ -50,6 +50,7 @@ class Groups {
 struct HeldChunk {
   std::byte* place;
   Chunk bytes;
+  std::size_t size = kChunkBytes;
 };
 
 struct Block;

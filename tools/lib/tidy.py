@@ -9,6 +9,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[2]
+
 
 def clang_flags(entry: dict[str, str]) -> list[str]:
     """The flags of a g++ or nvcc command that bear on what the source means."""
@@ -35,7 +37,7 @@ def sources_of(entry: dict[str, str], build: Path) -> list[Path]:
     """The project's files that a command compiles: one, those of a batch, or none if generated."""
     file = Path(entry["file"])
     if file.parent.name == "Unity":
-        return [Path(name) for name in re.findall(r'#include "(.*)"', file.read_text())]
+        return [ROOT / name for name in re.findall(r'#include "(.*)"', file.read_text())]
     return [] if file.is_relative_to(build) else [file]
 
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <memory>
 #include <thread>
 
 #include "bench/device/cuda/cublas_api.h"
@@ -30,11 +31,14 @@ constexpr std::array<ProductKind, 4> kProducts{{
     {DType::fp32, CUDA_R_32F, blas::kTf32, 4096, 3, 0x3f800000, 0x807fffff},
     {DType::fp32, CUDA_R_32F, blas::kFp32, 4096, 1, 0x3f800000, 0x807fffff},
 }};
+constexpr ProductKind kFp8Product{DType::fp8_e4m3, CUDA_R_8F_E4M3, blas::kFp32, 8192, 1,
+                                  0x38383838,      0x87878787};
+constexpr int kFirstFp8Chip = 89;
 constexpr std::size_t kMatrixBytes = std::size_t{8192} * 8192 * 2;
 
 class Cublas {
  public:
-  explicit Cublas(CUstream stream) {
+  explicit Cublas(CUstream stream) : stream_(stream) {
     check(library_.get<blas::Create>("cublasCreate_v2")(&handle_));
     check(library_.get<blas::SetStream>("cublasSetStream_v2")(handle_, stream));
   }
@@ -52,7 +56,44 @@ class Cublas {
                     product.type, n, product.arithmetic, blas::kDefaultAlgorithm));
   }
 
+  // The same for kFp8Product, into bf16. Returns whether cuBLASLt took it. Its sums stay in the
+  // tensor cores, as those of attention kernels do.
+  bool multiply_fp8(std::byte* matrices) const {
+    const int n = kFp8Product.size;
+    const Description product =
+        describe<blas::lt::CreateProduct>("cublasLtMatmulDesc", kFp8Product.arithmetic, CUDA_R_32F);
+    const auto layout = [&](cudaDataType type) {
+      return describe<blas::lt::CreateLayout>("cublasLtMatrixLayout", type, n, n, n);
+    };
+    const Description operand = layout(kFp8Product.type);
+    const Description result = layout(CUDA_R_16BF);
+    const auto set = [&](blas::lt::Attribute attribute, const auto& value) {
+      check(library_.get<blas::lt::Set>("cublasLtMatmulDescSetAttribute")(product.get(), attribute,
+                                                                          &value, sizeof value));
+    };
+    set(blas::lt::kOperationOfA, blas::kTransposed);
+    set(blas::lt::kFastSums, std::int8_t{1});
+    const float one = 1;
+    const float zero = 0;
+    std::byte* out = matrices + 2 * kMatrixBytes;
+    std::byte* workspace = matrices + kMatrixBytes / 2;  // the half that the first operand leaves
+    return library_.get<blas::lt::Multiply>("cublasLtMatmul")(
+               handle_, product.get(), &one, matrices, operand.get(), matrices + kMatrixBytes,
+               operand.get(), &zero, out, result.get(), out, result.get(), nullptr, workspace,
+               kMatrixBytes / 2, stream_) == blas::kSuccess;
+  }
+
  private:
+  using Description = std::unique_ptr<void, blas::lt::Destroy>;
+
+  template <class Create>
+  Description describe(const std::string& kind, auto... arguments) const {
+    const auto destroy = library_.get<blas::lt::Destroy>((kind + "Destroy").c_str());
+    void* made = nullptr;
+    check(library_.get<Create>((kind + "Create").c_str())(&made, arguments...));
+    return {made, destroy};
+  }
+
   void check(blas::Status status) const {
     if (status == blas::kSuccess) return;
     throw std::runtime_error(
@@ -64,6 +105,7 @@ class Cublas {
   blas::Multiply multiply_ = library_.get<blas::Multiply>("cublasGemmEx");
   blas::Destroy destroy_ = library_.get<blas::Destroy>("cublasDestroy_v2");
   blas::Handle handle_ = nullptr;
+  CUstream stream_;
 };
 
 }  // namespace
@@ -100,13 +142,23 @@ Peaks measure_peaks(const Gpu& gpu, const std::function<Round(const Call&)>& tim
   peaks.cached_bytes_per_s =
       cached * kRepeats / best_s([&] { gpu.read(memory.get(), cached, kRepeats); });
 
-  const bool before_ampere = gpu.capability() < 80;
-  for (const ProductKind& product : kProducts) {
-    if (before_ampere && (product.dtype == DType::bf16 || product.passes > 1)) continue;
+  const auto measure = [&](const ProductKind& product, const Call& call) {
     gpu.scramble(memory.get(), 2 * kMatrixBytes, product.one, product.sign_and_fraction);
     const double flops = 2.0 * product.size * product.size * product.size / product.passes;
     double& peak = peaks.flops_per_s[std::string(name_of(product.dtype))];
-    peak = std::max(peak, flops / best_s([&] { cublas.multiply(product, memory.get()); }));
+    peak = std::max(peak, flops / best_s(call));
+  };
+  const bool before_ampere = gpu.capability() < 80;
+  for (const ProductKind& product : kProducts) {
+    if (before_ampere && (product.dtype == DType::bf16 || product.passes > 1)) continue;
+    measure(product, [&] { cublas.multiply(product, memory.get()); });
+  }
+  // A cuBLAS that is older than the chip may have no such product. The other peaks still hold.
+  if (gpu.capability() >= kFirstFp8Chip && cublas.multiply_fp8(memory.get())) {
+    measure(kFp8Product, [&] {
+      if (!cublas.multiply_fp8(memory.get()))
+        throw std::runtime_error("cuBLASLt failed on a product that it took before");
+    });
   }
   return peaks;
 }

@@ -1,3 +1,9 @@
+# Apart, since the tests need them where there is no cuDNN.
+add_library(sdpa_cudnn_kernels STATIC EXCLUDE_FROM_ALL bias.cu widen.cu)
+target_link_libraries(sdpa_cudnn_kernels PUBLIC sdpa_cuda_common)
+sdpa_batch(sdpa_cudnn_kernels bias.cu widen.cu)
+sdpa_kernels_from(sdpa_cudnn_kernels 80)
+
 # cmake/Cuda.cmake has looked for a cuDNN that suits the toolkit.
 set(frontend "${SDPA_DEPS}/cuda/include")
 file(GLOB found CONFIGURE_DEPENDS "${frontend}/cudnn_frontend.h")
@@ -19,6 +25,4 @@ target_include_directories(sdpa_cudnn_graph SYSTEM PUBLIC "${TOOLKIT_cudnn_inclu
 set_source_files_properties(graph.cpp PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
 
-sdpa_backend(cuda cudnn SOURCES bias.cu cudnn.cpp library.cpp
-  LIBRARIES sdpa_cudnn_graph sdpa_cuda_common)
-sdpa_kernels_from(cuda_cudnn 80)
+sdpa_backend(cuda cudnn SOURCES cudnn.cpp library.cpp LIBRARIES sdpa_cudnn_graph sdpa_cudnn_kernels)

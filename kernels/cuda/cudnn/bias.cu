@@ -6,8 +6,9 @@
 namespace sdpa::kernels::cuda::cudnn {
 namespace {
 
-// The bias is fp32, or has the type of Q or of an additive mask.
-static_assert(Elements::kDTypes.includes(kDTypes) && kReadableMasks.includes(kMaskDTypes));
+// The bias is fp32, or has the type of Q or of an additive mask. Beside fp8 there is none.
+static_assert(Elements::kDTypes.includes(kDTypes.without(DType::e4m3)) &&
+              kReadableMasks.includes(kMaskDTypes));
 static_assert(Elements::kDTypes.includes(kMaskDTypes.without(DType::boolean)));
 
 constexpr int kThreads = 128;

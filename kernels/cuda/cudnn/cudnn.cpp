@@ -2,6 +2,7 @@
 #include "kernels/cuda/common/runtime.h"
 #include "kernels/cuda/cudnn/bias.h"
 #include "kernels/cuda/cudnn/library.h"
+#include "kernels/cuda/cudnn/widen.h"
 
 namespace sdpa::kernels::cuda::cudnn {
 namespace {
@@ -22,6 +23,7 @@ DeviceBuffer allocate(Tensor& tensor) {
 // The bias that stands for an axis grows with the square of the length, and the case does not.
 Form fitting_form(const Problem& p) {
   Form form = form_of(p);
+  fit_output_to_chip(form, device_properties().capability);
   if (form.as_mask.empty()) return form;
   std::size_t free = 0;
   std::size_t total = 0;
@@ -43,7 +45,14 @@ class CudnnPlan : public Plan {
   explicit CudnnPlan(const Problem& problem) : p_(problem), form_(fitting_form(problem)) {
     if (form_.makes_bias) bias_ = allocate(form_.problem.mask);
     if (form_.problem.lse && !form_.returns_lse) statistics_ = allocate(form_.problem.lse);
+    if (form_.narrows_output) {
+      codes_ = allocate(form_.problem.out);
+      one_ = DeviceBuffer(std::vector{1.0F});
+      form_.problem.v_scale.data = one_.as();
+      host().note("output", "e4m3, widened to bf16 in every call");
+    }
     library_ = library_plan(form_.problem);
+    if (p_.q_scale) host().note("rounds_to", "fp8");
     if (reads_padding(p_)) host().note("reads_padding", "up to the end of a tile");
     if (!form_.makes_bias) return;
     host().note("bias", p_.mask ? "made from the mask in every call" : "made once");
@@ -56,6 +65,7 @@ class CudnnPlan : public Plan {
   void forward(const SdpaCall& call) override {
     if (form_.makes_bias && p_.mask) write_bias(p_, form_, stream_of(call));
     library_->forward(call);
+    if (form_.narrows_output) widen_output(p_, form_, stream_of(call));
   }
 
   void backward(const SdpaCall& call) override { library_->backward(call); }
@@ -63,7 +73,7 @@ class CudnnPlan : public Plan {
  private:
   Problem p_;
   Form form_;
-  DeviceBuffer bias_, statistics_;
+  DeviceBuffer bias_, statistics_, codes_, one_;
   std::unique_ptr<Plan> library_;
 };
 
@@ -74,7 +84,8 @@ Definition define() {
                       SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
                       SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
                       SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED | SDPA_FEATURE_WINDOW_SIDES |
-                      SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_ALIBI,
+                      SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_ALIBI |
+                      SDPA_FEATURE_FP8,
           .dtypes = kDTypes,
           .mask_dtypes = kMaskDTypes,
           .accept = [](const Problem& problem) { fitting_form(problem); },

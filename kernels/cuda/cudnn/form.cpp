@@ -8,8 +8,18 @@ namespace {
 
 constexpr int kAlignment = 8;  // elements in 16 bytes
 
+// cuDNN reads one number for each scale. Given more, its planning accepts them or crashes.
+void refuse_impossible_fp8(const Problem& p) {
+  refuse_if(!p.q_scale || p.pass != SDPA_PASS_FORWARD, "cuDNN takes fp8 with scales, and forward");
+  refuse_if(p.kv_scale != SDPA_KV_SCALE_TENSOR && (p.batch > 1 || p.kv_heads > 1),
+            "cuDNN's fp8 attention has one scale for each tensor: set kv_scale: tensor");
+  refuse_if(p.head_dim % 16 != 0 || p.head_dim_v % 16 != 0,
+            "cuDNN's fp8 attention needs dims in multiples of 16");
+}
+
 void refuse_the_impossible(const Problem& p) {
   refuse_if(!kDTypes.has(p.dtype()), "cuDNN's fused attention has no " + name_of(p.dtype()));
+  if (p.dtype() == DType::e4m3) refuse_impossible_fp8(p);
   refuse_if(p.head_dim % kAlignment != 0 || p.head_dim_v % kAlignment != 0,
             "cuDNN needs dims in multiples of 8");
   refuse_if(!(p.scale > 0), "cuDNN gives NaN unless the scale is positive");
@@ -161,6 +171,9 @@ Form form_of(const Problem& p) {
   form.band_in_bias = !keeps_band || given.chunk != 0;
   form.makes_bias = form.band_in_bias || form.alibi_in_bias || (p.mask && !mask_serves(given));
   form.as_mask = axes_in_bias(form, given, keeps_band);
+  refuse_if(p.q_scale && (form.makes_bias || p.mask),
+            "cuDNN's fp8 attention takes no bias, which it would need for " +
+                (p.mask ? "the mask" : form.as_mask));
   if (form.makes_bias) given.mask = bias_for(form);
   if (form.alibi_in_bias) given.alibi_slopes = {};
   if (!keeps_band) drop_band(given);
@@ -174,6 +187,21 @@ Form form_of(const Problem& p) {
                  .stride = {std::int64_t{p.heads} * p.seq_q, p.seq_q, 1, 0}};
   }
   return form;
+}
+
+// An output is a mean of values, so that V's scale cannot saturate it.
+void fit_output_to_chip(Form& form, int capability) {
+  Problem& p = form.problem;
+  if (!p.q_scale || capability / 10 == 10) return;
+  const std::int64_t per_head = std::int64_t{p.seq_q} * p.head_dim_v;
+  refuse_if((p.out.stride[0] | p.out.stride[1] | p.out.stride[2]) % kAlignment != 0,
+            "cuDNN needs the output's rows aligned to 16 bytes");
+  refuse_if(per_head > std::int64_t{1} << 31, "a head's output has more than 2^31 elements");
+  form.narrows_output = true;
+  p.out = {.dtype = DType::e4m3,
+           .shape = {p.batch, p.heads, p.seq_q, p.head_dim_v},
+           .stride = {p.heads * per_head, per_head, p.head_dim_v, 1}};
+  p.v_scale = {.dtype = DType::fp32};
 }
 
 }  // namespace sdpa::kernels::cuda::cudnn

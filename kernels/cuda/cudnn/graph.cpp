@@ -15,6 +15,7 @@ using Dims = std::vector<std::int64_t>;
 fe::DataType_t type_of(DType dtype) {
   if (dtype == DType::fp16) return fe::DataType_t::HALF;
   if (dtype == DType::bf16) return fe::DataType_t::BFLOAT16;
+  if (dtype == DType::e4m3) return fe::DataType_t::FP8_E4M3;
   if (dtype == DType::fp32) return fe::DataType_t::FLOAT;
   if (dtype == DType::int32) return fe::DataType_t::INT32;
   refuse_dtype(dtype);
@@ -42,7 +43,9 @@ class FrontendGraph : public Graph {
           .set_paged_attention_v_table(page_table())
           .set_paged_attention_max_seq_len_kv(p_.seq_kv);
     }
-    const auto [out, statistics] = graph_.sdpa(input(p_.q), input(p_.k), input(p_.v), options);
+    const auto [out, statistics] =
+        p_.q_scale ? attend_in_fp8(options)
+                   : graph_.sdpa(input(p_.q), input(p_.k), input(p_.v), options);
     output(out, p_.out);
     if (p_.lse) output(statistics, p_.lse);
     choose_engines();
@@ -135,6 +138,25 @@ class FrontendGraph : public Graph {
 
   Value scalar_on_device(void* data) {
     return input(data, fe::DataType_t::INT64, {1, 1, 1, 1}, {1, 1, 1, 1});
+  }
+
+  // The output and the statistics.
+  std::array<Value, 2> attend_in_fp8(const fe::graph::SDPA_attributes& options) {
+    const auto one_float = [](void* data) {
+      return Tensor{data, DType::fp32, {1, 1, 1, 1}, {1, 1, 1, 1}};
+    };
+    const auto scale = [&](const Tensor& of_case) { return input(one_float(of_case.data)); };
+    // A graph that is only planned has no memory.
+    const auto own = [&](float Fp8Scalars::* field) {
+      return one_float(extras_.fp8 != nullptr ? &(extras_.fp8->*field) : nullptr);
+    };
+    const auto [out, statistics, amax_s, amax_o] = graph_.sdpa_fp8(
+        input(p_.q), input(p_.k), input(p_.v), scale(p_.q_scale), scale(p_.k_scale),
+        scale(p_.v_scale), input(own(&Fp8Scalars::descale_s)), input(own(&Fp8Scalars::scale_s)),
+        input(own(&Fp8Scalars::scale_o)), options);
+    output(amax_s, own(&Fp8Scalars::amax_s));
+    output(amax_o, own(&Fp8Scalars::amax_o));
+    return {out, statistics};
   }
 
   fe::DiagonalAlignment_t alignment() const {

@@ -11,12 +11,23 @@
 
 namespace sdpa::kernels::cuda::cudnn {
 
+// The numbers of an fp8 graph, each aligned as cuDNN wants a tensor. Weights are at most 1, so
+// their scale is e4m3's highest code, as in TensorRT-LLM.
+struct Fp8Scalars {
+  alignas(16) float scale_s = 448;
+  alignas(16) float descale_s = 1.0F / 448;
+  alignas(16) float scale_o = 1;
+  alignas(16) float amax_s = 0;  // cuDNN writes these two, and nobody reads them
+  alignas(16) float amax_o = 0;
+};
+
 // Device memory that a graph reads besides the problem's tensors.
 struct Extras {
   void* seq_q = nullptr;  // int32 [batch], where a pass needs lengths
   void* seq_kv = nullptr;
   void* seed = nullptr;  // int64, under dropout
   void* offset = nullptr;
+  Fp8Scalars* fp8 = nullptr;
 };
 
 // What to plan for: a handle's device, or else one that cuDNN's JSON describes.

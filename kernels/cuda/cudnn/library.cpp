@@ -28,8 +28,9 @@ class LibraryPlan : public Plan {
       : seq_q_(lengths_of(p, &Band::seq_q)),
         seq_kv_(lengths_of(p, &Band::seq_kv)),
         seed_(DeviceBuffer::zeroed(p.dropout != 0 ? sizeof drawn_with_ : 0)),
-        offset_(DeviceBuffer::zeroed(p.dropout != 0 ? sizeof(std::int64_t) : 0)) {
-    const Extras extras{seq_q_.as(), seq_kv_.as(), seed_.as(), offset_.as()};
+        offset_(DeviceBuffer::zeroed(p.dropout != 0 ? sizeof(std::int64_t) : 0)),
+        fp8_(std::vector<Fp8Scalars>(p.q_scale ? 1 : 0)) {
+    const Extras extras{seq_q_.as(), seq_kv_.as(), seed_.as(), offset_.as(), fp8_.as<Fp8Scalars>()};
     const Target target{.handle = handle, .capability = device_properties().capability};
     forward_ = forward_graph(p, extras, target);
     forward_->compile();
@@ -61,7 +62,7 @@ class LibraryPlan : public Plan {
   }
 
   std::uint64_t drawn_with_ = 0;
-  DeviceBuffer seq_q_, seq_kv_, seed_, offset_, workspace_;
+  DeviceBuffer seq_q_, seq_kv_, seed_, offset_, fp8_, workspace_;
   std::unique_ptr<Graph> forward_, backward_;
 };
 

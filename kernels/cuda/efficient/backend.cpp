@@ -22,8 +22,10 @@ Definition define() {
                       SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
                       SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
                       SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED | SDPA_FEATURE_WINDOW_SIDES |
-                      SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_ALIBI,
+                      SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_ALIBI |
+                      kQuantisedFeatures,
           .dtypes = kDTypes,
+          .kv_dtypes = kCodeDTypes,
           .mask_dtypes = kMaskDTypes,
           .accept = [](const Problem& problem) { accept(problem, tuning); },
           .prepare = prepare};

@@ -167,7 +167,7 @@ class BackwardWarp {
   template <bool Keys>
   SDPA_DEVICE void load(const TilePair& to, int first, int rows, int end) const {
     if constexpr (Keys) {
-      load_keys<T>(g_, to, batch_, kv_head_, first, rows, end);
+      load_keys<T>(g_, g_, to, batch_, kv_head_, first, rows, end);
     } else {
       load_queries(to, first, rows, end);
     }

@@ -7,6 +7,7 @@
 //   value warps  each have half of an output too wide for one warp's registers, as in MLA.
 // Only a warp's registers are fixed at compile time. Dimensions, the grid of warps and every
 // feature are branches that a whole warp takes alike, which keeps the kernels few.
+// Over a quantised cache, the loads and the two products are those of quantised.cuh.
 #pragma once
 
 #include <utility>
@@ -15,6 +16,7 @@
 #include "kernels/cuda/common/scores.cuh"
 #include "kernels/cuda/efficient/accumulator.cuh"
 #include "kernels/cuda/efficient/products.cuh"
+#include "kernels/cuda/efficient/quantised.cuh"
 #include "kernels/cuda/efficient/unrolled.cuh"
 
 namespace sdpa::kernels::cuda::efficient {
@@ -47,19 +49,15 @@ class ForwardWarp {
     const KeyRange places = work_.share_of(walk.places, step);
     const Reach reach =
         row_ < results().rows() ? g_.reach_of(lengths(), work_.first_row + row_, kRows) : Reach{};
-    const auto stage_at = [&](int stage) {
-      return TilePair(g_, queries().row(tiling_.rows()) + stage * step * g_.pair_pitch(), step);
-    };
     run_pipeline(
         places, step, tiling_.stages,
         [&](int place, int stage) {
-          load_keys<T>(g_, stage_at(stage), work_.batch, work_.kv_head, walk.key_at(place), step,
-                       places.end);
+          load_step(stage_at(stage, step), walk.key_at(place), step, places.end);
           // A short call lasts as long as its keys take, so nothing goes before them.
           if (DividesKeys && place == places.begin) load_queries();
         },
         [&](int place, int stage) {
-          attend(stage_at(stage), walk.key_at(place) + key_warp_ * Keys, reach);
+          attend(stage_at(stage, step), walk.key_at(place) + key_warp_ * Keys, reach);
         });
     if constexpr (DividesKeys) {
       store_through_shared();
@@ -71,7 +69,12 @@ class ForwardWarp {
  private:
   static constexpr int kRows = RowTiles * kTileRows;
   static constexpr int kSlack = sizeof(T) == 2 && !DividesKeys ? kLazySlack : 0;
+  static constexpr bool kQuantised = std::is_same_v<T, Codes>;
+  static_assert(!kQuantised || (DividesKeys && RowTiles == 1 && Keys <= kWarpSize));
+
   using Scores = float[RowTiles][Keys / 2];
+  using Stage = std::conditional_t<kQuantised, CodeStage, TilePair>;
+  using UsualMask = std::conditional_t<kQuantised, Bfloat, T>;
 
   SDPA_DEVICE bool side_by_side() const {
     return 2 * Columns == kMaxValueDim && tiling_.value_warps == 2;
@@ -90,12 +93,34 @@ class ForwardWarp {
     return shared_at<QueryTag>(queries().spare(own_row(tile, half)));
   }
 
+  SDPA_DEVICE Stage stage_at(int stage, int step) const {
+    if constexpr (kQuantised) {
+      const CacheLayout& cache = call_.cache;
+      return {cache, queries().row(cache.parts * tiling_.rows()) + stage * step * cache.key_bytes(),
+              step};
+    } else {
+      return {g_, queries().row(tiling_.rows()) + stage * step * g_.pair_pitch(), step};
+    }
+  }
+
+  SDPA_DEVICE void load_step(const Stage& stage, int first, int step, int end) const {
+    if constexpr (kQuantised) {
+      load_codes(call_, stage, work_, first, step, end);
+    } else {
+      load_keys<T>(g_, g_, stage, work_.batch, work_.kv_head, first, step, end);
+    }
+  }
+
   SDPA_DEVICE void load_queries() const {
-    for_own_runs(tiling_.rows(), 1, [&](const Run& run) {
-      const Query query = query_at(run.first);
-      load_run(queries(), run, results().rows(),
-               p_.q.row<const T>(work_.batch, query.head, query.row), 0, g_.key_shape);
-    });
+    if constexpr (kQuantised) {
+      split_queries(call_, work_, queries());
+    } else {
+      for_own_runs(tiling_.rows(), 1, [&](const Run& run) {
+        const Query query = query_at(run.first);
+        load_run(queries(), run, results().rows(),
+                 p_.q.row<const T>(work_.batch, query.head, query.row), 0, g_.key_shape);
+      });
+    }
     // A block has a thread for each of its rows.
     if (const int row = static_cast<int>(threadIdx.x);
         (p_.mask || call_.dropout) && row < tiling_.rows()) {
@@ -132,12 +157,15 @@ class ForwardWarp {
   }
 
   // One step, of which this warp's keys start at `first`.
-  SDPA_DEVICE void attend(const TilePair& stage, int first, const Reach& reach) {
+  SDPA_DEVICE void attend(const Stage& stage, int first, const Reach& reach) {
     const int prefix = g_.rules.prefix();
     const bool visible = reach.touches(first, Keys, prefix);
     Scores s = {};
     multiply_keys(s, stage.scored.from_row(key_warp_ * Keys), visible);
     if (!visible) return;
+    if (kQuantised && p_.q_scale) {
+      scale_scores(s[0], __ldg(p_.q_scale.row<const float>(work_.batch, query_at(0).head, 0)));
+    }
     if (!has_plain_scores(p_)) transform(s, first);
     if (!reach.covers(first, Keys, prefix)) {
 #pragma unroll
@@ -149,25 +177,37 @@ class ForwardWarp {
       }
     }
     sums_.weigh(s, unit());
-    if (call_.dropout) {
+    if (!kQuantised && call_.dropout) {
 #pragma unroll
       for (int m = 0; m < RowTiles; ++m) {
         call_.dropout.apply(s[m], first, {tag(m, 0).dropout, tag(m, 1).dropout});
       }
     }
-    const Tile values = stage.valued.from_row(key_warp_ * Keys);
-    multiply_weights<T>(sums_.out, s, values.from_byte(first_column() * sizeof(T)),
-                        p_.head_dim_v - first_column());
+    const auto values = stage.valued.from_row(key_warp_ * Keys);
+    if constexpr (kQuantised) {
+      weigh_codes(sums_.out[0], s[0], call_.cache, values, first_column() / kColumnChunk,
+                  p_.head_dim_v - first_column());
+    } else {
+      multiply_weights<T>(sums_.out, s, values.from_byte(first_column() * sizeof(T)),
+                          p_.head_dim_v - first_column());
+    }
   }
 
   // Warps side by side each sum over half of head_dim, and then add the other's half.
-  SDPA_DEVICE void multiply_keys(Scores& s, const Tile& keys, bool visible) const {
+  template <class KeyTile>
+  SDPA_DEVICE void multiply_keys(Scores& s, const KeyTile& keys, bool visible) const {
     const int all = g_.key_shape.padded_bytes;
     const int middle = side_by_side() ? all / 128 * 64 : all;
     const int from = side_ * middle;
     if (visible) {
-      multiply_rows<T>(s, queries().from_row(row_).from_byte(from), keys.from_byte(from),
-                       side_ == 0 ? middle : all - middle);
+      if constexpr (kQuantised) {
+        constexpr int kChunkBytes = kColumnChunk * sizeof(Bfloat);
+        multiply_codes(s[0], call_, queries().from_row(row_), keys, from / kChunkBytes,
+                       (side_ == 0 ? middle : all) / kChunkBytes);
+      } else {
+        multiply_rows<T>(s, queries().from_row(row_).from_byte(from), keys.from_byte(from),
+                         side_ == 0 ? middle : all - middle);
+      }
     }
     if (!side_by_side()) return;
     const auto slot = [&](unsigned thread, int i) -> float4& {
@@ -207,8 +247,8 @@ class ForwardWarp {
             {slope_of(p_, upper.head), slope_of(p_, lower.head)});
       }
       if (p_.mask) {
-        add_mask<T>(s[m], p_.mask, {tag(m, 0).mask_offset, tag(m, 1).mask_offset}, first,
-                    work_.seq_kv);
+        add_mask<UsualMask>(s[m], p_.mask, {tag(m, 0).mask_offset, tag(m, 1).mask_offset}, first,
+                            work_.seq_kv);
       }
     }
   }
@@ -227,15 +267,28 @@ class ForwardWarp {
       if (row >= results().rows()) continue;
       const Tile partials = partials_of(key_warp_);
       if (side_ == 0 && quad_column() == 0) shared_at<RowTotal>(partials.spare(row)) = total;
-      const int own = first_column() + quad_column();
+      if constexpr (kQuantised) {
+        store_in_order(partials.row(row) + 4 * first_column(), sums_.out[0], half, call_.cache,
+                       g_.value_shape.padded_dim - first_column());
+      } else {
+        const int own = first_column() + quad_column();
 #pragma unroll
-      for (int i = 2 * half; i < Columns / 2; i += 4) {
-        if (column_step(i) >= g_.value_shape.padded_dim - own) continue;
-        shared_at<float2>(partials.row(row) + 4 * (own + column_step(i))) = {sums_.out[0][i],
-                                                                             sums_.out[0][i + 1]};
+        for (int i = 2 * half; i < Columns / 2; i += 4) {
+          if (column_step(i) >= g_.value_shape.padded_dim - own) continue;
+          shared_at<float2>(partials.row(row) + 4 * (own + column_step(i))) = {sums_.out[0][i],
+                                                                               sums_.out[0][i + 1]};
+        }
       }
     }
     __syncthreads();
+  }
+
+  SDPA_DEVICE void finish(const TileResults& tile, int row, int column, const Part& part) const {
+    if constexpr (kQuantised) {
+      with_output_type(g_, [&]<class Out>(Out) { tile.finish<Out>(row, column, part); });
+    } else {
+      tile.finish<T>(row, column, part);
+    }
   }
 
   SDPA_DEVICE void store_through_shared() const {
@@ -247,13 +300,13 @@ class ForwardWarp {
         return Part{shared_at<RowTotal>(partials.spare(row)),
                     shared_at<float4>(partials.row(row) + 4 * column)};
       });
-      if (work_.splits == 1) return tile.finish<T>(row, column, part);
+      if (work_.splits == 1) return finish(tile, row, column, part);
       if (column == 0) *tile.total_at(work_.split, row) = part.total;
       *reinterpret_cast<float4*>(tile.values_at(work_.split, row) + column) = part.value;
     });
     if (work_.splits == 1 || call_.partials.arrivals == nullptr || !arrives_last()) return;
     tile.for_own(0, 1, [&](int row, int column) {
-      tile.finish<T>(row, column, tile.merge_splits<16>(row, column));
+      finish(tile, row, column, tile.merge_splits<16>(row, column));
     });
   }
 
@@ -286,10 +339,15 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
   ForwardWarp<T, Columns, Keys, RowTiles, DividesKeys>(call).run();
 }
 
+template <class T>
+inline constexpr auto kVariantsOf = kVariants<sizeof(T)>;
+template <>
+inline constexpr auto kVariantsOf<Codes> = kQuantisedVariants;
+
 template <class T, std::size_t Index = 0>
 ForwardKernel find_kernel(const Variant& variant) {
-  constexpr Variant kOwn = kVariants<sizeof(T)>[Index];
-  if constexpr (Index + 1 < kVariants<sizeof(T)>.size()) {
+  constexpr Variant kOwn = kVariantsOf<T>[Index];
+  if constexpr (Index + 1 < kVariantsOf<T>.size()) {
     if (variant != kOwn) return find_kernel<T, Index + 1>(variant);
   }
   if constexpr (kOwn.unrolled) {

@@ -30,9 +30,13 @@ struct ForwardCall {
   Dropout dropout;
   MaskRanges mask_ranges;
   Geometry geometry;
+  CacheLayout cache;
 };
 
 using ForwardKernel = void (*)(ForwardCall);
+
+// In place of an element type: the case is quantised, and the kernel reads its types as it runs.
+struct Codes {};
 
 template <class T>
 ForwardKernel forward_kernel(const Variant& variant);

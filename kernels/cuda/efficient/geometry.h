@@ -7,6 +7,7 @@
 
 #include "kernels/cuda/common/basics.cuh"
 #include "kernels/cuda/common/key_rules.h"
+#include "kernels/cuda/common/quantised.h"
 
 namespace sdpa::kernels::cuda::efficient {
 
@@ -59,6 +60,7 @@ struct Geometry {
 
   Divisor group, page;
   KeyRules rules;
+  // In a quantised case these are of Q, as bf16, and of the output. CacheLayout has K's and V's.
   RowShape key_shape;    // of Q, K and their gradients
   RowShape value_shape;  // of V, the output and their gradients
   bool aligned = false;  // both shapes are
@@ -74,6 +76,28 @@ struct Geometry {
     return Reach::of(keys_of(lengths, first_row), keys_of(lengths, first_row + rows - 1));
   }
   SDPA_HOST_DEVICE int pair_pitch() const { return key_shape.pitch() + value_shape.pitch(); }
+  SDPA_HOST_DEVICE DType output_dtype() const { return p.q_scale ? DType::bf16 : p.dtype(); }
+};
+
+// A quantised cache in shared memory.
+struct CacheLayout {
+  CacheLayout() = default;
+  explicit CacheLayout(const Problem& p);
+
+  RowShape key_shape, value_shape;  // in bytes of codes; the next two are as in Geometry
+  bool aligned = false;
+  int longest_run = 1;
+  int square = 0;  // see copy_square: its side, or 0 where the rows do not suit it
+  int key_scales = 0, value_scales = 0;  // of one key
+  int parts = 1;                         // bf16 numbers whose sum stands for a query or a weight
+  DType dtype = DType::none;
+  bool by_block = false;
+  Fp8Format fp8;
+
+  // Of a key's codes and scales, and its value's.
+  SDPA_HOST_DEVICE int key_bytes() const {
+    return key_shape.pitch() + value_shape.pitch() + 4 * (key_scales + value_scales);
+  }
 };
 
 }  // namespace sdpa::kernels::cuda::efficient

@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(kThreads) merge(const __grid_constant__ Forwar
 }  // namespace
 
 void merge_splits(const ForwardCall& call, int blocks, cudaStream_t stream) {
-  with_element_type(call.geometry.p.dtype(), [&]<class T>(T) {
+  with_element_type(call.geometry.output_dtype(), [&]<class T>(T) {
     launch(merge<T>, {.blocks = blocks, .threads = kThreads}, stream, call);
   });
 }

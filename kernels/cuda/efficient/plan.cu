@@ -21,7 +21,14 @@ Geometry checked_geometry(const Problem& p) {
   refuse_if(p.head_dim_v > kMaxValueDim, "head_dim_v is over " + std::to_string(kMaxValueDim));
   refuse_if(std::int64_t{p.seq_q} * p.group() > kMaxPackedRows,
             "a key head has more than 2^30 queries");
+  refuse_if(p.is_quantised() && (p.pass != SDPA_PASS_FORWARD || p.dropout != 0),
+            "a quantised case has no backward pass and no dropout");
   return Geometry(p);
+}
+
+ForwardKernel kernel_for(const Problem& p, const Variant& variant) {
+  if (p.is_quantised()) return forward_kernel<Codes>(variant);
+  return with_element_type(p.dtype(), [&]<class T>(T) { return forward_kernel<T>(variant); });
 }
 
 // A launch of the tiled kernel, with the memory that it needs.
@@ -36,15 +43,14 @@ class TiledLaunch {
         values_(slot_rows(launch) * geometry.value_shape.padded_dim * sizeof(float)),
         arrivals_(DeviceBuffer::zeroed(merge_ == Merge::last_block ? launch.slots * sizeof(unsigned)
                                                                    : 0)),
-        kernel_(with_element_type(
-            geometry.p.dtype(),
-            [&]<class T>(T) { return forward_kernel<T>(launch.tiling.variant); })),
+        kernel_(kernel_for(geometry.p, launch.tiling.variant)),
         call_{.tiling = launch.tiling,
               .schedule = launch.schedule,
               .partials = {totals_.as<RowTotal>(), values_.as<float>(), arrivals_.as<unsigned>(),
                            launch.slot_rows},
               .mask_ranges = mask_ranges,
-              .geometry = geometry} {
+              .geometry = geometry,
+              .cache = CacheLayout(geometry.p)} {
     call_.schedule.list = list_.as<Work>();
     allow_shared_memory(kernel_, device.shared_per_block);
   }
@@ -79,7 +85,7 @@ bool scans_mask(const Problem& p) {
 }
 
 bool runs_small(const Geometry& geometry, const Tuning& tuning) {
-  return tuning == Tuning{} && is_small(geometry);
+  return tuning == Tuning{} && !geometry.p.is_quantised() && is_small(geometry);
 }
 
 class EfficientPlan : public Plan {

@@ -6,12 +6,13 @@
 #include <string>
 
 #include "kernels/common/plugin.h"
+#include "kernels/cuda/common/quantised.h"
 #include "kernels/cuda/efficient/tuning.h"
 
 namespace sdpa::kernels::cuda::efficient {
 
 // The types that these kernels take.
-inline constexpr DTypeSet kDTypes{DType::fp32, DType::fp16, DType::bf16};
+inline constexpr DTypeSet kDTypes{DType::fp32, DType::fp16, DType::bf16, DType::e4m3};
 inline constexpr DTypeSet kMaskDTypes{DType::boolean, DType::fp32, DType::fp16, DType::bf16};
 
 // Throws a Refusal for what make_plan cannot do on the current device. Needs no tensor's data.

@@ -19,7 +19,9 @@ constexpr int kMergeCost = 256;
 // One block reads this much of partial results in less time than a launch takes.
 constexpr int kLastBlockBytes = 128 * 1024;
 
-std::span<const Variant> variants_of(DType dtype) {
+std::span<const Variant> variants_of(const Problem& p) {
+  if (p.is_quantised()) return kQuantisedVariants;
+  const DType dtype = p.dtype();
   if (size_of(dtype) == 2) return kVariants<2>;
   if (size_of(dtype) == 4) return kVariants<4>;
   refuse_dtype(dtype);
@@ -36,7 +38,7 @@ struct Load {
 class Planner {
  public:
   Planner(const Geometry& geometry, const DeviceProperties& device, const Tuning& tuning)
-      : g_(geometry), p_(geometry.p), device_(device), tuning_(tuning) {}
+      : g_(geometry), p_(geometry.p), cache_(p_), device_(device), tuning_(tuning) {}
 
   ForwardLaunch plan(const Load& load) const {
     ForwardLaunch launch{.tiling = choose_tiling(load)};
@@ -54,10 +56,12 @@ class Planner {
  private:
   static bool allows(int wanted, int value) { return wanted == 0 || wanted == value; }
 
+  int key_bytes() const { return p_.is_quantised() ? cache_.key_bytes() : g_.pair_pitch(); }
+
   // One warp, or two side by side, of the variant for this head_dim_v.
   std::optional<Tiling> narrowest(bool divides_keys) const {
     for (const int value_warps : {1, 2}) {
-      for (const Variant& variant : variants_of(p_.dtype())) {
+      for (const Variant& variant : variants_of(p_)) {
         if (!variant.unrolled && variant.divides_keys == divides_keys &&
             variant.columns * value_warps >= p_.head_dim_v &&
             (value_warps == 1 || 2 * variant.columns == kMaxValueDim)) {
@@ -70,8 +74,8 @@ class Planner {
 
   Tiling with_memory(Tiling tiling, const Load& load) const {
     const int used_stages = std::min(tiling.stages, ceil_div(load.keys, tiling.keys()));
-    tiling.exchange_offset =
-        tiling.rows() * g_.key_shape.pitch() + used_stages * tiling.keys() * g_.pair_pitch();
+    tiling.exchange_offset = cache_.parts * tiling.rows() * g_.key_shape.pitch() +
+                             used_stages * tiling.keys() * key_bytes();
     tiling.shared_bytes = tiling.exchange_offset;
     if (tiling.value_warps > 1) {
       tiling.shared_bytes += tiling.warps() * kTileRows * tiling.variant.keys * 4;
@@ -113,7 +117,7 @@ class Planner {
         g_.rules.has_gap()) {
       return std::nullopt;
     }
-    for (const Variant& variant : variants_of(p_.dtype())) {
+    for (const Variant& variant : variants_of(p_)) {
       if (variant.unrolled && variant.columns == p_.head_dim && variant.columns == p_.head_dim_v) {
         return variant;
       }
@@ -178,7 +182,7 @@ class Planner {
   std::optional<Tiling> streaming_tiling(const Load& load, bool few_blocks) const {
     constexpr int kFewestKeys = 2048;  // for which a block's start need not overlap another's end
     if (tuning_ != Tuning{} || !load.entries.empty() || load.rows > kTileRows ||
-        p_.page_size != 0 || size_of(p_.dtype()) != 2) {
+        p_.page_size != 0 || size_of(p_.dtype()) != 2 || p_.is_quantised()) {
       return std::nullopt;
     }
     const bool suits = few_blocks ? p_.head_dim == 128 && p_.head_dim_v == 128
@@ -245,7 +249,7 @@ class Planner {
     const int splits = choose_splits(tiling, load.heads * tiles, steps);
     launch.blocks = checked_blocks(load.heads * tiles * splits);
     launch.slots = splits > 1 ? launch.blocks : 0;
-    const std::int64_t head_bytes = std::int64_t{load.keys} * g_.pair_pitch();
+    const std::int64_t head_bytes = std::int64_t{load.keys} * key_bytes();
     const auto section = static_cast<int>(
         std::clamp<std::int64_t>(device_.l2_bytes / 4 / head_bytes, 1, load.heads));
     launch.schedule = {.splits = Divisor(splits),
@@ -294,6 +298,7 @@ class Planner {
 
   const Geometry& g_;
   const Problem& p_;
+  CacheLayout cache_;
   DeviceProperties device_;
   Tuning tuning_;
 };

@@ -41,6 +41,9 @@ inline constexpr auto kVariants = std::to_array<Variant>({{64, 64, 2, false},
 template <>
 inline constexpr auto kVariants<4> = std::to_array<Variant>(
     {{64, 32, 2, false}, {128, 32, 1, false}, {128, 16, 1, true}, {256, 16, 1, true}});
+// For every format of a quantised cache and every type of Q. Long queries take them too.
+inline constexpr auto kQuantisedVariants =
+    std::to_array<Variant>({{128, 32, 1, true}, {256, 16, 1, true}});
 
 inline constexpr int kMaxWarps = 8;
 inline constexpr int kFewestUnrolledWarps = 4;

@@ -22,8 +22,11 @@ struct Tile {
 struct TilePair {
   Tile scored, valued;
 
-  SDPA_DEVICE TilePair(const Geometry& g, std::uint32_t address, int rows)
-      : scored{address, g.key_shape.pitch()}, valued{scored.row(rows), g.value_shape.pitch()} {}
+  // `shapes` is a Geometry or a CacheLayout.
+  template <class Shapes>
+  SDPA_DEVICE TilePair(const Shapes& shapes, std::uint32_t address, int rows)
+      : scored{address, shapes.key_shape.pitch()},
+        valued{scored.row(rows), shapes.value_shape.pitch()} {}
 };
 
 // What masks and dropout need of a query. It lives in the spare bytes of the query's row, which
@@ -116,21 +119,21 @@ SDPA_DEVICE void load_run(const Tile& to, const Run& run, int present, const T* 
 
 // `rows` keys and values from `first` on, with zeros from `end` on. Where they are paged, `first`
 // is a multiple of 16, so that no run crosses a page's end.
-template <class T>
-SDPA_DEVICE void load_keys(const Geometry& g, const TilePair& to, int batch, int kv_head, int first,
-                           int rows, int end) {
+template <class T, class Shapes>
+SDPA_DEVICE void load_keys(const Geometry& g, const Shapes& shapes, const TilePair& to, int batch,
+                           int kv_head, int first, int rows, int end) {
   const Problem& p = g.p;
-  if (g.aligned && p.page_size == 0) {
+  if (shapes.aligned && p.page_size == 0) {
     const Run run = all_own_rows(rows);
     const auto copy = [&](const Tile& tile, const Tensor& from, const RowShape& shape) {
       copy_run(tile, run, end - first, from.row<const T>(batch, kv_head, first + run.first),
                from.stride[2], shape);
     };
-    copy(to.scored, p.k, g.key_shape);
-    copy(to.valued, p.v, g.value_shape);
+    copy(to.scored, p.k, shapes.key_shape);
+    copy(to.valued, p.v, shapes.value_shape);
     return;
   }
-  for_own_runs(rows, g.longest_run, [&](const Run& run) {
+  for_own_runs(rows, shapes.longest_run, [&](const Run& run) {
     int page = batch;
     int key = min(first + run.first, end - 1);
     if (p.page_size > 0) {
@@ -138,9 +141,9 @@ SDPA_DEVICE void load_keys(const Geometry& g, const TilePair& to, int batch, int
       key = g.page.remainder(key);
     }
     load_run(to.scored, run, end - first, p.k.row<const T>(page, kv_head, key), p.k.stride[2],
-             g.key_shape);
+             shapes.key_shape);
     load_run(to.valued, run, end - first, p.v.row<const T>(page, kv_head, key), p.v.stride[2],
-             g.value_shape);
+             shapes.value_shape);
   });
 }
 

@@ -9,6 +9,7 @@ target_compile_definitions(cuda_flash_tuning PRIVATE SDPA_FLASH_TUNING)
 set_target_properties(cuda_flash_tuning PROPERTIES EXCLUDE_FROM_ALL ON)
 
 foreach(target IN ITEMS cuda_flash cuda_flash_tuning)
+  sdpa_batch(${target} dispatch.cu packed_mask.cu plans.cu)
   sdpa_kernels_from(${target} 90a)
   sdpa_forbid_spills(${target})
   target_compile_options(${target} PRIVATE -Wno-psabi)

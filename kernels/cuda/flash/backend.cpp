@@ -10,6 +10,9 @@ namespace sdpa::kernels::cuda::hopper {
 namespace {
 
 constexpr int kHopper = 90;
+// e4m3 is for the mma.sync kernels alone.
+constexpr DTypeSet kTakenDTypes = efficient::kDTypes.without(DType::fp32);
+static_assert(kDTypes.includes(kTakenDTypes.without(DType::e4m3)));
 
 // A library holds one backend.
 Options options;
@@ -21,7 +24,8 @@ struct Choices {
 };
 
 Choices choose(const Problem& p) {
-  refuse_if(!kDTypes.has(p.dtype()), "flash takes fp16 and bf16; efficient takes fp32");
+  refuse_if(!kTakenDTypes.has(p.dtype()),
+            "flash takes fp16, bf16 and fp8_e4m3; efficient takes fp32");
   const DeviceProperties device = device_properties();
   Choices choices{choose_forward(p, device, options)};
   const bool has_backward = p.pass != SDPA_PASS_FORWARD;
@@ -67,8 +71,10 @@ Definition define() {
                       SDPA_FEATURE_MASK | SDPA_FEATURE_DROPOUT | SDPA_FEATURE_WINDOW |
                       SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
                       SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED | SDPA_FEATURE_WINDOW_SIDES |
-                      SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_ALIBI,
-          .dtypes = kDTypes,
+                      SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_ALIBI |
+                      kQuantisedFeatures,
+          .dtypes = kTakenDTypes,
+          .kv_dtypes = kCodeDTypes,
           .mask_dtypes = kMaskDTypes,
           .accept = accept,
           .prepare = prepare};

@@ -19,6 +19,7 @@ bool has_additive_mask(const Problem& p) { return p.mask && p.mask.dtype != DTyp
 
 // Why no forward variant can do the problem, or null.
 const char* forward_obstacle(const Problem& p) {
+  if (p.is_quantised()) return "the Hopper kernels read no quantised tensors";
   if (p.page_size % kWarpRows != 0) return "the Hopper kernels need pages in multiples of 16 keys";
   if (!suits_tma(p.q) || !suits_tma(p.k) || !suits_tma(p.v) || !suits_tma(p.out)) {
     return "the Hopper kernels need dims and strides in multiples of 8, and no stride of 0";

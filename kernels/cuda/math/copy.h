@@ -16,6 +16,7 @@ struct Copy {
   Tensor tensor;
   Matrices matrices;
   const float* factors = nullptr;  // null, or what each row is multiplied by
+  Tensor scales;                   // of a tensor of codes, which can only be gathered
 };
 
 void copy(const Problem& p, const Slab& slab, const Copy& job, cudaStream_t stream);

@@ -2,6 +2,7 @@
 #include <charconv>
 #include <string>
 
+#include "kernels/cuda/common/quantised.h"
 #include "kernels/cuda/math/blas.h"
 #include "kernels/cuda/math/plan.h"
 
@@ -27,11 +28,13 @@ Definition define() {
                       SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
                       SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED | SDPA_FEATURE_WINDOW_SIDES |
                       SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX | SDPA_FEATURE_ALIBI |
-                      SDPA_FEATURE_TOPK,
+                      SDPA_FEATURE_TOPK | kQuantisedFeatures,
           .dtypes = kDTypes,
+          .kv_dtypes = kCodeDTypes,
           .mask_dtypes = kMaskDTypes,
           .prepare = [](const Problem& problem) {
             if (problem.lengths) host().note("padded", "true");
+            if (problem.is_quantised()) host().note("dequantised", "to fp32, in every call");
             return make_plan(problem, slab_elements);
           }};
 }

@@ -1,5 +1,6 @@
 // The forward products run in the case's type and add up in fp32. The backward ones run in fp32,
-// since their factors are normalised probabilities, which fp16 holds badly.
+// since their factors are normalised probabilities, which fp16 holds badly. Quantised tensors
+// are turned into fp32 as they are gathered, in every call.
 #include "kernels/cuda/math/plan.h"
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 
 #include "kernels/cuda/common/basics.cuh"
 #include "kernels/cuda/common/key_rules.h"
+#include "kernels/cuda/common/quantised.h"
 #include "kernels/cuda/math/blas.h"
 #include "kernels/cuda/math/copy.h"
 #include "kernels/cuda/math/softmax.h"
@@ -17,8 +19,6 @@ namespace {
 
 constexpr std::int64_t kMostUnits = 32768;  // a batch of products is one axis of a grid
 constexpr std::int64_t kBandRows = 1024;    // few enough to skip most of the hidden keys
-
-int dim_of(const Tensor& tensor) { return static_cast<int>(tensor.shape[3]); }
 
 // The size of the equal parts, none above `most` unless that is 0.
 int part_of(std::int64_t count, std::int64_t most) {
@@ -73,13 +73,14 @@ std::vector<std::vector<Slab>> slabs_of(const Problem& p, const Slab& largest) {
 
 // Whether cuBLAS can read K or V where it is: the units must be one stride apart.
 bool is_batch(const Problem& p, const Tensor& cache, DType dtype) {
-  return cache.dtype == dtype && p.page_size == 0 && cache.stride[2] >= dim_of(cache) &&
+  return cache.dtype == dtype && p.page_size == 0 && cache.stride[2] >= values_in_row(cache) &&
          cache.stride[2] <= std::numeric_limits<int>::max() &&
          (p.batch == 1 || p.kv_heads == 1 || cache.stride[0] == p.kv_heads * cache.stride[1]);
 }
 
 // cuBLAS multiplies bf16 into fp32 only from sm_80 on.
 DType forward_type(const Problem& p) {
+  if (p.is_quantised()) return DType::fp32;
   return p.dtype() == DType::bf16 && device_properties().capability < 80 ? DType::fp32 : p.dtype();
 }
 
@@ -94,7 +95,7 @@ class MathPlan : public Plan {
     };
     const auto per_key = [&](const Tensor& cache, bool needed) {
       const std::int64_t keys = needed ? std::int64_t{largest_.units} * p_.seq_kv : 0;
-      return DeviceBuffer(keys * dim_of(cache) * size_of(widest));
+      return DeviceBuffer(keys * values_in_row(cache) * size_of(widest));
     };
     q_ = per_row(p_.head_dim, widest);
     out_ = per_row(p_.head_dim_v);
@@ -110,10 +111,10 @@ class MathPlan : public Plan {
   void forward(const SdpaCall& call) override {
     begin(call);
     for (const std::vector<Slab>& set : sets_) {
-      const Matrices k = keys_of(set[0], p_.k, dtype_, k_);
-      const Matrices v = keys_of(set[0], p_.v, dtype_, v_);
+      const Matrices k = keys_of(set[0], p_.k, dtype_, k_, p_.k_scale);
+      const Matrices v = keys_of(set[0], p_.v, dtype_, v_, p_.v_scale);
       for (const Slab& s : set) {
-        const Matrices q = queries_of(s, p_.q, dtype_, q_);
+        const Matrices q = queries_of(s, p_.q, dtype_, q_, p_.q_scale);
         const Matrices scores = dot_with_keys(s, q, k, scores_);
         softmax(p_, s, call, scores_.as<float>(), weights_.as(), dtype_, factors_.as<float>());
         const Matrices weights{weights_.as(), dtype_, scores.row_stride, scores.unit_stride};
@@ -151,21 +152,23 @@ class MathPlan : public Plan {
   }
 
   // [units, seq_kv, dim]
-  Matrices keys_of(const Slab& s, const Tensor& cache, DType dtype, const DeviceBuffer& buffer) {
+  Matrices keys_of(const Slab& s, const Tensor& cache, DType dtype, const DeviceBuffer& buffer,
+                   const Tensor& scales = {}) {
     if (is_batch(p_, cache, dtype)) {
       const std::int64_t unit_stride = cache.stride[p_.kv_heads == 1 ? 0 : 1];
       return Matrices{cache.data, dtype, cache.stride[2], unit_stride}.after(s.first_unit *
                                                                              unit_stride);
     }
-    const Matrices keys = dense(buffer.as(), dtype, p_.seq_kv, dim_of(cache));
-    copy(p_, s, {Copy::keys, Copy::gather, cache, keys}, stream_);
+    const Matrices keys = dense(buffer.as(), dtype, p_.seq_kv, values_in_row(cache));
+    copy(p_, s, {Copy::keys, Copy::gather, cache, keys, nullptr, scales}, stream_);
     return keys;
   }
 
   // [units, rows, dim]
-  Matrices queries_of(const Slab& s, const Tensor& from, DType dtype, const DeviceBuffer& buffer) {
-    const Matrices rows = dense(buffer.as(), dtype, s.rows, dim_of(from));
-    copy(p_, s, {Copy::queries, Copy::gather, from, rows}, stream_);
+  Matrices queries_of(const Slab& s, const Tensor& from, DType dtype, const DeviceBuffer& buffer,
+                      const Tensor& scales = {}) {
+    const Matrices rows = dense(buffer.as(), dtype, s.rows, values_in_row(from));
+    copy(p_, s, {Copy::queries, Copy::gather, from, rows, nullptr, scales}, stream_);
     return rows;
   }
 
@@ -189,9 +192,9 @@ class MathPlan : public Plan {
   // to = factors * weights * cache, by way of `buffer`
   void weigh_keys(const Slab& s, const Matrices& weights, const Matrices& cache,
                   const DeviceBuffer& buffer, const Tensor& to, const float* factors) {
-    const Matrices rows = dense(buffer.as(), DType::fp32, s.rows, dim_of(to));
-    blas_.multiply({s.units, s.rows, dim_of(to), s.keys}, {weights}, {cache.from_row(s.first_key)},
-                   rows);
+    const Matrices rows = dense(buffer.as(), DType::fp32, s.rows, values_in_row(to));
+    blas_.multiply({s.units, s.rows, values_in_row(to), s.keys}, {weights},
+                   {cache.from_row(s.first_key)}, rows);
     copy(p_, s, {Copy::queries, Copy::scatter, to, rows, factors}, stream_);
   }
 

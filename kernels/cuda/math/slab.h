@@ -6,7 +6,7 @@
 namespace sdpa::kernels::cuda::math {
 
 // The types that the backend takes.
-inline constexpr DTypeSet kDTypes{DType::fp32, DType::fp16, DType::bf16};
+inline constexpr DTypeSet kDTypes{DType::fp32, DType::fp16, DType::bf16, DType::e4m3};
 inline constexpr DTypeSet kMaskDTypes{DType::boolean, DType::fp32, DType::fp16, DType::bf16};
 
 // A unit is one key head of one batch entry. Its row i is query i / group of head i % group of the

@@ -12,7 +12,9 @@
 namespace sdpa::kernels::cuda::math {
 namespace {
 
-static_assert(Elements::kDTypes.includes(kDTypes) && kReadableMasks.includes(kMaskDTypes));
+// The weights of a quantised case are fp32.
+static_assert(Elements::kDTypes.includes(kDTypes.without(DType::e4m3)) &&
+              kReadableMasks.includes(kMaskDTypes));
 
 constexpr int kMostWarps = 16;
 constexpr int kKeysPerWarp = 512;

@@ -21,7 +21,6 @@ target_compile_options(mock_cublas PRIVATE -O2)
 # The `cudnn` backend but for the library, which needs a real driver.
 set(cudnn "${PROJECT_SOURCE_DIR}/kernels/cuda/cudnn")
 sdpa_module(cuda_cudnn_on_math tests/mock_gpu/cudnn_on_math
-  SOURCES cudnn.cpp ${cudnn}/bias.cu ${cudnn}/cudnn.cpp ${cudnn}/form.cpp LIBRARIES sdpa_cuda_math)
-sdpa_kernels_from(cuda_cudnn_on_math 80)
+  SOURCES cudnn.cpp ${cudnn}/cudnn.cpp ${cudnn}/form.cpp LIBRARIES sdpa_cudnn_kernels sdpa_cuda_math)
 set_target_properties(cuda_cudnn_on_math PROPERTIES EXCLUDE_FROM_ALL ON)
 add_dependencies(mock_gpu cuda_cudnn_on_math)

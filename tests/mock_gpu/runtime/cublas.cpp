@@ -1,6 +1,7 @@
-// cuBLAS. The product that measures the peaks only takes time. The batched one of `math` is
-// computed by OpenBLAS, which has the same column-major convention.
+// cuBLAS, with cuBLASLt in the same file. The products that measure the peaks only take time. The
+// batched one of `math` is computed by OpenBLAS, which has the same column-major convention.
 #include <cblas.h>
+#include <cublasLt.h>
 #include <cublas_v2.h>
 
 #include <vector>
@@ -111,6 +112,53 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
     return product_us(2.0 * batch * m * n * k, type_a, arithmetic);
   };
   mock::launch(handle->stream, {.name = "gemm", .time_us = mock::kLaunchUs, .compute = multiply});
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+// A product's description holds its operation on A. A layout holds its type, rows and columns.
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* to, cublasComputeType_t,
+                                        cudaDataType) {
+  *to = new cublasLtMatmulDescOpaque_t{{CUBLAS_OP_N}};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t product) {
+  delete product;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t product,
+                                              cublasLtMatmulDescAttributes_t attribute,
+                                              const void* value, size_t bytes) {
+  if (bytes != (attribute == CUBLASLT_MATMUL_DESC_FAST_ACCUM ? 1 : 4))
+    return CUBLAS_STATUS_INVALID_VALUE;
+  if (attribute == CUBLASLT_MATMUL_DESC_TRANSA) product->data[0] = *static_cast<const int*>(value);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* to, cudaDataType type,
+                                          uint64_t rows, uint64_t columns, int64_t) {
+  *to = new cublasLtMatrixLayoutOpaque_t{{static_cast<uint64_t>(type), rows, columns}};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
+  delete layout;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+// It takes only fp8, with A transposed.
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t product, const void*,
+                              const void*, cublasLtMatrixLayout_t a, const void*,
+                              cublasLtMatrixLayout_t, const void*, const void*,
+                              cublasLtMatrixLayout_t, void*, cublasLtMatrixLayout_t d,
+                              const cublasLtMatmulAlgo_t*, void*, size_t, cudaStream_t stream) {
+  if (mock::chip().capability < 89 || mock::has_fault("no_fp8_product") ||
+      a->data[0] != CUDA_R_8F_E4M3 || product->data[0] != CUBLAS_OP_T) {
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+  const double flops = 2.0 * a->data[1] * d->data[1] * d->data[2];
+  mock::launch(stream, {"gemm", flops / mock::kFp8FlopsPerS * 1e6});
   return CUBLAS_STATUS_SUCCESS;
 }
 

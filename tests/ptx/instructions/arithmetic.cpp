@@ -1,4 +1,4 @@
-// Arithmetic and comparisons, of integers and of f32.
+// Arithmetic and comparisons, of integers, of f32 and of pairs of bf16.
 #include <algorithm>
 
 #include "tests/ptx/instructions/lanewise.h"
@@ -56,7 +56,21 @@ Step decode_mad(Decoder& d) {
   return decode_integer_product<true>(d, part);
 }
 
+// With one rounding. Rounded to odd first, a float keeps all that the second rounding needs.
+U16 bf16_fma(U16 a, U16 b, U16 c) {
+  const double exact =
+      double{widen(Format::bf16, a)} * widen(Format::bf16, b) + widen(Format::bf16, c);
+  const float kept = rounded_to_zero(exact);
+  const U32 sticky = std::isfinite(kept) && kept != exact ? 1 : 0;
+  return narrow(Format::bf16, std::bit_cast<float>(std::bit_cast<U32>(kept) | sticky));
+}
+
 Step decode_fma(Decoder& d) {
+  if (d.take("rn.bf16x2")) {
+    return lanewise<U32, U32, U32, U32>(d, [](U32 a, U32 b, U32 c) {
+      return U32{bf16_fma(a >> 16, b >> 16, c >> 16)} << 16 | bf16_fma(a, b, c);
+    });
+  }
   if (d.take("rm.f32")) {
     return lanewise<float, float, float, float>(
         d, [](double a, double b, double c) { return rounded_down(a * b + c); });

@@ -18,22 +18,25 @@ Step in_each_lane(auto perform) {
   };
 }
 
+// cp.async.cg copies whole chunks only, and cp.async.ca also their halves and quarters.
+template <bool ThroughL1>
 Step decode_chunk_copy(Decoder& d) {
   d.take("L2::128B");
-  if (d.constant(2) != kChunkBytes) Decoder::refuse();
-  return [to = d.address(0), from = d.address(1),
+  const U32 bytes = d.constant(2);
+  if (bytes != kChunkBytes && !(ThroughL1 && (bytes == 4 || bytes == 8))) Decoder::refuse();
+  return [bytes, to = d.address(0), from = d.address(1),
           size = d.exact<U32>(static_cast<int>(d.operands()) - 1)](Warp& warp, Mask lanes) {
     const Lanes<U64> targets = to.in(warp);
     const Lanes<U64> sources = from.in(warp);
     const Lanes<U32> sizes = warp.registers.read<U32>(size);
     each_lane(lanes, [&](int l) {
-      require(sizes[l] <= kChunkBytes, "cp.async reads more than it writes");
-      HeldChunk copy{warp.block->shared_to_write(targets[l], kChunkBytes, warp), {}};
+      require(sizes[l] <= bytes, "cp.async reads more than it writes");
+      HeldChunk copy{warp.block->shared_to_write(targets[l], bytes, warp), {}, bytes};
       if (sizes[l] > 0) {
-        std::copy_n(warp.block->cluster->global_at(sources[l], sizes[l], kChunkBytes), sizes[l],
+        std::copy_n(warp.block->cluster->global_at(sources[l], sizes[l], bytes), sizes[l],
                     copy.bytes.begin());
       }
-      std::fill_n(copy.place, kChunkBytes, kPoison);
+      std::fill_n(copy.place, bytes, kPoison);
       warp.copies[l].add(copy);
     });
     return true;
@@ -42,8 +45,9 @@ Step decode_chunk_copy(Decoder& d) {
 
 Step decode_chunk_wait(Decoder& d) {
   return in_each_lane([pending = d.constant(0)](Warp& warp, int lane) {
-    warp.copies[lane].await(
-        pending, [](const HeldChunk& copy) { std::ranges::copy(copy.bytes, copy.place); });
+    warp.copies[lane].await(pending, [](const HeldChunk& copy) {
+      std::copy_n(copy.bytes.begin(), copy.size, copy.place);
+    });
   });
 }
 
@@ -194,7 +198,8 @@ Step decode_map_prefetch(Decoder& d) {
 }  // namespace
 
 Decoders copy_instructions() {
-  return {{"cp.async.cg.shared.global", decode_chunk_copy},
+  return {{"cp.async.cg.shared.global", decode_chunk_copy<false>},
+          {"cp.async.ca.shared.global", decode_chunk_copy<true>},
           {"cp.async.commit_group", decode_commit<&Warp::copies>},
           {"cp.async.wait_group", decode_chunk_wait},
           {"cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes", decode_bulk_load},

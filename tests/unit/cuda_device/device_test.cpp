@@ -301,10 +301,18 @@ TEST_F(MockGpu, MeasuresPeaks) {
   const Peaks peaks = open().measure_peaks(true);
   EXPECT_NEAR(peaks.flops_per_s.at("bf16") / mock::kHalfFlopsPerS, 1, 1e-3);
   EXPECT_NEAR(peaks.flops_per_s.at("fp16") / mock::kHalfFlopsPerS, 1, 1e-3);
+  EXPECT_NEAR(peaks.flops_per_s.at("fp8_e4m3") / mock::kFp8FlopsPerS, 1, 1e-3);
   EXPECT_NEAR(peaks.flops_per_s.at("fp32") / mock::kTf32FlopsPerS, 1 / 3.0, 1e-3);
   EXPECT_NEAR(peaks.bytes_per_s / mock::kBytesPerS, 1, 1e-3);
   EXPECT_NEAR(peaks.cached_bytes_per_s / mock::kCachedBytesPerS, 1, 1e-3);
   EXPECT_DOUBLE_EQ(peaks.launch_us, mock::kLaunchUs);
+}
+
+TEST_F(MockGpu, KeepsTheOtherPeaksWhereCublasRefusesFp8) {
+  fail_with("no_fp8_product");
+  const Peaks peaks = open().measure_peaks(true);
+  EXPECT_FALSE(peaks.flops_per_s.contains("fp8_e4m3"));
+  EXPECT_TRUE(peaks.flops_per_s.contains("bf16"));
 }
 
 TEST_F(MockGpu, SeesMemoryThatACallFreesAgain) {

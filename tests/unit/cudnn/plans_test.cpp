@@ -197,6 +197,50 @@ const Case kCases[] = {
 INSTANTIATE_TEST_SUITE_P(Cudnn, Plans, testing::ValuesIn(kCases),
                          testing::PrintToStringParamName());
 
+Problem fp8_problem_of(const Case& c) {
+  Problem p = problem_of(c);
+  p.q.dtype = p.k.dtype = p.v.dtype = DType::e4m3;
+  p.q_scale = p.k_scale = p.v_scale = {.dtype = DType::fp32};
+  p.kv_scale = SDPA_KV_SCALE_TENSOR;
+  return p;
+}
+
+// The H100's description stands for any chip, under that chip's number.
+std::string fp8_engine(const Case& c, int capability) {
+  Form form = form_of(fp8_problem_of(c));
+  fit_output_to_chip(form, capability);
+  EXPECT_EQ(form.problem.out.dtype, capability == 100 ? DType::bf16 : DType::e4m3);
+  Target target = h100();
+  const std::string version = R"("deviceVer": )";
+  target.description.replace(target.description.find(version) + version.size(), 3,
+                             std::to_string(10 * capability));
+  target.capability = capability;
+  return forward_graph(form.problem, {}, target)->engine();
+}
+
+TEST(Cudnn, Fp8HasAnEngineOnHopperAndBlackwell) {
+  const Case cases[] = {
+      {.name = "Plain"},
+      {.name = "Window", .head_dim = 64, .causal = kTopLeft, .window = 50},
+      {.name = "Paged", .page_size = 16, .ragged = true},
+      {.name = "Sinks", .sinks = true},
+      {.name = "Softcap", .causal = kTopLeft, .softcap = 30},
+  };
+  for (const Case& c : cases) {
+    for (const int chip : {90, 100})
+      EXPECT_THAT(fp8_engine(c, chip), HasSubstr("eng")) << c.name << " on sm_" << chip;
+  }
+  EXPECT_THAT(fp8_engine({.causal = kBottomRight}, 100), HasSubstr("eng"));
+  EXPECT_THAT(fp8_engine({.seq_q = 1, .causal = kBottomRight}, 100), HasSubstr("eng"));
+}
+
+TEST(Cudnn, Fp8PassesOnItsRefusals) {
+  EXPECT_THAT([] { fp8_engine({}, 89); }, ThrowsMessage<Refusal>(HasSubstr("Hopper")));
+  EXPECT_THAT([] { fp8_engine({.causal = kBottomRight}, 90); },
+              ThrowsMessage<Refusal>(HasSubstr("Blackwell")));
+  EXPECT_THROW(fp8_engine({.seq_q = 1}, 90), Refusal);
+}
+
 TEST(Cudnn, ABiasLeavesItTheBandThatItCanSkipBy) {
   const Problem chunked = form_of(problem_of({.causal = kTopLeft, .chunk = 50})).problem;
   EXPECT_EQ(diagonal_band(chunked).right, 0);

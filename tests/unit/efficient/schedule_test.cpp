@@ -98,11 +98,16 @@ void check_launch(const Geometry& g, const ForwardLaunch& launch,
 }
 
 TEST(EfficientSchedule, EachRowMeetsEachOfItsKeysOnce) {
-  for (unsigned seed = 0; seed < 1500; ++seed) {
+  for (unsigned seed = 0; seed < 1800; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     std::vector<std::int32_t> lengths;
-    const Geometry g(random_problem(random, lengths));
+    Problem p = random_problem(random, lengths);
+    if (seed >= 1500) {
+      p.k.dtype = DType::int8;
+      p.kv_scale = SDPA_KV_SCALE_TOKEN;
+    }
+    const Geometry g(p);
     std::map<std::array<int, 2>, int> rows;
     for (const ForwardLaunch& launch : plan_forward(g, kDevices[seed % 3])) {
       ASSERT_NO_FATAL_FAILURE(check_launch(g, launch, rows));
@@ -186,6 +191,19 @@ TEST(EfficientSchedule, LatentAttentionFitsIn16BitsAndIsRefusedWhereItCannot) {
   }
   p.q.dtype = DType::fp32;
   EXPECT_THROW(plan_forward(Geometry(p), kRtx3090), Refusal);
+}
+
+TEST(EfficientSchedule, QuantisedDecodeKeepsMoreKeysInFlight) {
+  for (const DeviceProperties& device : kDevices) {
+    Problem p = llama(1, 1, 32768);
+    const int plain_keys = plan_forward(Geometry(p), device).at(0).tiling.keys();
+    p.k.dtype = DType::int8;
+    p.kv_scale = SDPA_KV_SCALE_TOKEN;
+    const ForwardLaunch launch = plan_forward(Geometry(p), device).at(0);
+    EXPECT_GE(launch.tiling.keys(), 2 * plain_keys);
+    EXPECT_EQ(launch.merge, Merge::last_block);
+    EXPECT_GE(launch.blocks, 0.9 * device.multiprocessors);
+  }
 }
 
 TEST(EfficientSchedule, OptionsOverruleIt) {

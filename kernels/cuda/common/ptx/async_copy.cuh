@@ -12,6 +12,13 @@ SDPA_DEVICE void copy_async(std::uint32_t to, const void* from, bool present = t
                : "memory");
 }
 
+// The same for 4 bytes.
+SDPA_DEVICE void copy_word_async(std::uint32_t to, const void* from, bool present) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to),
+               "l"(__cvta_generic_to_global(from)), "r"(present ? 4 : 0)
+               : "memory");
+}
+
 // Makes a group, which may be empty, of this thread's copies since the last one.
 SDPA_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
