@@ -121,11 +121,25 @@ std::shared_ptr<const Schedule> forward_schedule(const Problem& p, const Pass& p
   const auto make = [&] { return std::make_shared<Schedule>(schedule_forward(p, pass, machine)); };
   if (p.host_lengths != nullptr || mask_is_per_row(p)) return make();
   const int interleaving = has_interleaved_heads(p) ? 1 : 0;
-  const std::array sizes{
-      p.batch,        p.heads,  p.kv_heads,   p.seq_q,       p.seq_kv,           p.head_dim,
-      p.head_dim_v,   p.causal, p.window,     p.window_left, p.window_right,     p.chunk,
-      p.prefix,       p.topk,   p.topk_block, p.page_size,   size_of(p.dtype()), interleaving,
-      machine.threads};
+  const std::array sizes{p.batch,
+                         p.heads,
+                         p.kv_heads,
+                         p.seq_q,
+                         p.seq_kv,
+                         p.head_dim,
+                         p.head_dim_v,
+                         p.causal,
+                         p.window,
+                         p.window_left,
+                         p.window_right,
+                         p.chunk,
+                         p.prefix,
+                         p.topk,
+                         p.topk_block,
+                         p.page_size,
+                         static_cast<int>(p.k.dtype),
+                         interleaving,
+                         machine.threads};
   static std::remove_const_t<decltype(sizes)> latest_sizes;
   static const Pass* latest_pass = nullptr;
   static std::shared_ptr<const Schedule> latest;
@@ -141,7 +155,9 @@ class FlashPlan final : public Plan {
  public:
   FlashPlan(const Problem& problem, const Path& path, const Machine& machine)
       : threads_(machine.threads) {
-    Job job{.problem = problem, .statistics = static_cast<RowStatistics*>(problem.state.data)};
+    Job job{.problem = problem,
+            .extensions = machine.extensions,
+            .statistics = static_cast<RowStatistics*>(problem.state.data)};
     if (problem.pass != SDPA_PASS_FORWARD) {
       if (problem.state.data == nullptr) {
         statistics_.resize(std::int64_t{problem.batch} * problem.heads * problem.seq_q);
@@ -196,7 +212,7 @@ void accept(const Problem& problem) {
 }
 
 std::unique_ptr<Plan> prepare(const Problem& problem) {
-  const Path& path = fastest_path->serving(problem.dtype());
+  const Path& path = fastest_path->serving(problem);
   host().note("isa", path.name);
   if (!has_own_count) machine.threads = host().threads;
   return std::make_unique<FlashPlan>(problem, path, machine);
@@ -216,8 +232,11 @@ Definition define() {
                       SDPA_FEATURE_SOFTCAP | SDPA_FEATURE_BACKWARD | SDPA_FEATURE_SINKS |
                       SDPA_FEATURE_RAGGED | SDPA_FEATURE_PAGED | SDPA_FEATURE_STATE |
                       SDPA_FEATURE_WINDOW_SIDES | SDPA_FEATURE_CHUNK | SDPA_FEATURE_PREFIX |
-                      SDPA_FEATURE_ALIBI | SDPA_FEATURE_TOPK,
+                      SDPA_FEATURE_ALIBI | SDPA_FEATURE_TOPK | SDPA_FEATURE_KV_INT8 |
+                      SDPA_FEATURE_KV_INT4 | SDPA_FEATURE_KV_FP8_E4M3 | SDPA_FEATURE_KV_FP8_E5M2 |
+                      SDPA_FEATURE_FP8,
           .dtypes = kDTypes,
+          .kv_dtypes = kKvDTypes,
           .mask_dtypes = kMaskDTypes,
           .accept = accept,
           .prepare = prepare};

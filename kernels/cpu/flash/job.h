@@ -14,8 +14,9 @@
 
 namespace sdpa::kernels::cpu {
 
-// The types that the backend takes.
-inline constexpr DTypeSet kDTypes{DType::fp32, DType::fp16, DType::bf16};
+// The types that the backend takes. Q may be e4m3 too, and then K and V are.
+inline constexpr DTypeSet kDTypes{DType::fp32, DType::fp16, DType::bf16, DType::e4m3};
+inline constexpr DTypeSet kKvDTypes{DType::int8, DType::int4, DType::e4m3, DType::e5m2};
 inline constexpr DTypeSet kMaskDTypes{DType::boolean, DType::fp32, DType::fp16, DType::bf16};
 
 template <class T>
@@ -36,6 +37,14 @@ inline constexpr int kPadding = 32;
 inline constexpr int kDecodeKeys = 16;
 
 constexpr std::int64_t padded(std::int64_t count) { return round_up(count, kPadding); }
+
+inline constexpr int kScaleBlock = 32;  // the values that share a scale under block32
+
+constexpr int values_per_element(DType dtype) { return dtype == DType::int4 ? 2 : 1; }
+
+inline bool has_key_scales(const Problem& p) {
+  return p.kv_scale == SDPA_KV_SCALE_TOKEN || p.kv_scale == SDPA_KV_SCALE_BLOCK32;
+}
 
 struct Task {
   int b = 0;
@@ -131,9 +140,16 @@ struct RowStatistics {
 class Choosers;
 class MaskSurvey;
 
+// Those of AVX-512 that speed up a quantised cache, and that not all of its processors have.
+struct Extensions {
+  bool vnni = false;
+  bool vbmi = false;
+};
+
 struct Job {
   Problem problem;
   Tiling tiling;
+  Extensions extensions;
   std::uint64_t seed = 0;
   float* partials = nullptr;
   float* mask_copy = nullptr;               // null where each task transposes the mask for itself

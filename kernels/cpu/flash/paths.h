@@ -15,8 +15,10 @@ struct Path {
   const Pass* backward = nullptr;
   const Path* unless_bf16 = nullptr;  // set where the passes take bf16 alone
 
-  const Path& serving(DType dtype) const {
-    return unless_bf16 != nullptr && dtype != DType::bf16 ? *unless_bf16 : *this;
+  // Codes are exact in bf16, but not once they have the scales of their blocks.
+  const Path& serving(const Problem& p) const {
+    const bool is_bf16 = p.out.dtype == DType::bf16 && p.kv_scale != SDPA_KV_SCALE_BLOCK32;
+    return unless_bf16 != nullptr && !is_bf16 ? *unless_bf16 : *this;
   }
 };
 

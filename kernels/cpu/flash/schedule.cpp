@@ -72,11 +72,14 @@ class Head {
   Tiling tiling_;
 };
 
-// Packing K and V pays from fewer rows on where it is done anyway, or where keys are few.
+// Packing K and V pays from fewer rows on where it is done anyway, or where keys are few. It also
+// pays sooner on codes, which each pass of a few rows converts again.
 int few_rows_of(const Problem& problem, const Pass& pass) {
   constexpr int kLeastKeys = 64;
   const std::int64_t rows = rows_together(problem);
-  const bool streams_all = rows <= pass.most_streamed_rows && problem.seq_kv >= kLeastKeys;
+  const int most = problem.is_quantised() ? std::min(pass.most_streamed_rows, pass.lanes * 3 / 4)
+                                          : pass.most_streamed_rows;
+  const bool streams_all = rows <= most && problem.seq_kv >= kLeastKeys;
   return std::max({pass.lanes / 2, 4, streams_all ? static_cast<int>(rows) : 0});
 }
 
@@ -93,7 +96,7 @@ Tiling choose_tiling(const Problem& problem, const Pass& pass, const Machine& ma
           .tile_keys = std::clamp(std::min(keys, round_up(problem.seq_kv, kPadding)), kPadding,
                                   pass.most_tile_keys),
           .few_rows = few_rows_of(problem, pass),
-          .streams = machine.streams};
+          .streams = machine.streams.value_or(problem.is_quantised() ? 4 : 8)};
 }
 
 // Whoever reads one of several interleaved heads has memory fetch the others too. So they are read
@@ -104,8 +107,8 @@ void join_heads(const Problem& p, const Machine& machine, Tiling& tiling) {
   const bool is_scattered =
       p.topk > 0 && p.topk_block < p.page_size && p.seq_kv / p.page_size > p.topk;
   if (!has_interleaved_heads(p) && !is_scattered) return;
-  const double bytes =
-      1.0 * p.batch * p.kv_heads * p.seq_kv * (p.head_dim + p.head_dim_v) * size_of(p.dtype());
+  const double bytes = 1.0 * p.batch * p.kv_heads * p.seq_kv * (p.head_dim + p.head_dim_v) *
+                       size_of(p.k.dtype) / values_per_element(p.k.dtype);
   if (bytes <= 1.0 * machine.threads * machine.l2_bytes) return;
   tiling.heads_together = divide_up(p.kv_heads, divide_up(p.kv_heads, kMostHeadsTogether));
   if (p.page_size != 1) tiling.streams = std::min(2 * tiling.streams, kDecodeKeys);
@@ -285,8 +288,13 @@ Machine this_machine(int threads) {
     const std::int64_t bytes = sysconf(name);
     return bytes > 0 ? bytes : usual;
   };
-  return {threads, cache(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
-          cache(_SC_LEVEL2_CACHE_SIZE, 512 << 10)};
+  Machine machine{threads, cache(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
+                  cache(_SC_LEVEL2_CACHE_SIZE, 512 << 10)};
+#ifdef __x86_64__
+  machine.extensions = {.vnni = __builtin_cpu_supports("avx512vnni") != 0,
+                        .vbmi = __builtin_cpu_supports("avx512vbmi") != 0};
+#endif
+  return machine;
 }
 
 Schedule schedule_forward(const Problem& problem, const Pass& pass, const Machine& machine) {

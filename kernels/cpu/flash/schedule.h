@@ -2,6 +2,7 @@
 // tensors' values, so that results repeat bit for bit.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "kernels/cpu/flash/job.h"
@@ -12,7 +13,8 @@ struct Machine {
   int threads = 1;
   std::int64_t l1_bytes = 0;
   std::int64_t l2_bytes = 0;
-  int streams = 8;  // as Tiling::streams
+  std::optional<int> streams;  // as Tiling::streams, where the user has chosen them
+  Extensions extensions;
 };
 
 Machine this_machine(int threads);

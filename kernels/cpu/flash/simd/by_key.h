@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/flash/choosers.h"
 #include "kernels/cpu/flash/simd/alibi.h"
+#include "kernels/cpu/flash/simd/dequantiser.h"
 #include "kernels/cpu/flash/simd/gathered_product.h"
 
 SDPA_BEGIN_PATH
@@ -29,6 +30,7 @@ class ByKey {
         weights_(kPerWord == 1 ? scores_
                                : Matrix{arena.take(kRows * width_ / kPerWord), width_ / kPerWord}),
         bias_(arena.take(width_)),
+        dequantiser_(problem_, arena, width_),
         rows_(arena.take<int>(kRows)),
         seen_(arena.take<std::uint64_t>(kRows)),
         queries_of_(arena.take<float*>(kRows)),
@@ -36,7 +38,12 @@ class ByKey {
 
   void run(const Task& task) {
     block_.assign(task);
-    pack_rows(block_.locate(problem_.q, block_.count), queries_);
+    const auto pack = [&](const RowList& rows, int row) { pack_rows(rows, queries_.at(row, 0)); };
+    if (problem_.q_scale) {
+      dequantiser_.queries(block_, block_.count, pack);
+    } else {
+      pack(block_.locate(problem_.q, block_.count), 0);
+    }
     std::fill_n(sums_.words, block_.count * sums_.stride, 0.0F);
     for (int cell = first_chosen(0), later = 0; cell < choosers_->cells(); cell = later) {
       later = first_chosen(cell + 1);
@@ -64,15 +71,18 @@ class ByKey {
   void open(int cell, int later) {
     cell_ = keys_of(cell);
     void* addresses[kMostCellKeys];
-    const auto locate = [&](const Tensor& cache) {
-      return locate_keys(problem_, cache, block_.task, cell_.begin, cell_.end - cell_.begin, width_,
-                         addresses);
+    const auto locate = [&](const Tensor& tensor, void** to) {
+      return locate_keys(problem_, tensor, block_.task, cell_.begin, cell_.end - cell_.begin,
+                         width_, to);
     };
-    pack_lanes(locate(problem_.k), [&](int key) { return keys_.at(0, key); });
-    pack_joined(locate(problem_.v), values_);
+    const auto rows_of = [&](const Tensor& cache) {
+      return dequantiser_.in_use() ? dequantiser_.rows(block_, cache, locate)
+                                   : locate(cache, addresses);
+    };
+    pack_lanes(rows_of(problem_.k), [&](int key) { return keys_.at(0, key); });
+    pack_joined(rows_of(problem_.v), values_);
     lookahead_.restart();
-    lookahead_.add_keys(problem_, problem_.k, block_.task, keys_of(later));
-    lookahead_.add_keys(problem_, problem_.v, block_.task, keys_of(later));
+    lookahead_.add_cache(problem_, block_.task, keys_of(later));
   }
 
   void attend(std::span<const Chooser> choosers) {
@@ -95,12 +105,22 @@ class ByKey {
     count_ = count;
     product_.gather(queries_of_, keys_, scores_,
                     {count, width_ / kLanes, depth_of(problem_.head_dim)}, lookahead_);
+    if (dequantiser_.leaves_scales()) scale_keys(dequantiser_.key_scales());
     if (problem_.mask || scoring_.rewrites() || problem_.alibi_slopes) add_biases();
     hide_unchosen();
     weigh<kMostCellKeys>();
+    if (dequantiser_.leaves_scales()) scale_keys(dequantiser_.value_scales());
     if (problem_.dropout > 0 || kPerWord > 1) finish_weights();
     product_.scatter(weights_, values_, sums_of_, {count, dims_ / kLanes, width_ / kPerWord},
                      lookahead_);
+  }
+
+  HWY_NOINLINE void scale_keys(const float* scales) const {
+    for (int key = 0; key < width_; key += kLanes) {
+      const Floats scale = load(scales + key);
+      for (float* at = scores_.words + key; at < scores_.row(count_); at += width_)
+        store(load(at) * scale, at);
+    }
   }
 
   HWY_NOINLINE void add_biases() const {
@@ -218,6 +238,7 @@ class ByKey {
   const GatheredProduct product_;
   const Matrix scores_, weights_;
   float* const bias_;
+  const Dequantiser dequantiser_;
   Lookahead lookahead_;
 
   // The cell, and the rows that are gathered for it.

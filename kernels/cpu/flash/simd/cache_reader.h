@@ -56,6 +56,8 @@ class CacheReader {
   const T* ahead(std::size_t key) const {
     return static_cast<const T*>(ahead_[key]);
   }
+  void* const* rows() const { return tile_; }
+  void* const* rows_ahead() const { return ahead_; }
   HWY_INLINE static void prefetch(const void* address) {
 #ifdef SDPA_TILE_INSTRUCTIONS
     prefetch_to_l2(address);  // a few percent faster on the processors that have AMX

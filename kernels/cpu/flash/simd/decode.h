@@ -4,10 +4,19 @@
 // short: its products with K, its weights and its products with V follow one another.
 #pragma once
 
+#include <optional>
+
 #include "kernels/cpu/flash/simd/alibi.h"
+#include "kernels/cpu/flash/simd/dequantiser.h"
+#include "kernels/cpu/flash/simd/quantised_cache.h"
 #include "kernels/cpu/flash/simd/row_products.h"
 
 SDPA_BEGIN_PATH
+
+// Stands for the element type of any quantised cache.
+struct Code {};
+template <class T>
+inline constexpr bool kIsCode = std::is_same_v<T, Code>;
 
 class Decode {
  public:
@@ -16,7 +25,7 @@ class Decode {
         problem_(job.problem),
         block_(job, arena, padded(job.tiling.few_rows)),
         scoring_(problem_),
-        capacity_(job.tiling.few_rows),
+        capacity_(round_up(job.tiling.few_rows, problem_.is_quantised() ? kCodeRows : 1)),
         queries_(take_matrix(arena, capacity_, padded(problem_.head_dim) / kPerWord)),
         sums_(take_matrix(arena, capacity_, padded(problem_.head_dim_v))),
         products_(take_matrix(arena, kMostRows, kKeys / 4 * kLanes)),
@@ -25,7 +34,11 @@ class Decode {
         totals_(arena.take(round_up(capacity_, kLanes) * kLanes)),
         alibi_(job, arena, block_),
         keys_(problem_, problem_.k, arena),
-        values_(problem_, problem_.v, arena) {}
+        values_(problem_, problem_.v, arena) {
+    if constexpr (!kPacksCodes) {
+      if (problem_.is_quantised()) codes_.emplace(job, arena, capacity_);
+    }
+  }
 
   // On a task of one key head, with elements of type T. Each of its tiles then needs a step.
   template <class T>
@@ -41,7 +54,11 @@ class Decode {
     if (alibi_.in_use()) alibi_.start(streams_, scoring_);
     keys_.start(block_, streams_);
     values_.start(block_, streams_);
-    pack_queries<T>(block_.locate(problem_.q, block_.count), queries_);
+    if constexpr (kIsCode<T>) {
+      codes_->start(block_, streams_);
+    } else {
+      pack_queries<T>(block_.locate(problem_.q, block_.count), queries_);
+    }
   }
 
   template <class T>
@@ -53,26 +70,35 @@ class Decode {
                 first_key + kKeys <= seen_by_all_.end;
     keys_.advance();
     values_.advance();
+    if constexpr (kIsCode<T>) codes_->advance(keys_, values_, first_key);
     if (first_key == streams_.keys.begin) clear(bias_);
-    if (is_masked && !load_bias()) return;
+    if (is_masked && !load_bias()) {
+      if constexpr (kIsCode<T>) codes_->flush();
+      return;
+    }
     if (HWY_UNLIKELY(alibi_.in_use())) alibi_.open(first_key, count_);
-    if (block_.count <= kMostRows) return attend_last<T, kMostRows>(0);
-    const int passes = 1 + divide_up(block_.count - kMostRows, kUsualRows);
+    constexpr int kAtMost = kIsCode<T> ? kCodeRows : kMostRows;
+    if (block_.count <= kAtMost) return attend_last<T, kAtMost>(0);
+    const int passes = 1 + divide_up(block_.count - kAtMost, kUsualRows);
     for (int pass = 0; pass < passes; ++pass) {
       if constexpr (sizeof(T) == sizeof(float)) {  // narrower types are bound by arithmetic here
         keys_.share_prefetches(pass, passes);
         values_.share_prefetches(pass, passes);
       }
       const int row = pass * kUsualRows;
-      pass + 1 < passes ? attend<T, kUsualRows>(row) : attend_last<T, kMostRows>(row);
+      pass + 1 < passes ? attend<T, kUsualRows>(row) : attend_last<T, kAtMost>(row);
     }
   }
 
   template <class T>
   void finish() {
     for (int row = 0; row < block_.count; ++row) {
-      for (int dim = 0; dim < problem_.head_dim_v; dim += FloatSpan<T>::kElements)
-        FloatSpan<T>::restore_order(sums_.row(row) + dim);
+      if constexpr (kIsCode<T>) {
+        codes_->finish(sums_.row(row));
+      } else {
+        for (int dim = 0; dim < problem_.head_dim_v; dim += FloatSpan<T>::kElements)
+          FloatSpan<T>::restore_order(sums_.row(row) + dim);
+      }
     }
     for (int row = 0; row < block_.count; row += kLanes)
       store(sum_each(totals_ + row * kLanes), block_.total + row);
@@ -115,24 +141,35 @@ class Decode {
   }
 
   template <class T, int kAtMost>
-  HWY_INLINE void attend_last(int row) const {
+  HWY_INLINE void attend_last(int row) {
     if (block_.count - row == kAtMost) return attend<T, kAtMost>(row);
     if constexpr (kAtMost > 1) attend_last<T, kAtMost - 1>(row);
   }
 
   template <class T, int kUsed>
-  HWY_NOINLINE void attend(int row) const {
-    multiply_keys<T, kUsed>(queries_.at(row, 0), keys_, problem_.head_dim, products_);
-    if (HWY_UNLIKELY(alibi_.in_use())) {
-      is_plain_ ? weigh<kUsed, true, true>(row) : weigh<kUsed, false, true>(row);
+  HWY_NOINLINE void attend(int row) {
+    if constexpr (kIsCode<T>) {
+      codes_->multiply(row, kUsed);
     } else {
-      is_plain_ ? weigh<kUsed, true, false>(row) : weigh<kUsed, false, false>(row);
+      multiply_keys<T, kUsed>(queries_.at(row, 0), keys_, problem_.head_dim, products_);
     }
-    add_values<T, kUsed>({weights_.row(row), static_cast<std::size_t>(count_)}, values_,
-                         problem_.head_dim_v, sums_.at(row, 0));
+    if (HWY_UNLIKELY(alibi_.in_use())) {
+      is_plain_ ? weigh<kUsed, true, true, kIsCode<T>>(row)
+                : weigh<kUsed, false, true, kIsCode<T>>(row);
+    } else {
+      is_plain_ ? weigh<kUsed, true, false, kIsCode<T>>(row)
+                : weigh<kUsed, false, false, kIsCode<T>>(row);
+    }
+    if constexpr (kIsCode<T>) {
+      codes_->add(kUsed, sums_.at(row, 0));
+    } else {
+      add_values<T, kUsed>({weights_.row(row), static_cast<std::size_t>(count_)}, values_,
+                           problem_.head_dim_v, sums_.at(row, 0));
+    }
   }
 
-  HWY_NOINLINE void raise_peak(int row, Floats high) const {
+  HWY_NOINLINE void raise_peak(int row, Floats high) {
+    if (codes_) codes_->flush();
     const Floats peak = Max(MaxOfLanes(kFloats, high), splat(block_.peak[row]));
     const Floats shrink = scoring_.weight(splat(block_.peak[row]), peak);
     block_.peak[row] = GetLane(peak);
@@ -143,8 +180,7 @@ class Decode {
   }
 
   // The scores of a row's vector of keys from `key` on.
-  HWY_INLINE Floats score(int row, int key, const float* products) const {
-    const Floats product = finish_products(products, key);
+  HWY_INLINE Floats score(int row, int key, Floats product) const {
     const Floats bias = load(bias_.row(row) + key);
     const Floats score = scoring_.caps() ? scoring_.capped(scoring_.squash(product), bias)
                                          : scoring_.linear(product, bias);
@@ -157,11 +193,12 @@ class Decode {
   }
 
   // Fills rows of weights_, with keys across the lanes.
-  template <int kUsed, bool kIsPlain, bool kHasAlibi>
-  HWY_NOINLINE void weigh(int first_row) const {
+  template <int kUsed, bool kIsPlain, bool kHasAlibi, bool kHasCodes>
+  HWY_NOINLINE void weigh(int first_row) {
     constexpr int kVectors = kKeys / kLanes;
     const Scoring scoring = scoring_;
-    const Matrix products = products_, to = weights_.at(first_row, 0);
+    const Matrix products = products_;
+    const Matrix to = kHasCodes ? Matrix{codes_->weights(), kKeys} : weights_.at(first_row, 0);
     const float* const peaks = block_.peak + first_row;
     float* const totals = totals_ + first_row * kLanes;
     Floats weights[kUsed * kVectors], high[kUsed];
@@ -170,8 +207,9 @@ class Decode {
       high[i] = splat(kLowest);
       SDPA_UNROLL for (int j = 0; j < kVectors; ++j) {
         Floats& weight = weights[i * kVectors + j];
-        weight = kIsPlain ? finish_products(products.row(i), j * kLanes)
-                          : score(first_row + i, j * kLanes, products.row(i));
+        weight = kHasCodes ? load(codes_->products() + i * kKeys + j * kLanes)
+                           : finish_products(products.row(i), j * kLanes);
+        if constexpr (!kIsPlain) weight = score(first_row + i, j * kLanes, weight);
         if constexpr (kHasAlibi) weight = alibi_.add(weight, first_row + i, j * kLanes);
         high[i] = Max(weight, high[i]);
       }
@@ -189,9 +227,10 @@ class Decode {
     SDPA_UNROLL for (int i = 0; i < kUsed * kVectors; ++i) {
       float* const total = totals + i / kVectors * kLanes;
       store(load(total) + weights[i], total);
+      if constexpr (kHasCodes) weights[i] *= load(codes_->value_scales() + i % kVectors * kLanes);
       store(weights[i], to.row(i / kVectors) + i % kVectors * kLanes);
     }
-    for (int i = 0; problem_.dropout > 0 && i < kUsed; ++i) {
+    for (int i = 0; !kHasCodes && problem_.dropout > 0 && i < kUsed; ++i) {
       block_.drop(first_row + i, first_key_, count_, weights_.row(first_row + i));
     }
   }
@@ -213,6 +252,8 @@ class Decode {
   // The tile.
   int first_key_ = 0, count_ = 0;
   bool is_plain_ = false;  // every row sees all of the tile, and only ALiBi adds to its scores
+
+  std::optional<QuantisedCache> codes_;
 };
 
 SDPA_END_PATH

@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "kernels/cpu/flash/paths.h"
 #include "kernels/cpu/flash/simd/by_key.h"
 #include "kernels/cpu/flash/simd/decode.h"
 #include "kernels/cpu/flash/simd/prefill.h"
@@ -24,6 +25,9 @@ class Forward {
         new (decodes_ + i) Decode(job, arena);
       }
     }
+#ifdef SDPA_BF16_PAIRS
+    if (job.problem.is_quantised()) float_scratch_ = arena.take(avx512::kForward.scratch_size(job));
+#endif
     if (job.tiling.cell_keys > 0) {
       tiled_.emplace<ByKey>(job, arena, block_);
     } else if (!only_decodes(job)) {
@@ -56,13 +60,23 @@ class Forward {
   static constexpr std::uintptr_t kPastTheStack = 1152;
 
   HWY_NOINLINE void attend(const Task& task, const Task* next) {
-    if (task.rows <= job_.tiling.few_rows) {
-      with_input_type(job_.problem.dtype(), [&]<class T>(T) { decode<T>(task); });
-    } else {
+    if (task.rows > job_.tiling.few_rows) {
       block_.assign(task);
       std::get<Prefill>(tiled_).run(next);
+    } else if (job_.problem.is_quantised()) {
+      decode_codes(task);
+    } else {
+      with_input_type(job_.problem.dtype(), [&]<class T>(T) { decode<T>(task); });
     }
   }
+
+#ifdef SDPA_BF16_PAIRS
+  // Pairs of bf16 are of no use to it.
+  void decode_codes(const Task& task) { avx512::kForward.run(job_, {&task, 1}, float_scratch_); }
+  float* float_scratch_ = nullptr;
+#else
+  HWY_NOINLINE void decode_codes(const Task& task) { decode<Code>(task); }
+#endif
 
   // At most a block of the rows of the task's first query, and only the keys that it has.
   Task first_query_of(Task task) const {

@@ -22,6 +22,15 @@ class Lookahead {
     }
   }
 
+  // K and V, and the scales that their keys have.
+  void add_cache(const Problem& p, const Task& task, KeyRange keys) {
+    add_keys(p, p.k, task, keys);
+    add_keys(p, p.v, task, keys);
+    if (!has_key_scales(p)) return;
+    add_keys(p, p.k_scale, task, keys);
+    add_keys(p, p.v_scale, task, keys);
+  }
+
   // K and V at these places in the list of the task's first query.
   HWY_NOINLINE void add_chosen(const Problem& p, const Task& task, KeyRange places) {
     const auto* keys = p.indices.row<const std::int32_t>(task.b, task.first_row / p.group(), 0);

@@ -142,8 +142,8 @@ void pack_lanes(const RowList rows, const Column& column) {
   });
 }
 
-inline void pack_lanes(const RowList rows, const Panels& to) {
-  pack_lanes(rows, [&](int row) { return to.from(row); });
+inline void pack_lanes(const RowList rows, const Panels& to, int first_row = 0) {
+  pack_lanes(rows, [&](int row) { return to.from(first_row + row); });
 }
 
 // to[word][dim], to be summed over rows.

@@ -20,7 +20,7 @@ class Prefill {
         sums_(arena, job.tiling.block_rows, round_up(problem_.head_dim_v, kRowStep)) {}
 
   void run(const Task* next) {
-    pack_lanes(block_.locate(problem_.q, block_.padded_count), queries_);
+    pack_queries();
     sums_.clear(block_.padded_count);
     Left values{};
     tile_.for_each(
@@ -37,6 +37,12 @@ class Prefill {
   }
 
  private:
+  void pack_queries() const {
+    const auto pack = [&](const RowList& rows, int first) { pack_lanes(rows, queries_, first); };
+    if (problem_.q_scale) return tile_.dequantiser().queries(block_, block_.padded_count, pack);
+    pack(block_.locate(problem_.q, block_.padded_count), 0);
+  }
+
   static Floats greatest(const float* scores, KeyRange keys) {
     constexpr int kChains = 4;
     Floats high[kChains];
@@ -77,16 +83,19 @@ class Prefill {
     }
     if (problem_.dropout > 0) {
       exponentiate<true>(row, scores, keys);
+    } else if (tile_.dequantiser().leaves_scales()) {
+      exponentiate<false, kPacksCodes>(row, scores, keys);
     } else {
       exponentiate<false>(row, scores, keys);
     }
   }
 
-  template <bool kDropout>
+  template <bool kDropout, bool kHasScales = false>
   HWY_NOINLINE void exponentiate(int row, float* scores, KeyRange keys) const {
     const Scoring scoring = tile_.scoring();
     const Floats peak = load(block_.peak + row);
     Floats totals[] = {Zero(kFloats), Zero(kFloats)};
+    const float* const scales = tile_.dequantiser().value_scales();
     Dropper dropper = block_.dropper(row, tile_.first_key() + keys.begin);
     for_each_run(keys, [&]<int kCount>(std::size_t key, Constant<kCount>) SDPA_INLINE_LAMBDA {
       Floats weights[kCount];
@@ -98,6 +107,8 @@ class Prefill {
       SDPA_UNROLL for (Floats& weight : weights) {
         if constexpr (kDropout) weight = IfThenZeroElse(dropper.next_dropped(1), weight);
       }
+      SDPA_UNROLL for (int i = 0; kHasScales && i < kCount; ++i) weights[i] *=
+          splat(scales[key + i]);
       SDPA_UNROLL for (int i = 0; i < kCount; i += kPerWord) {
         store(join_weights(weights + i), scores + (key + i) / kPerWord * kPanelRows);
       }

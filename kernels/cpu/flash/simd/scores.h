@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/cpu/flash/simd/alibi.h"
+#include "kernels/cpu/flash/simd/dequantiser.h"
 #include "kernels/cpu/flash/simd/row_mask.h"
 
 SDPA_BEGIN_PATH
@@ -16,6 +17,13 @@ struct Stair {
 };
 
 class ScoreTile {
+  // Lists the tile's rows of K, V or their scales.
+  auto locator() const {
+    return [this](const Tensor& tensor, void** to) {
+      return block_.locate_cache(tensor, first_key_, count_, round_up(count_, kKeyStep), to);
+    };
+  }
+
  public:
   ScoreTile(const Job& job, Arena& arena, const Block& block)
       : problem_(job.problem),
@@ -29,7 +37,8 @@ class ScoreTile {
         addresses_(arena.take<void*>(capacity_)),
         key_bias_(arena.take(capacity_ + kPadding)),
         keys_(take_matrix(arena, capacity_, depth_of(problem_.head_dim))),
-        scores_(take_tile(arena)) {}
+        scores_(take_tile(arena)),
+        dequantiser_(problem_, arena, capacity_) {}
 
   Matrix take_tile(Arena& arena) const { return {arena.take(capacity_ * kPanelRows), kPanelRows}; }
 
@@ -54,6 +63,7 @@ class ScoreTile {
         }
         look_ahead(rows, later, next);
         multiply_into(scores_, keys_in_use, queries, problem_.head_dim, plan_epilogue());
+        if (dequantiser_.leaves_scales()) scale_products();
         on_panel(row_);
       }
     }
@@ -102,7 +112,11 @@ class ScoreTile {
   // The tile of K or V as the left operand (key, word). It is packed only where it must be.
   Left by_dims(const Tensor& cache, Matrix space) const {
     if (lies_as_words(cache)) return in_place(cache).as_left();
-    pack_rows(locate(cache), space);
+    if (dequantiser_.in_use()) {
+      dequantiser_.rows(block_, cache, locator(), space);
+    } else {
+      pack_rows(locate(cache), space);
+    }
     return space.as_left();
   }
 
@@ -110,12 +124,15 @@ class ScoreTile {
   Left by_keys(const Tensor& cache, const DimsByKeys& space) const {
     const bool cheap = block_.count <= kPanelRows || cache.shape[3] <= 64;
     if (kPerWord == 1 && cheap && lies_as_words(cache)) return in_place(cache).transposed();
-    return space.pack(locate(cache));
+    if (!dequantiser_.in_use()) return space.pack(locate(cache));
+    const RowList rows = dequantiser_.rows(block_, cache, locator());
+    return kPerWord == 1 ? dequantiser_.space().transposed() : space.pack(rows);
   }
 
   // No score of the column is greater. Unlike their maximum, it may count hidden keys too.
   Floats bound(int column) const { return load(bounds_ + column * kLanes); }
 
+  const Dequantiser& dequantiser() const { return dequantiser_; }
   Lookahead& lookahead() { return lookahead_; }
   const Scoring& scoring() const { return scoring_; }
   Matrix scores() const { return scores_; }
@@ -143,8 +160,18 @@ class ScoreTile {
     return {rest.begin, tile_end(rest)};
   }
 
-  RowList locate(const Tensor& cache) const {
-    return block_.locate_cache(cache, first_key_, count_, round_up(count_, kKeyStep), addresses_);
+  RowList locate(const Tensor& cache) const { return locator()(cache, addresses_); }
+
+  HWY_NOINLINE void scale_products() const {
+    const float* const scales = dequantiser_.key_scales();
+    for (const Stair& stair : stairs()) {
+      for (int key = stair.key; key < stair.key + stair.keys; ++key) {
+        const Floats scale = splat(scales[key]);
+        float* const first = scores_.row(key) + stair.row;
+        for (float* at = first; at < first + stair.vectors * kLanes; at += kLanes)
+          store(load(at) * scale, at);
+      }
+    }
   }
 
   bool lies_as_words(const Tensor& cache) const {
@@ -219,8 +246,7 @@ class ScoreTile {
     };
     const KeyRange share{key_at(row_), key_at(row_ + kPanelRows)};
     if (block_.has_choice()) return lookahead_.add_chosen(problem_, *task, share);
-    lookahead_.add_keys(problem_, problem_.k, *task, share);
-    lookahead_.add_keys(problem_, problem_.v, *task, share);
+    lookahead_.add_cache(problem_, *task, share);
   }
 
   // Those of `limits` that the band leaves to any of `rows` rows from `row` on.
@@ -235,8 +261,9 @@ class ScoreTile {
   }
 
   Epilogue plan_epilogue() {
-    biased_ = kEpilogueScores && row_bias_ != nullptr && !scoring_.caps();
-    bounded_ = kEpilogueScores && (biased_ || !scoring_.rewrites()) && !alibi_.in_use();
+    const bool has_scores = kEpilogueScores && !dequantiser_.leaves_scales();
+    biased_ = has_scores && row_bias_ != nullptr && !scoring_.caps();
+    bounded_ = has_scores && (biased_ || !scoring_.rewrites()) && !alibi_.in_use();
     for (int row = 0; row < kPanelRows; row += kLanes)
       store(splat(bounded_ ? kLowest : -kHidden), bounds_ + row);
     return {.bias = biased_ ? row_bias_ : nullptr,
@@ -338,6 +365,7 @@ class ScoreTile {
   void** addresses_;
   float* key_bias_;
   const Matrix keys_, scores_;
+  const Dequantiser dequantiser_;
 
   Lookahead lookahead_;
 

@@ -158,7 +158,7 @@ HWY_INLINE void store_floats(Floats floats, T* to, Part part) {
 template <class Body>
 HWY_INLINE void with_float_type(DType dtype, const Body& body) {
   constexpr DTypeSet kHandled{DType::fp32, DType::fp16, DType::bf16};
-  static_assert(kHandled.includes(kDTypes) &&
+  static_assert(kHandled.includes(kDTypes.without(DType::e4m3)) &&
                 kHandled.includes(kMaskDTypes.without(DType::boolean)));
   if (dtype == DType::fp32) {
     body(float{});
@@ -221,13 +221,24 @@ HWY_INLINE void keep_in_register([[maybe_unused]] Floats& x) {
 #endif
 }
 
-// Each 128 bits of the result hold the sums of the same 128 bits of a, b, c and d.
-HWY_INLINE Floats sum_fours(Floats a, Floats b, Floats c, Floats d) {
+// The two steps of sum_fours.
+template <class Vector>
+HWY_INLINE Vector sum_twos(Vector a, Vector b) {
+  const hn::DFromV<Vector> tag;
+  return InterleaveLower(tag, a, b) + InterleaveUpper(tag, a, b);
+}
+
+HWY_INLINE Floats join_twos(Floats first, Floats second) {
   const hn::ScalableTag<std::uint64_t> pairs;
-  const auto ab = BitCast(pairs, InterleaveLower(kFloats, a, b) + InterleaveUpper(kFloats, a, b));
-  const auto cd = BitCast(pairs, InterleaveLower(kFloats, c, d) + InterleaveUpper(kFloats, c, d));
+  const auto ab = BitCast(pairs, first), cd = BitCast(pairs, second);
   return BitCast(kFloats, InterleaveLower(pairs, ab, cd)) +
          BitCast(kFloats, InterleaveUpper(pairs, ab, cd));
+}
+
+// Each 128 bits of the result hold the sums of the same 128 bits of a, b, c and d.
+HWY_INLINE Floats sum_fours(Floats a, Floats b, Floats c, Floats d) {
+  const Floats ab = sum_twos(a, b), cd = sum_twos(c, d);
+  return join_twos(ab, cd);
 }
 
 // Finishes kLanes sums, from the results of sum_fours that `fours(i)` gives.
