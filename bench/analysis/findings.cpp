@@ -98,7 +98,7 @@ void add_remarks(const Analysis& analysis, const Entry& entry, Findings& finding
                  {result.id, entry.false_time, &entry});
   } else if (const auto& roof = entry.efficiency.roof;
              roof && roof->share > kRoofNoise && entry.is_exact() &&
-             // The units for 8 bits have no measured peak.
+             // Codes may be multiplied in a faster unit than the roof assumes.
              !(roof->bound == Bound::compute && is_quantised(result.problem))) {
     findings.add(Kind::caution, "The measured peaks are exceeded by ", "result", "",
                  item_of(entry, percent_text(roof->share) + " of the limit"));

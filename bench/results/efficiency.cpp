@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <ranges>
 #include <utility>
 
 #include "bench/base/numbers.h"
@@ -50,10 +49,13 @@ std::optional<Roof> roof_at_peaks(const Result& result, const Run& run, double u
   return roof;
 }
 
-// Of the fastest unit, or of one for 8 bits that is twice as fast, over the case's own peak.
+// How many times as fast as the case's own peak a unit for 8 bits can be: as measured, or twice as
+// fast as the fastest other.
 double gain_of_8_bits(const Peaks& peaks, const Case& c) {
-  return 2 * std::ranges::max(peaks.flops_per_s | std::views::values) /
-         peaks.flops_per_s.at(peak_name(peaks, c));
+  double fastest = 0;
+  for (const auto& [dtype, rate] : peaks.flops_per_s)
+    fastest = std::max(fastest, dtype == name_of(DType::fp8_e4m3) ? rate : 2 * rate);
+  return fastest / peaks.flops_per_s.at(peak_name(peaks, c));
 }
 
 // The read loop knows which cache holds the bytes, and how fast the machine was at the time.

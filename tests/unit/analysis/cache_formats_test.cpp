@@ -206,6 +206,15 @@ TEST(CacheFormats, CodesMayBeMultipliedTwiceAsFastButMustBeRead) {
   }
 }
 
+TEST(CacheFormats, AMeasuredPeakOfFp8IsItsRoofAndIsNotDoubled) {
+  auto run = gpu_run({});
+  run.peaks = peaks();
+  run.peaks->flops_per_s["fp8_e4m3"] = 2e14;
+  EXPECT_DOUBLE_EQ(efficiency_of(timed("a", 20, kAllFp8), run).roof.value().share, 0.25);
+  for (const Result& result : {timed("a", 1.2, kAllFp8), rounding(timed("a", 1.2))})
+    EXPECT_NE(why_time_is_false(result, run), "");
+}
+
 TEST(CacheFormats, FailuresAreGroupedByWhatTheirFormatsShare) {
   const auto shared_by = [](const std::function<bool(const Case&)>& fails) {
     std::vector<Result> results{untimed("a", Status::ok, case_of(64))};
