@@ -84,13 +84,14 @@ class CacheReader {
     if (--tiles_left_ < 0) {
       begin_stretch(to);
     } else {
+      // As bytes, since memcpy goes through the stack in halves on AVX2.
+      const hn::ScalableTag<std::uint8_t> bytes;
       const hn::ScalableTag<std::int64_t> tag;
       void** const from = tile(listed_ - 1);
+      const auto step = Set(tag, tile_step_);
       SDPA_UNROLL for (int i = 0; i < kDecodeKeys; i += kLanes / 2) {
-        auto addresses = Zero(tag);
-        std::memcpy(&addresses, static_cast<void*>(from + i), sizeof addresses);
-        addresses += Set(tag, tile_step_);
-        std::memcpy(static_cast<void*>(to + i), &addresses, sizeof addresses);
+        const auto addresses = BitCast(tag, load_part(bytes, from + i, Whole{})) + step;
+        store_part(BitCast(bytes, addresses), bytes, to + i, Whole{});
       }
       if (tiles_of_page_ > 0) turn_pages(to);
     }

@@ -15,13 +15,17 @@ void reorder(float* floats, int count) {
       sources[kBack ? Span::place(i) : i] = kBack ? i : Span::place(i);
     return sources;
   }();
-  for (int at = 0; Span::kGain != 1 && at < count; at += kLanes)
-    store(load(floats + at) * splat(1 / Span::kGain), floats + at);
+  const auto divide = [=]() SDPA_INLINE_LAMBDA {
+    for (int at = 0; Span::gain(0) != 1 && at < count; at += kLanes)
+      store(load(floats + at) * splat(1 / Span::gain(at / kLanes % 2)), floats + at);
+  };
+  if constexpr (kBack) divide();
   for (int at = 0; Span::place(1) != 1 && at < count; at += Span::kValues) {
     float before[Span::kValues];
     std::memcpy(before, floats + at, sizeof before);
     SDPA_UNROLL_4 for (int i = 0; i < Span::kValues; ++i) floats[at + i] = before[kSources[i]];
   }
+  if constexpr (!kBack) divide();
 }
 
 // One product for one kind of span.
@@ -56,6 +60,12 @@ struct CodeKernels {
 
 inline constexpr int kMostShortDims = 1000;  // whose products, in two sums, fit in 32 bits
 
+#ifdef SDPA_BF16_PAIRS
+
+// Such a path leaves tasks of few rows to `avx512`.
+inline CodeKernels code_kernels_for(const Job& /*job*/) { return {}; }
+
+#else
 #if HWY_TARGET == HWY_AVX3
 
 template <class Span>
@@ -65,7 +75,7 @@ inline constexpr CodeKernel<KeyOperands> kColumnKernel{
 
 template <class Span>
 void take_tables(const Problem& p, CodeKernels& kernels) {
-  kernels.keys = &kColumnKernel<Fp8Column<Span>>;
+  kernels.keys = &kColumnKernel<Fp8Column<Span> >;
   if (p.head_dim_v % Span::kValues == 0) kernels.values = &kValueKernel<Span>;
 }
 
@@ -103,5 +113,7 @@ inline CodeKernels code_kernels_for(const Job& job) {
   if (!has_blocks) take_faster(job, kernels);
   return kernels;
 }
+
+#endif
 
 SDPA_END_PATH

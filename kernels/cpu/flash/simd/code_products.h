@@ -11,7 +11,7 @@ inline constexpr int kCodeRows = 4;  // at most, in one product
 
 // Each list has an address for each of kDecodeKeys keys.
 struct CodeTile {
-  void* const* rows = nullptr;          // of whole spans
+  void* const* rows = nullptr;          // padded to a multiple of kPadding values
   void* const* ahead = nullptr;         // the same rows of the tile that is to be prefetched
   void* const* block_scales = nullptr;  // under block32
   int values = 0;                       // of a row
@@ -27,13 +27,16 @@ using VectorOf = decltype(Span(nullptr).vector(0));
 // vectors for each row in registers, so runs fill up to half of those, or else are one span.
 template <class Span, int kRows, class Body>
 HWY_INLINE void for_each_run_of_spans(int values, const Body& body) {
-  constexpr int kSpans = std::max(std::min(kRegisters / 2 / kRows, 4) / Span::kVectors, 1);
+  constexpr int kVectors = std::min(kRegisters / 2 / kRows, kLanes == 8 ? 8 : 4);
+  constexpr int kSpans = std::max(kVectors / Span::kVectors, 1);
+  constexpr int kRun = kSpans * Span::kValues;
+  constexpr bool kLeavesSpans = kSpans > 1 && kRun > kPadding;
   int first = 0;
-  if constexpr (kSpans > 1) {
-    for (; first + kSpans * Span::kValues <= values; first += kSpans * Span::kValues)
-      body(first, Constant<kSpans>());
+  for (; kLeavesSpans ? first + kRun <= values : first < values; first += kRun)
+    body(first, Constant<kSpans>());
+  if constexpr (kLeavesSpans) {
+    for (; first < values; first += Span::kValues) body(first, Constant<1>());
   }
-  for (; first < values; first += Span::kValues) body(first, Constant<1>());
 }
 
 // Calls body(key, vectors) with each key's run of spans from value `first` on.
@@ -85,19 +88,20 @@ struct KeyOperands {
   float* products;      // [row][kDecodeKeys]
 };
 
-// From lanes[row][key], vectors whose lanes sum to the products.
+// From lanes[key][row], vectors whose lanes sum to the products.
 template <class Vector, int kRows>
-HWY_NOINLINE void finish_code_products(const Vector (&lanes)[kRows][kDecodeKeys],
+HWY_NOINLINE void finish_code_products(const Vector (&lanes)[kDecodeKeys][kRows],
                                        const KeyOperands& operands) {
   const float *const units = operands.units, *const scales = operands.scales;
   float* const products = operands.products;
   SDPA_UNROLL for (int i = 0; i < kRows; ++i) {
     SDPA_UNROLL for (int key = 0; key < kDecodeKeys; key += kLanes) {
-      Floats sums = load(scales + key) * sum_blocks([&](int block) SDPA_INLINE_LAMBDA {
-                      const Vector* const four = lanes[i] + key + 4 * block;
-                      return join_twos(as_floats(sum_twos(four[0], four[1])),
-                                       as_floats(sum_twos(four[2], four[3])));
-                    });
+      const auto of_four = [&](int block) SDPA_INLINE_LAMBDA {
+        const auto* const four = lanes + key + 4 * block;
+        return join_twos(as_floats(sum_twos(four[0][i], four[1][i])),
+                         as_floats(sum_twos(four[2][i], four[3][i])));
+      };
+      Floats sums = sum_blocks(of_four) * load(scales + key);
       if constexpr (!std::is_same_v<Vector, Floats>) sums *= splat(units[i]);
       store(sums, products + i * kDecodeKeys + key);
     }
@@ -108,9 +112,11 @@ template <class Span, bool kHasBlocks, int kRows>
 void multiply_codes(const CodeTile& tile, const KeyOperands& operands) {
   using Vector = VectorOf<Span>;
   constexpr hn::DFromV<Vector> kTag;
-  Vector lanes[kRows][kDecodeKeys];
-  const auto multiply = [&]<int kSpans, bool kAdds>(std::size_t first, Constant<kSpans>,
-                                                    std::bool_constant<kAdds>) SDPA_INLINE_LAMBDA {
+  Vector lanes[kDecodeKeys][kRows], zeros[kRows];
+  SDPA_UNROLL for (Vector& zero : zeros) zero = Zero(kTag);
+  const auto multiply = [&]<int kSpans>(std::size_t first, Constant<kSpans>) SDPA_INLINE_LAMBDA {
+    const Vector* before = first == 0 ? zeros : lanes[0];
+    const std::size_t step = first == 0 ? 0 : kRows;
     constexpr int kVectors = kSpans * Span::kVectors;
     const float* const words =
         operands.queries + first / Span::kValues * Span::kVectors * kCodeRows * kLanes;
@@ -123,17 +129,16 @@ void multiply_codes(const CodeTile& tile, const KeyOperands& operands) {
     for_each_key<Span, kHasBlocks, kSpans>(
         tile, first, [&](std::size_t key, const Vector* codes) SDPA_INLINE_LAMBDA {
           Vector sums[kRows];
-          SDPA_UNROLL for (int i = 0; i < kRows; ++i) sums[i] = kAdds ? lanes[i][key] : Zero(kTag);
+          SDPA_UNROLL for (int i = 0; i < kRows; ++i) sums[i] = before[i];
+          before += step;
           SDPA_UNROLL for (int i = 0; i < kRows * kVectors; ++i) {
             sums[i % kRows] = multiply_lanes(BitCast(kTag, queries[i % kRows][i / kRows]),
                                              codes[i / kRows], sums[i % kRows]);
           }
-          SDPA_UNROLL for (int i = 0; i < kRows; ++i) lanes[i][key] = sums[i];
+          SDPA_UNROLL for (int i = 0; i < kRows; ++i) lanes[key][i] = sums[i];
         });
   };
-  for_each_run_of_spans<Span, kRows>(tile.values, [&](int first, auto spans) SDPA_INLINE_LAMBDA {
-    first == 0 ? multiply(0, spans, std::false_type()) : multiply(first, spans, std::true_type());
-  });
+  for_each_run_of_spans<Span, kRows>(tile.values, multiply);
   finish_code_products(lanes, operands);
 }
 

@@ -1,8 +1,8 @@
 // A span of a quantised row is what one step of a kernel loads, and turns into vectors in its
 // registers. Each conversion is exact, and keeps NaN and infinity.
 //
-// A span has kValues values in kBytes bytes, and gives kVectors vectors. They hold the codes times
-// kGain, and element i of them all is value place(i). A kernel keeps its queries and sums in that
+// A span has kValues values in kBytes bytes, and gives kVectors vectors. Vector v holds codes times
+// gain(v), and element i of them all is value place(i). A kernel keeps its queries and sums in that
 // order, so it never shuffles the cache.
 #pragma once
 
@@ -24,8 +24,8 @@ HWY_INLINE auto load_signed(D d, const std::uint8_t* from) {
 
 struct PlainSpan {
   static constexpr int kVectors = 2, kValues = 2 * kLanes, kBytes = kValues;
-  static constexpr float kGain = 1;
   static constexpr bool kStartsEarly = false;  // a key ahead, because its constructor takes long
+  static constexpr float gain(int /*vector*/) { return 1; }
   static constexpr int place(int i) { return i; }
 };
 
@@ -41,16 +41,17 @@ struct Int8Span : PlainSpan {
 // The low nibbles, and then the high ones.
 struct Int4Span : PlainSpan {
   static constexpr int kBytes = kLanes;
+  static constexpr float gain(int vector) { return vector == 0 ? 0x1p28F : 16; }
   static constexpr int place(int i) { return i % kLanes * 2 + i / kLanes; }
 
   HWY_INLINE explicit Int4Span(const std::uint8_t* from) : pairs(load_signed(kInts, from)) {}
   HWY_INLINE Floats vector(int index) const {
-    if (index == 1) return ConvertTo(kFloats, hn::ShiftRight<4>(pairs));
+    if (index == 1) return ConvertTo(kFloats, And(pairs, Set(kInts, ~0xf)));
 #if HWY_TARGET == HWY_AVX3
-    const __m512 values = _mm512_setr_ps(0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1);
-    return Floats{_mm512_maskz_permutexvar_ps(0xffff, pairs.raw, values)};
+    const Floats low{_mm512_setr_ps(0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1)};
+    return Floats{_mm512_maskz_permutexvar_ps(0xffff, pairs.raw, (low * splat(gain(0))).raw)};
 #else
-    return ConvertTo(kFloats, hn::ShiftRight<28>(hn::ShiftLeft<28>(pairs)));
+    return ConvertTo(kFloats, hn::ShiftLeft<28>(pairs));
 #endif
   }
 
@@ -79,7 +80,7 @@ struct E5m2Span : PlainSpan {
 // Also by way of fp16, whose exponent has one more bit. That is set only for NaN, the one code
 // whose magnitude carries when it is raised by 1.
 struct E4m3Span : PlainSpan {
-  static constexpr float kGain = 0x1p-8F;
+  static constexpr float gain(int /*vector*/) { return 0x1p-8F; }
 
   HWY_INLINE explicit E4m3Span(const std::uint8_t* from) {
     const auto bits = hn::ShiftLeft<7>(load_signed(kShorts, from));
@@ -135,8 +136,8 @@ alignas(64) inline constexpr Fp8Tables kFp8Tables = [] {
 template <const Fp8Tables& kTables>
 struct TableSpan {
   static constexpr int kVectors = 4, kValues = 4 * kLanes, kBytes = kValues;
-  static constexpr float kGain = kTables.gain;
   static constexpr bool kStartsEarly = true;
+  static constexpr float gain(int /*vector*/) { return kTables.gain; }
   static constexpr int place(int i) {
     const int vector = i / kLanes, lane = i % kLanes;
     return lane / 4 * 16 + vector / 2 * 8 + lane % 4 * 2 + vector % 2;

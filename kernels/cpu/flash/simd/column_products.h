@@ -10,15 +10,15 @@ SDPA_BEGIN_PATH
 // A column is four bytes of each key. The spans here are made from one, and `place` says which
 // dims its vectors hold.
 struct ColumnSpan {
-  static constexpr float kGain = 1;
   static constexpr bool kWantsPairs = false;  // see Columns::take
+  static constexpr float gain(int /*vector*/) { return 1; }
 };
 
 template <class Span>
 struct Fp8Column : ColumnSpan {
   static constexpr int kVectors = 4, kValues = 4;
-  static constexpr float kGain = Span::kGain;
   static constexpr bool kWantsPairs = true;
+  static constexpr float gain(int vector) { return Span::gain(vector); }
   static constexpr int place(int i) { return i; }
 
   HWY_INLINE explicit Fp8Column(__m512i codes) : span(codes) {}
@@ -120,8 +120,10 @@ template <class Span, int kRows>
 void multiply_columns(const CodeTile& tile, const KeyOperands& operands) {
   using Vector = decltype(std::declval<Span>().vector(0));
   constexpr int kWords = Columns::kCount * Span::kVectors;
-  Vector sums[2][kRows];
-  SDPA_UNROLL for (int i = 0; i < kRows; ++i) sums[0][i] = sums[1][i] = Zero(hn::DFromV<Vector>());
+  constexpr int kChains = kRows == 1 ? 4 : 2;  // of additions, for each row
+  Vector sums[kChains][kRows];
+  SDPA_UNROLL for (int i = 0; i < kChains * kRows; ++i) sums[i / kRows][i % kRows] =
+      Zero(hn::DFromV<Vector>());
   const float* queries = operands.queries;
   const std::size_t end = tile.values * 4 / Span::kValues;
   for (std::size_t byte = 0; byte < end; byte += Columns::kBytes) {
@@ -139,8 +141,8 @@ void multiply_columns(const CodeTile& tile, const KeyOperands& operands) {
         const Vector codes = span.vector(v);
         const int word = column * Span::kVectors + v;
         const float* const query = queries + word / kLanes * kCodeRows * kLanes + word % kLanes;
-        SDPA_UNROLL for (int i = 0; i < kRows; ++i) sums[v % 2][i] =
-            multiply_by_word(query[i * kLanes], codes, sums[v % 2][i]);
+        SDPA_UNROLL for (int i = 0; i < kRows; ++i) sums[word % kChains][i] =
+            multiply_by_word(query[i * kLanes], codes, sums[word % kChains][i]);
       }
     }
     queries += kWords * kCodeRows;
@@ -151,6 +153,7 @@ void multiply_columns(const CodeTile& tile, const KeyOperands& operands) {
   const float *const units = operands.units, *const scales = operands.scales;
   float* const products = operands.products;
   SDPA_UNROLL for (int i = 0; i < kRows; ++i) {
+    if constexpr (kChains == 4) sums[0][i] += sums[2][i], sums[1][i] += sums[3][i];
     Floats product = (as_floats(sums[0][i]) + as_floats(sums[1][i])) * load(scales);
     if constexpr (!std::is_same_v<Vector, Floats>) product *= splat(units[i]);
     store(product, products + i * kDecodeKeys);

@@ -150,26 +150,32 @@ class Decode {
   HWY_NOINLINE void attend(int row) {
     if constexpr (kIsCode<T>) {
       codes_->multiply(row, kUsed);
-    } else {
-      multiply_keys<T, kUsed>(queries_.at(row, 0), keys_, problem_.head_dim, products_);
-    }
-    if (HWY_UNLIKELY(alibi_.in_use())) {
-      is_plain_ ? weigh<kUsed, true, true, kIsCode<T>>(row)
-                : weigh<kUsed, false, true, kIsCode<T>>(row);
-    } else {
-      is_plain_ ? weigh<kUsed, true, false, kIsCode<T>>(row)
-                : weigh<kUsed, false, false, kIsCode<T>>(row);
-    }
-    if constexpr (kIsCode<T>) {
+      for (int i = 0; HWY_UNLIKELY(!is_plain_ || alibi_.in_use()) && i < kUsed; ++i)
+        score_codes(row + i, codes_->products() + i * kKeys);
+      weigh<kUsed, true, false, true>(row);
       codes_->add(kUsed, sums_.at(row, 0));
     } else {
+      multiply_keys<T, kUsed>(queries_.at(row, 0), keys_, problem_.head_dim, products_);
+      if (HWY_UNLIKELY(alibi_.in_use())) {
+        is_plain_ ? weigh<kUsed, true, true>(row) : weigh<kUsed, false, true>(row);
+      } else {
+        is_plain_ ? weigh<kUsed, true, false>(row) : weigh<kUsed, false, false>(row);
+      }
       add_values<T, kUsed>({weights_.row(row), static_cast<std::size_t>(count_)}, values_,
                            problem_.head_dim_v, sums_.at(row, 0));
     }
   }
 
-  HWY_NOINLINE void raise_peak(int row, Floats high) {
-    if (codes_) codes_->flush();
+  // Turns a row's products with codes into scores, as `weigh` does with those of other types.
+  HWY_NOINLINE void score_codes(int row, float* products) const {
+    for (int key = 0; key < kKeys; key += kLanes) {
+      const Floats product = load(products + key);
+      const Floats scores = is_plain_ ? product : score(row, key, product);
+      store(alibi_.in_use() ? alibi_.add(scores, row, key) : scores, products + key);
+    }
+  }
+
+  HWY_NOINLINE void raise_peak(int row, Floats high) const {
     const Floats peak = Max(MaxOfLanes(kFloats, high), splat(block_.peak[row]));
     const Floats shrink = scoring_.weight(splat(block_.peak[row]), peak);
     block_.peak[row] = GetLane(peak);
@@ -193,8 +199,8 @@ class Decode {
   }
 
   // Fills rows of weights_, with keys across the lanes.
-  template <int kUsed, bool kIsPlain, bool kHasAlibi, bool kHasCodes>
-  HWY_NOINLINE void weigh(int first_row) {
+  template <int kUsed, bool kIsPlain, bool kHasAlibi, bool kHasCodes = false>
+  HWY_NOINLINE void weigh(int first_row) const {
     constexpr int kVectors = kKeys / kLanes;
     const Scoring scoring = scoring_;
     const Matrix products = products_;

@@ -20,6 +20,9 @@ void dequantise_rows(const RowList codes, const RowList scales, Matrix to) {
     const auto convert = [&](const std::uint8_t* from, std::size_t first) SDPA_INLINE_LAMBDA {
       const Span span(from);
       Floats values[] = {span.vector(0), span.vector(1)};
+      if constexpr (Span::gain(0) != 1) {
+        SDPA_UNROLL for (int v = 0; v < 2; ++v) values[v] *= splat(1 / Span::gain(v));
+      }
       if constexpr (Span::place(1) != 1) {
         float ordered[Span::kValues];
         StoreInterleaved2(values[0], values[1], kFloats, ordered);
@@ -27,7 +30,6 @@ void dequantise_rows(const RowList codes, const RowList scales, Matrix to) {
         values[1] = load(ordered + kLanes);
       }
       SDPA_UNROLL for (int v = 0; v < 2; ++v) {
-        if constexpr (Span::kGain != 1) values[v] *= splat(1 / Span::kGain);
         if constexpr (!kPacksCodes)
           values[v] *= splat(scales.row<const float>(i)[first / kScaleBlock * block_step]);
         store_words(values[v], to.row(i), static_cast<int>(first) + v * kLanes);

@@ -12,6 +12,19 @@
 #pragma once
 
 #define HWY_COMPILE_ONLY_STATIC
+#include <hwy/base.h>
+
+// Without optimisation, as under the sanitizers, inlining only multiplies the time to compile.
+#ifdef __OPTIMIZE__
+#define SDPA_INLINE_LAMBDA __attribute__((always_inline))
+#else
+#define SDPA_INLINE_LAMBDA
+#undef HWY_INLINE
+#define HWY_INLINE inline
+#undef HWY_FLATTEN
+#define HWY_FLATTEN
+#endif
+
 #include <hwy/highway.h>
 
 #ifdef SDPA_BF16_PAIRS
@@ -30,4 +43,3 @@
 // For loops over arrays that must stay in registers.
 #define SDPA_UNROLL _Pragma("GCC unroll 32")
 #define SDPA_UNROLL_4 _Pragma("GCC unroll 4")
-#define SDPA_INLINE_LAMBDA __attribute__((always_inline))
