@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "bench/analysis/analysis.h"
+#include "bench/analysis/cache_formats.h"
 #include "bench/analysis/rounds.h"
 #include "bench/base/numbers.h"
 #include "bench/results/conditions.h"
@@ -193,6 +194,16 @@ Words reservations(const Analysis& analysis, const Sweep& sweep, const std::vect
   return sentences;
 }
 
+// Quantised or not. One that dequantises loses by far more on the former.
+bool spans_formats(const TimedCases& timed) {
+  std::set<std::string> formats;
+  for (const auto& entries : timed) {
+    const Case& c = entries[0]->result->problem;
+    formats.insert(is_quantised(c) ? format_name(c) : "");
+  }
+  return formats.size() > 1;
+}
+
 Standing standing_in(const Analysis& analysis, const Sweep& sweep, const TimedCases& timed,
                      bool has_lossy) {
   const std::vector<Tally> tallies = tallies_of(timed, analysis.backends.size());
@@ -228,6 +239,8 @@ Standing standing_in(const Analysis& analysis, const Sweep& sweep, const TimedCa
   Words sentences =
       reservations(analysis, sweep, tallies, standing.winners, timed.size(), has_lossy);
   sentences.insert(sentences.end(), exceptions.begin(), exceptions.end());
+  if (closest < HUGE_VAL && spans_formats(timed))
+    sentences.emplace_back("The margin is a mean over formats of cache.");
   if (analysis.conditions.size() > 1) {
     sentences.push_back("With " + analysis.conditions[timed[0][0]->conditions] + ".");
   }

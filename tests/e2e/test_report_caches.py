@@ -17,7 +17,7 @@ def test_the_terminal_has_each_format_beside_the_baseline(one_shape):
         "bf16 baseline 0 2048 100 µs flash 2.2e-3",
         "int8/token 2.00× faster 8.0e-3 1088 50.0 µs flash 2.2e-3",
         "fp8_e4m3/tensor 0.77× slower 3.0e-2 1024 130 µs flash 2.2e-3",
-        "fp8_e4m3/tensor 2.50× faster 3.0e-2 1024 40.0 µs coarse 4.0e-2 lossy (fp8)",
+        "fp8_e4m3/tensor, lossy 2.50× faster 3.0e-2 1024 40.0 µs coarse 4.0e-2 lossy (fp8)",
         "int4/token none verified 576",
         "int8/token 2.00× faster 0.25× slower, dequantises",
         "On generated values it only ranks the formats.",

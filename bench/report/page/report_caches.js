@@ -60,16 +60,13 @@ function lossSpec(points, width) {
 }
 
 function shapeBlock({ sweep, id, setting, shortfall, formats, own, points }) {
-  const tables = [
-    plainTable(formats, backendLabel),
-    shortfall && h("p", shortfall),
-    own.rows.length > 0 && fold(data.caches.own_title, () => plainTable(own)),
-  ];
   return h(
     "div.shape",
     h("h3", sweep),
     h("p.faint", breakable(id), setting && ` on ${setting}`),
-    h("div.columns.wide", h("div", tables), points.length > 1 && chart((width) => lossSpec(points, width))),
+    shortfall && h("p", shortfall),
+    h("div.beside", h("div", plainTable(formats, backendLabel)), points.length > 1 && chart((width) => lossSpec(points, width))),
+    own.rows.length > 0 && fold(data.caches.own_title, () => plainTable(own)),
   );
 }
 

@@ -34,6 +34,7 @@ Row timed_row(const CacheFormat& format, const FormatTime& time, bool has_speedu
                   result.error ? error_text(result.error->relative) : "",
                   join(marks_of(result), ", ")};
   std::ranges::copy_backward(own, row.cells.end());
+  if (!time.entry->is_exact()) row.cells[0] += ", lossy";
   return row;
 }
 

@@ -180,6 +180,8 @@ TEST(CacheFormats, GainsAreNotAveragedOverThem) {
   EXPECT_EQ(gains[1].label, "main int8/token");
   EXPECT_DOUBLE_EQ(gains[0].mean_ratio(), 2);
   EXPECT_DOUBLE_EQ(gains[1].mean_ratio(), 16);
+  EXPECT_EQ(compared.analysis.sweeps.at(0).standings.at(0).detail,
+            "Fastest in both cases. The margin is a mean over formats of cache.");
 }
 
 TEST(CacheFormats, AStepThatSumsSeveralSaysSoAndCountsOnce) {
