@@ -19,7 +19,7 @@ NEEDS = {
 FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 USABLE = [path for path, needs in NEEDS.items() if needs <= FLAGS]
 BF16_ONLY = ("amx", "avx512_bf16")
-RANDOM_CASES = 100
+RANDOM_CASES, RANDOM_CACHES = 100, 54
 REFUSAL = ("unsupported", "topk has no backward pass")
 SMALL = ("support", "--shape", "1,2,40,16", "--backend", "flash")
 
@@ -73,6 +73,15 @@ sweeps:
     cases:
       - {seq_kv: 2001, sinks: true, page_size: [none, 1]}
       - {lengths: [[1, 900], [1, 0], [1, 77]], page_size: 16, unused_slots: nan}
+  - name: quantised
+    kv_heads: 1
+    seq_q: 1
+    seq_kv: 777
+    head_dim: 128
+    cases:
+      - {heads: [1, 7], kv_dtype: [int4, fp8_e4m3], kv_scale: token, page_size: [none, 16]}
+      - {heads: 11, kv_dtype: int8, mask: bool, mask_shape: 1x1x1x777, mask_density: 0.05}
+      - {heads: 8, kv_heads: 4, seq_kv: 12001, head_dim: 128, kv_dtype: int8, layout: bshd}
 """
 RULE_BRANCHES = """
 defaults: {head_dim: 32}
@@ -157,8 +166,32 @@ def random_rules(count, seed):
     return sweeps
 
 
+def random_caches(count, seed, dtypes):
+    """Such sweeps, forward only, in every format and with every kind of scale."""
+    draw = random.Random(seed)
+    formats = [{"dtype": "fp8_e4m3", "kv_scale": scale} for scale in ("tensor", "head")]
+    for kv_dtype in ("int8", "int4", "fp8_e4m3", "fp8_e5m2"):
+        scales = ("tensor", "head", "token", "block32")
+        formats += [{"kv_dtype": kv_dtype, "kv_scale": scale} for scale in scales]
+    sweeps = []
+    for sweep, cache in zip(random_rules(count, seed), cycle(formats)):
+        dims = [32, 64, 96, 128, 192] + [6, 40, 72] * (cache["kv_scale"] != "block32")
+        sweeps.append(
+            {axis: value for axis, value in sweep.items() if axis not in ("pass", "dropout")}
+            | {"name": f"quantised-{sweep['name']}"}
+            | {"head_dim": draw.choice(dims), "head_dim_v": draw.choice(dims)}
+            | {"dtype": draw.choice(dtypes), "unused_slots": "nan"}
+            | cache
+        )
+    return sweeps
+
+
 def is_refused(result):
     return "topk" in result["case"] and result["case"]["pass"] != "forward"
+
+
+def serving(path, case):
+    return "avx512" if path in BF16_ONLY and case.get("kv_scale") == "block32" else path
 
 
 def assert_right_on(path, bench, backend):
@@ -171,7 +204,8 @@ def assert_right_on(path, bench, backend):
     support = ("support", "--backend", backend)
     seed, types = list(NEEDS).index(path), dtypes.split(",")
     sweeps = zip(random_rules(RANDOM_CASES, seed), cycle(types))
-    drawn = json.dumps({"sweeps": [{**sweep, "dtype": dtype} for sweep, dtype in sweeps]})
+    plain = [{**sweep, "dtype": dtype} for sweep, dtype in sweeps]
+    drawn = json.dumps({"sweeps": plain + random_caches(RANDOM_CACHES, 100 + seed, types)})
     one_type = ("--dtype", types[seed % len(types)])
     for outcome in (
         bench("check", "--backend", backend, "--filter", wanted, *part, env=env),
@@ -182,7 +216,7 @@ def assert_right_on(path, bench, backend):
         assert {(r["status"], r["reason"]) for r in outcome.results if is_refused(r)} <= {REFUSAL}
         taken = [result for result in outcome.results if not is_refused(result)]
         assert [(r["id"], r["reason"]) for r in taken if r["status"] != "ok"] == []
-        assert {result["notes"]["isa"] for result in taken} == {path}
+        assert [r["id"] for r in taken if r["notes"]["isa"] != serving(path, r["case"])] == []
         assert False not in {result["gradients_repeat"] for result in outcome.results}
         for kernel in ("by_key", "by_query"):
             assert {r["notes"]["topk"] for r in outcome.results if r["sweep"] == kernel} <= {kernel}

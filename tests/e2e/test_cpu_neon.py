@@ -49,12 +49,12 @@ def program(tmp_path_factory):
 NO_RULES = {"left": -1, "right": -1, "chunk": 0, "prefix": 0, "alibi": 0, "topk": 0, "block": 1}
 
 
-def attend(program, dtype, inputs, causal=0, **rules):
+def attend(program, dtype, inputs, causal=0, codes=(), cache=b"", **rules):
     (heads, seq_q, dim), (kv_heads, seq_kv, _) = inputs[0].shape, inputs[1].shape
     sizes = map(str, (heads, kv_heads, seq_q, seq_kv, dim, causal, *(NO_RULES | rules).values()))
     written = subprocess.check_output(
-        ["qemu-aarch64", program, dtype, *sizes],
-        input=b"".join(tensor.float().numpy().tobytes() for tensor in inputs),
+        ["qemu-aarch64", program, dtype, *sizes, *codes],
+        input=b"".join(tensor.float().numpy().tobytes() for tensor in inputs) + cache,
     )
     return torch.frombuffer(bytearray(written), dtype=torch.float32)
 
@@ -125,6 +125,31 @@ def test_neon_follows_the_rules(program, rules, seq_q, heads):
     if rule["alibi"]:
         mask = mask - slopes[:, None, None] * (diagonal - key).abs()
     assert_agrees(results, "float32", *inputs, mask, gradients=not rule["topk"])
+
+
+def values_of(codes, kv_dtype):
+    signed = codes.view(torch.int8)
+    if kv_dtype == "int4":
+        return torch.stack([signed << 4 >> 4, signed >> 4], dim=-1).flatten(-2).double()
+    types = {"int8": torch.int8, "fp8_e4m3": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2}
+    return codes.view(types[kv_dtype]).double()
+
+
+@pytest.mark.parametrize("seq_q", [1, 9])
+@pytest.mark.parametrize("kv_dtype", ["int8", "int4", "fp8_e4m3", "fp8_e5m2"])
+def test_neon_reads_a_quantised_cache(program, kv_dtype, seq_q):
+    torch.manual_seed(0)
+    codes = torch.randint(256, (2, 1, 100, 20 if kv_dtype == "int4" else 40), dtype=torch.uint8)
+    codes[~values_of(codes, kv_dtype)[..., : codes.shape[-1]].isfinite()] = 0
+    values = values_of(codes, kv_dtype)
+    scales = ((1 + torch.rand(2, 1, 100, 1)) / values.abs().amax(-1, keepdim=True)).float()
+    q, (k, v) = torch.randn(3, seq_q, 40).double(), values * scales
+    inputs = [q, k, v, q, torch.zeros(seq_q, 100).double()]
+    cache = codes.numpy().tobytes() + scales.numpy().tobytes()
+
+    results = attend(program, "float32", inputs, codes=[kv_dtype], cache=cache)
+
+    assert_agrees(results, "float32", *inputs, gradients=False)
 
 
 def assert_agrees(results, dtype, q, k, v, grad_out, mask, gradients=True):

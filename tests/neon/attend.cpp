@@ -1,10 +1,13 @@
 // Runs both passes of the portable path, with no library, so that it can be cross-compiled.
 //
 //   attend DTYPE HEADS KV_HEADS SEQ_Q SEQ_KV DIM CAUSAL LEFT RIGHT CHUNK PREFIX ALIBI TOPK BLOCK
+//   [CODES]
 //
 // Reads Q, K, V, dO, an additive mask, and any slopes and indices from stdin. Writes O, and but for
-// top-k, dQ, dK and dV. All are floats.
+// top-k, dQ, dK and dV. All are floats. With CODES, the name of a quantised type, it then reads the
+// bytes of K and V and the scales of their tokens, and writes only O.
 #include <cstdio>
+#include <cstdlib>
 #include <list>
 #include <string>
 #include <vector>
@@ -32,6 +35,24 @@ Tensor make_tensor(DType dtype, int heads, int rows, int columns) {
 
 std::vector<float> room_for(const Tensor& tensor) {
   return std::vector<float>(tensor.shape[1] * tensor.shape[2] * tensor.shape[3]);
+}
+
+void read_bytes(const Tensor& tensor) {
+  const std::size_t count = room_for(tensor).size();
+  if (std::fread(tensor.data, size_of(tensor.dtype), count, stdin) != count) std::exit(1);
+}
+
+void read_quantised_cache(const std::string& type, Problem& p) {
+  const DType dtype = std::ranges::find(kDTypeTable, type, &DTypeRow::name)->dtype;
+  p.kv_scale = SDPA_KV_SCALE_TOKEN;
+  for (Tensor* codes : {&p.k, &p.v}) {
+    *codes = make_tensor(dtype, p.kv_heads, p.seq_kv, p.head_dim / values_per_element(dtype));
+    read_bytes(*codes);
+  }
+  for (Tensor* scales : {&p.k_scale, &p.v_scale}) {
+    *scales = make_tensor(DType::fp32, p.kv_heads, p.seq_kv, 1);
+    read_bytes(*scales);
+  }
 }
 
 }  // namespace
@@ -73,16 +94,19 @@ int main(int count, char** arguments) {
   if (p.topk > 0)
     p.indices = {indices.data(), DType::int32, {1, p.seq_q, p.topk, 1}, {0, p.topk, 1}};
 
+  if (words.size() > 14) read_quantised_cache(words[14], p);
+  const bool has_gradients = p.topk == 0 && !p.is_quantised();
+
   std::vector<RowStatistics> statistics(p.heads * p.seq_q);
   const Job job{.problem = p, .statistics = statistics.data()};
   const Machine machine = this_machine(4);
   run_pass(job, portable::kForward, schedule_forward(p, portable::kForward, machine));
-  if (p.topk == 0)
+  if (has_gradients)
     run_pass(job, portable::kBackward, schedule_backward(p, portable::kBackward, machine));
   for (const Tensor* output : {&p.out, &p.grad_q, &p.grad_k, &p.grad_v}) {
     std::vector<float> values = room_for(*output);
     load_row(*output, 0, std::ssize(values), values.data());
     std::fwrite(values.data(), sizeof(float), values.size(), stdout);
-    if (p.topk > 0) break;
+    if (!has_gradients) break;
   }
 }
