@@ -64,8 +64,9 @@ Step decode_product(Decoder& d, const Fragment& a_layout, const Fragment& b_layo
     for (int i = 0; i < 4; ++i) {
       result[i] = warp.registers.read<float>(addend[i]);
       const Lanes<int>& places = layouts().mma_sums[i];
-      for (int l = 0; l < kLanes; ++l)
-        result[i][l] = rounded_to_zero(result[i][l] + sums[places[l]]);
+      Lanes<double> own;  // apart, so that the rounding becomes vector code
+      for (int l = 0; l < kLanes; ++l) own[l] = sums[places[l]];
+      for (int l = 0; l < kLanes; ++l) result[i][l] = rounded_to_zero(result[i][l] + own[l]);
     }
     for (int i = 0; i < 4; ++i) warp.registers.write(to[i], result[i]);
   });

@@ -34,6 +34,13 @@ struct Access {
   Lanes<std::byte*> places(Warp& warp, Mask lanes, bool writes) const {
     const Lanes<U64> addresses = address.in(warp);
     Lanes<std::byte*> found{};
+    // Most loads are of parameters, where all lanes have one address.
+    U64 differences = 0;
+    for (const U64 at : addresses) differences |= at ^ addresses[0];
+    if (differences == 0) {
+      found.fill(place(warp, addresses[0], writes));
+      return found;
+    }
     each_lane(lanes, [&](int l) { found[l] = place(warp, addresses[l], writes); });
     return found;
   }

@@ -34,10 +34,12 @@ inline float rounded_down(double x) {
   return nearest > x ? std::nextafter(nearest, -std::numeric_limits<float>::infinity()) : nearest;
 }
 
+// Without a branch, which could not be predicted.
 inline float rounded_to_zero(double x) {
   const auto nearest = static_cast<float>(x);
-  const bool beyond = std::abs(nearest) > std::abs(x) && std::isfinite(nearest);
-  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(nearest) - (beyond ? 1 : 0));
+  const std::uint32_t beyond = std::abs(nearest) > std::abs(x) ? 1 : 0;
+  const std::uint32_t finite = std::abs(nearest) <= std::numeric_limits<float>::max() ? 1 : 0;
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(nearest) - (beyond & finite));
 }
 
 }  // namespace sdpa::ptx
