@@ -72,14 +72,11 @@ class Head {
   Tiling tiling_;
 };
 
-// Packing K and V pays from fewer rows on where it is done anyway, or where keys are few. It also
-// pays sooner on codes, which each pass of a few rows converts again.
+// Packing K and V pays from fewer rows on where it is done anyway, or where keys are few.
 int few_rows_of(const Problem& problem, const Pass& pass) {
   constexpr int kLeastKeys = 64;
   const std::int64_t rows = rows_together(problem);
-  const int most = problem.is_quantised() ? std::min(pass.most_streamed_rows, pass.lanes * 3 / 4)
-                                          : pass.most_streamed_rows;
-  const bool streams_all = rows <= most && problem.seq_kv >= kLeastKeys;
+  const bool streams_all = rows <= pass.most_streamed_rows && problem.seq_kv >= kLeastKeys;
   return std::max({pass.lanes / 2, 4, streams_all ? static_cast<int>(rows) : 0});
 }
 
