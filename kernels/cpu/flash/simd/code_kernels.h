@@ -85,7 +85,7 @@ inline void take_faster(const Job& job, CodeKernels& kernels) {
   if (job.extensions.vbmi && p.k.dtype == DType::e5m2) take_tables<E5m2TableSpan>(p, kernels);
   if (!job.extensions.vnni || p.head_dim > kMostShortDims) return;
   if (p.k.dtype == DType::int8) kernels.short_keys = &kColumnKernel<Int8Column>;
-  if (p.k.dtype == DType::int4 && p.head_dim % (2 * Columns::kBytes) == 0)
+  if (p.k.dtype == DType::int4 && p.head_dim % (2 * ColumnPair::kBytes) == 0)
     kernels.short_keys = &kColumnKernel<Int4Column>;
 }
 
