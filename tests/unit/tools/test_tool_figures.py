@@ -5,7 +5,7 @@ import math
 
 import pytest
 from sdpa_bench.tools.checkout import Checkout
-from sdpa_bench.tools.figures import cpu, take
+from sdpa_bench.tools.figures import cpu, quantised, take
 from sdpa_bench.tools.figures.tables import Verdict, verdict_of
 from sdpa_bench.tools.process import Refusal
 
@@ -42,6 +42,14 @@ def run(*results):
     }
 
 
+def cache_results(backend, us, sweep, formats=None, heads=(8, 32), **axes):
+    return [
+        result(backend, us, sweep=sweep, heads=count, kv_dtype=name, **axes)
+        for count in heads
+        for name in formats or quantised.FORMATS
+    ]
+
+
 @pytest.fixture
 def runs():
     """They meet every target."""
@@ -71,6 +79,26 @@ def runs():
         "alibi": run(
             *(result("flash", 100, sweep=name) for name in cpu.PHASES),
             *(result("flash", 105, sweep=f"{name}-alibi") for name in cpu.PHASES),
+        ),
+        "quantised": run(
+            *cache_results("flash", 300, "bf16", [None]),
+            *cache_results("flash", 100, "formats"),
+            *cache_results("torch.flash", 900, "formats"),
+            *cache_results("flash", 100, "head-scales", ["int8"], kv_scale="head"),
+            *cache_results("onnxruntime", 150, "head-scales", ["int8"], kv_scale="head"),
+        ),
+        "scales": run(
+            *(
+                each
+                for sweep in quantised.OTHERS["sweeps"]
+                for each in cache_results(
+                    "flash",
+                    100 if "kv_dtype" in sweep else 120,
+                    sweep["name"],
+                    sweep.get("kv_dtype", [None]),
+                    heads=[sweep["heads"]] if "heads" in sweep else (8, 32),
+                )
+            )
         ),
     }
 
@@ -153,6 +181,20 @@ def test_a_variant_is_held_to_its_plain_case_and_to_flex(runs, report):
     assert "torch.flex is unsupported on fp32/8/None/1 | not measured |" in text
     assert "| top-k decode, gqa-blocks, 128k keys over 8k | ≤ 1.50× | 1.10× | met |" in text
     assert "| decode with ALiBi, time over that without | ≤ 1.10× | 1.05× | met |" in text
+
+
+def test_each_format_is_held_to_its_own_target_and_to_a_peer(runs, report):
+    for each in runs["quantised"]["results"]:
+        if each["sweep"] == "formats" and each["backend"] == "flash":
+            each["time_us"]["median"] = 200
+    runs["quantised"]["results"][-1]["status"] = "unsupported"
+    status, text = report("quantised", "scales")
+    assert status == 1
+    assert "| cold decode, int8, ungrouped, against bf16 | ≥ 1.60× | 1.50× | missed |" in text
+    assert "| cold decode, fp8_e5m2, ungrouped, against bf16 | ≥ 1.40× | 1.50× | met |" in text
+    assert "| each of those against the best peer | ≥ 1.00× | 4.50× | met |" in text
+    assert "| no peer takes every case of head-scales | not measured |" in text
+    assert "| latent, int4, 16 heads, against bf16 | none | 1.20× |  |" in text
 
 
 def test_decode_without_its_read_loop_is_not_measured(runs, report):

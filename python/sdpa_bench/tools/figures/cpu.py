@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
+from . import quantised
 from .runs import Json, Race, Run, has_read_loop, of_read_loop, time_us
-from .tables import Figure
+from .tables import SHARE, TIMES, Figure
 
 DTYPES = ["fp32", "bf16", "fp16"]
-TIMES, SHARE = "{:.2f}×", "{:.1%}"
 
 
 @dataclass
@@ -275,4 +275,6 @@ STEPS = {
     "sparse": Step(SPARSE, sparse_figures),
     "topk": Step(TOPK, topk_figures),
     "alibi": Step(ALIBI, alibi_figures),
+    "quantised": Step(quantised.TARGETS, quantised.target_figures, cases_title="Quantised caches"),
+    "scales": Step(quantised.OTHERS, quantised.other_figures),
 }

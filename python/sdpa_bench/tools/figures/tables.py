@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+TIMES, SHARE = "{:.2f}×", "{:.1%}"  # forms of a figure
+
 
 class Verdict(Enum):
     MET = "met"
