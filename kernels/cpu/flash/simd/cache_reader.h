@@ -87,11 +87,11 @@ class CacheReader {
       // As bytes, since memcpy goes through the stack in halves on AVX2.
       const hn::ScalableTag<std::uint8_t> bytes;
       const hn::ScalableTag<std::int64_t> tag;
-      void** const from = tile(listed_ - 1);
+      const auto* const from = reinterpret_cast<const std::uint8_t*>(tile(listed_ - 1));
       const auto step = Set(tag, tile_step_);
-      SDPA_UNROLL for (int i = 0; i < kDecodeKeys; i += kLanes / 2) {
-        const auto addresses = BitCast(tag, load_part(bytes, from + i, Whole{})) + step;
-        store_part(BitCast(bytes, addresses), bytes, to + i, Whole{});
+      SDPA_UNROLL for (std::size_t at = 0; at < kDecodeKeys * sizeof(void*); at += sizeof step) {
+        const auto addresses = BitCast(tag, LoadU(bytes, from + at)) + step;
+        StoreU(BitCast(bytes, addresses), bytes, reinterpret_cast<std::uint8_t*>(to) + at);
       }
       if (tiles_of_page_ > 0) turn_pages(to);
     }

@@ -57,8 +57,8 @@ class CodeReader {
   float* scales() const { return scales_; }  // of the tile's keys, unless they have blocks
 
   // Where a row is no multiple of kPadding values, this gives copies that are padded with zeros.
-  HWY_INLINE const CodeTile& in_whole_spans(const CodeTile& tile) {
-    return HWY_LIKELY(copy_bytes_ == 0) ? tile : copy(tile);
+  HWY_INLINE const CodeTile& in_whole_spans(const CodeTile* tile) {
+    return HWY_LIKELY(copy_bytes_ == 0) ? *tile : copy(*tile);
   }
 
  private:

@@ -81,13 +81,11 @@ class Prefill {
       const Floats high = is_tight ? tile_.bound(column) : greatest(scores, keys);
       if (tile_.scoring().outgrows(high, peak)) raise_peak(row, high);
     }
-    if (problem_.dropout > 0) {
-      exponentiate<true>(row, scores, keys);
-    } else if (tile_.dequantiser().leaves_scales()) {
-      exponentiate<false, kPacksCodes>(row, scores, keys);
-    } else {
-      exponentiate<false>(row, scores, keys);
+    if (problem_.dropout > 0) return exponentiate<true>(row, scores, keys);
+    if constexpr (kPacksCodes) {
+      if (tile_.dequantiser().in_use()) return exponentiate<false, true>(row, scores, keys);
     }
+    exponentiate<false>(row, scores, keys);
   }
 
   template <bool kDropout, bool kHasScales = false>

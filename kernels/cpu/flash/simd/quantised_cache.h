@@ -52,7 +52,7 @@ class QuantisedCache {
     const bool takes_shorts = most_scale_ >= 0 && shorts_suffice();
     const float* const queries = takes_shorts ? shorts_ + row * dim_ / 2 : queries_ + row * dim_;
     const auto& kernel = takes_shorts ? *kernels_.short_keys : *kernels_.keys;
-    kernel(rows, keys_.in_whole_spans(keys_.tile()),
+    kernel(rows, keys_.in_whole_spans(&keys_.tile()),
            {queries, units_ + row, keys_.scales(), products_});
     flush();
   }
@@ -74,7 +74,7 @@ class QuantisedCache {
 
   HWY_INLINE void flush() {
     if (waiting_.rows == 0) return;
-    (*kernels_.values)(std::exchange(waiting_.rows, 0), values_.in_whole_spans(waiting_.tile),
+    (*kernels_.values)(std::exchange(waiting_.rows, 0), values_.in_whole_spans(&waiting_.tile),
                        waiting_.operands);
   }
 
