@@ -124,11 +124,6 @@ std::size_t parse_word(std::string_view text, std::span<const std::string_view> 
 
 std::string suggestion(std::string_view text, std::span<const std::string_view> known) {
   const std::string word = folded(text.substr(0, 100));
-  // FlashAttention's name for both sides, as a key or as a flag.
-  if (word == "window_size" && std::ranges::count(known, "window_left") > 0)
-    return "; did you mean 'window_left' and 'window_right'?";
-  if (word == "--window-size" && std::ranges::count(known, "--window-left") > 0)
-    return "; did you mean '--window-left' and '--window-right'?";
   // A name inside the word, as in "num_heads" or "batch_size", is as near as one slip.
   const auto distance = [&](std::string_view name) {
     const double edits = edit_distance(word, name);

@@ -12,6 +12,7 @@
 #include "bench/base/values.h"
 #include "bench/cli/commands.h"
 #include "bench/cli/console.h"
+#include "bench/config/foreign_names.h"
 #include "bench/run/coordinator/version.h"
 
 namespace sdpa {
@@ -33,7 +34,7 @@ constexpr const char* kExamples = R"(Examples ("run" may be left out):
   const std::string flag = word.substr(0, word.find('='));
   throw InputError(
       fmt::format("unknown flag {}{}", flag,
-                  suggestion(flag, std::vector<std::string_view>(flags.begin(), flags.end()))));
+                  key_suggestion(flag, std::vector<std::string_view>(flags.begin(), flags.end()))));
 }
 
 // An unset variable in a script must not switch a gate off.

@@ -166,6 +166,7 @@ Case read_stored_case(const std::filesystem::path& path) {
 
 Case finish(const Draft& draft) {
   Case c = draft.c;
+  if (draft.format_scale) c.kv_scale = draft.format_scale;
   if (draft.distribution) draw_lengths(*draft.distribution, c);
   if (draft.fixed.seq_kv > 0) take_fixed(draft.fixed, c);
   if (draft.stored) take_stored(*draft.stored, c);
@@ -175,7 +176,7 @@ Case finish(const Draft& draft) {
     take_one_rank(draft.tensor_parallel, c);
   }
   complete(c);
-  if (is_quantised(c) && draft.stored && holds_operands(*draft.stored)) require_finite_operands(c);
+  if (is_quantised(c) && draft.stored && holds_operands(*draft.stored)) require_quantisable(c);
   if (draft.bias_per_head && c.mask == MaskKind::additive && !c.mask_shape)
     c.mask_shape = Extents{1, c.heads, c.seq_q, c.seq_kv};
   const Extents mask = mask_shape_of(c);

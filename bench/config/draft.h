@@ -31,9 +31,10 @@ struct Draft {
   std::shared_ptr<const Model> model;
   std::shared_ptr<const Case> stored;  // what a safetensors file fixes
   std::optional<LengthDistribution> distribution;
-  bool bias_per_head = false;    // a model's additive mask, whose sizes follow the case's
-  const Layer* layer = nullptr;  // of `model`
-  Lengths fixed;                 // each that is not 0 wins over what the sweep writes
+  bool bias_per_head = false;           // a model's additive mask, whose sizes follow the case's
+  const Layer* layer = nullptr;         // of `model`
+  Lengths fixed;                        // each that is not 0 wins over what the sweep writes
+  std::optional<KvScale> format_scale;  // that kv_dtype has named, which wins over kv_scale
   std::int64_t tensor_parallel = 1;
   LatentForm latent_form = LatentForm::automatic;
   std::optional<std::int64_t> calls, shapes;

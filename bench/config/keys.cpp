@@ -10,6 +10,7 @@
 #include "bench/base/enum_table.h"
 #include "bench/base/files.h"
 #include "bench/base/values.h"
+#include "bench/config/foreign_names.h"
 #include "bench/config/mask_mods.h"
 #include "bench/problem/axes.h"
 
@@ -60,6 +61,22 @@ Choice axis_choice(std::string_view name, const Node& value) {
     Case parsed;
     axis->parse(parsed, folded(written));
     return [axis, text = axis->text(parsed)](Draft& draft) { axis->parse(draft.c, text); };
+  });
+}
+
+// A type, or a whole format such as "int8/token".
+Choice kv_dtype_choice(const Node& value) {
+  return value.read([](const std::string& written) -> Choice {
+    const std::string word = folded(written);
+    const std::string_view format = own_format_name(word);
+    const std::size_t slash = format.find('/');
+    Case parsed;
+    find_axis("kv_dtype")->parse(parsed, format.substr(0, slash));
+    if (slash != format.npos) find_axis("kv_scale")->parse(parsed, format.substr(slash + 1));
+    return [type = parsed.kv_dtype, scale = parsed.kv_scale](Draft& draft) {
+      draft.c.kv_dtype = type;
+      if (scale) draft.format_scale = scale;
+    };
   });
 }
 
@@ -221,6 +238,7 @@ const std::vector<std::string_view>& case_keys() {
 
 Choice KeyReader::read_choice(const std::string& key, const Node& value) {
   if (key == "shape") return shape_choice(value);
+  if (key == "kv_dtype") return kv_dtype_choice(value);
   if (key == "lengths") return lengths_choice(value);
   if (key == "mask") return mask_choice(value, folder_, allows_code_);
   if (key == "mask_shape") return axis_choice(key, sizes_as_text(value));

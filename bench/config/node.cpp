@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "bench/base/values.h"
+#include "bench/config/foreign_names.h"
 
 namespace sdpa {
 namespace {
@@ -252,7 +253,7 @@ const std::vector<Node>& Node::entries(std::span<const std::string_view> known_k
     if (std::ranges::count(known_keys, entry.key) > 0) continue;
     const bool digits = !entry.key.empty() && std::isdigit(entry.key[0] & 0xff) != 0;
     entry.fail(digits ? "unknown key; decimals take a point, and a list takes [brackets]"
-                      : "unknown key" + suggestion(entry.key, known_keys));
+                      : "unknown key" + key_suggestion(entry.key, known_keys));
   }
   return items;
 }

@@ -215,8 +215,10 @@ std::optional<Case> SweepSpec::unless_excluded(const Draft& written) const {
     throw;
   }
   // A value counts as written too, unless it is a default that the finished case has replaced.
+  Draft resolved = whole;
+  if (is_quantised(whole.c)) resolved.format_scale = resolved.c.kv_scale = kv_scale_of(whole.c);
   const auto holds = [&](const Choice& value) {
-    return has(whole, value) || (has(written, value) && !has({}, value));
+    return has(whole, value) || has(resolved, value) || (has(written, value) && !has({}, value));
   };
   return is_excluded(holds) ? std::nullopt : std::optional(std::move(whole.c));
 }

@@ -114,6 +114,26 @@ std::vector<Named<DType>> dtype_names(const std::vector<DType>& others) {
   return names;
 }
 
+Axis dtype_axis() {
+  Axis axis = word_axis("dtype", &Case::dtype, dtype_names({DType::fp8_e4m3}),
+                        "Type of Q, K, V and the output, which is bf16 under fp8", usual_dtype);
+  axis.parse = [parse_word = axis.parse](Case& c, std::string_view text) {
+    for (const DType dtype : quantised_dtypes()) {
+      if (dtype == DType::fp8_e4m3 || usual_dtype(text) != name_of(dtype)) continue;
+      throw InputError(fmt::format("{} is a type for K and V alone; give it as kv_dtype", text));
+    }
+    parse_word(c, text);
+  };
+  return axis;
+}
+
+std::string usual_kv_scale(std::string_view text) {
+  std::string word = folded(text);
+  std::ranges::replace(word, '-', '_');
+  if (word.starts_with("per_")) word.erase(0, 4);
+  return word == "token_head" ? "token" : word;
+}
+
 std::string usual_causal(std::string_view text) {
   const std::string word = folded(text);
   if (word == "0" || is_none(word)) return "none";
@@ -181,7 +201,12 @@ Axis optional_word_axis(std::string_view name, std::optional<Enum> Case::* field
                         std::string (*usual)(std::string_view) = folded) {
   const auto parse = [=](Case& c, std::string_view text) {
     (c.*field).reset();
-    if (!is_default_word(text) && folded(text) != "auto") c.*field = parse_name(usual(text), words);
+    if (is_default_word(text) || folded(text) == "auto") return;
+    try {
+      c.*field = parse_name(usual(text), words);
+    } catch (const InputError& error) {
+      throw InputError(std::string(error.what()) + ", default");
+    }
   };
   const auto text = [=](const Case& c) {
     const std::optional<Enum>& value = c.*field;
@@ -225,8 +250,7 @@ std::string number_or(std::optional<double> value, const char* word) {
 
 std::vector<Axis> declare_axes() {
   return {
-      word_axis("dtype", &Case::dtype, dtype_names({DType::fp8_e4m3}),
-                "Type of Q, K, V and the output, which is bf16 under fp8", usual_dtype),
+      dtype_axis(),
       size_axis("batch", &Case::batch, "Batch entries"),
       size_axis("heads", &Case::heads, "Query heads"),
       size_axis("kv_heads", &Case::kv_heads, "Key heads (default: heads)"),
@@ -324,7 +348,8 @@ std::vector<Axis> declare_axes() {
            {KvScale::head, "head"},
            {KvScale::token, "token"},
            {KvScale::block32, "block32"}},
-          "What shares a scale (default: token for integers, tensor for an fp8 cache)"),
+          "What shares a scale (default: token for integers, tensor for an fp8 cache)",
+          usual_kv_scale),
       word_axis("values", &Case::values,
                 {{Values::normal, "normal"},
                  {Values::far_below, "far_below"},

@@ -83,9 +83,13 @@ KvScale default_kv_scale(const Case& c) {
 
 void complete_quantisation(Case& c) {
   if (c.kv_dtype == c.dtype) c.kv_dtype.reset();
-  require(!c.kv_dtype || (is_quantised(*c.kv_dtype) && !is_quantised(c.dtype)),
-          "kv_dtype {} cannot be combined with dtype {}; kv_dtype: default keeps K and V as Q is",
+  require(!c.kv_dtype || !is_quantised(c.dtype),
+          "kv_dtype {} cannot be combined with dtype {}, which quantises K and V itself",
           name_of(kv_dtype_of(c)), name_of(c.dtype));
+  require(
+      !c.kv_dtype || is_quantised(c),
+      "kv_dtype {0} cannot be combined with dtype {1}; set dtype to {0}, or kv_dtype to default",
+      name_of(kv_dtype_of(c)), name_of(c.dtype));
   if (!is_quantised(c) || c.kv_scale == default_kv_scale(c)) c.kv_scale.reset();
   if (!is_quantised(c)) return;
   const std::string what =

@@ -86,7 +86,7 @@ double written_bytes(const Case& c) {
 }
 
 std::uint64_t cache_bytes_per_token(const Case& c) {
-  if (!has_latent_values(c)) return narrow(cache_bytes(c, c.kv_heads));
+  if (!has_latent_values(c) || !c.inputs.empty()) return narrow(cache_bytes(c, c.kv_heads));
   // MLA keeps only K, whose start is V.
   const Wide scales = kv_scale_of(c) == KvScale::block32 ? c.head_dim / kScaleBlock : 1;
   return narrow(bytes_of(c, Role::k, 1, c.head_dim) +

@@ -11,7 +11,7 @@ namespace sdpa {
 std::string stored_name(const Safetensors& file, Role role) {
   for (const auto& [name, stored] : file.tensors()) {
     const std::string word = folded(name);
-    if (word == name_of(role) || word == pytorch_name_of(role)) return name;
+    if (word == name_of(role) || (!word.empty() && word == pytorch_name_of(role))) return name;
   }
   return "";
 }
@@ -36,10 +36,15 @@ Tensor read_stored(const Case& c, Role role) {
   return tensor;
 }
 
-void require_finite_operands(const Case& c) {
+void require_quantisable(const Case& c) {
   const Safetensors file(c.inputs);
   for (const Role role : kOperands) {
     if (!is_quantised(dtype_of(c, role))) continue;
+    if (const std::string scale = stored_name(file, scale_role_of(role)); !scale.empty()) {
+      throw InputError(fmt::format(
+          "{}: '{}' would not be applied, since scales are fitted to the values; leave it out",
+          c.inputs, scale));
+    }
     const Tensor tensor = file.read(stored_name(file, role));
     const Shape& shape = tensor.shape();
     for (std::int64_t i = 0; i < shape.rows(); ++i) {

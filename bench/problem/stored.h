@@ -16,7 +16,8 @@ DType stored_dtype(const Case& c);
 
 Tensor read_stored(const Case& c, Role role);
 
-// Of those that the case quantises, within its lengths. Throws InputError.
-void require_finite_operands(const Case& c);
+// Throws InputError if the file has scales of its own, or if what the case quantises is not finite
+// within its lengths.
+void require_quantisable(const Case& c);
 
 }  // namespace sdpa

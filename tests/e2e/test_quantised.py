@@ -234,7 +234,11 @@ def test_a_default_is_named_in_no_id():
         ("--kv-dtype int8 --kv-scale block32 --head-dim-v 48", "block32 needs multiples of 32"),
         ("--dtype fp8_e4m3 --kv-scale token", "needs kv_scale: head or tensor"),
         ("--dtype fp8_e4m3 --kv-dtype int8", "int8 cannot be combined with dtype fp8_e4m3"),
-        ("--kv-dtype fp16", "fp16 cannot be combined with dtype bf16"),
+        ("--kv-dtype fp16", "fp16 cannot be combined with dtype bf16; set dtype to fp16"),
+        ("--dtype int8", "give it as kv_dtype"),
+        ("--kv-dtype int8/row", "'row' is not one of tensor, head, token, block32, default"),
+        ("--set kv_cache_dtype=fp8", "did you mean 'kv_dtype'"),
+        ("--cache-type-k q8_0", "did you mean '--kv-dtype'"),
     ],
 )
 def test_a_contradiction_is_refused(flags, message):
@@ -248,6 +252,9 @@ def test_a_file_that_cannot_be_quantised_is_refused(bench, tmp_path):
     save_file(tensors, tmp_path / "infinite")
     outcome = bench("support", "--inputs", "infinite", "--kv-dtype", "int8")
     assert outcome.status == 2 and "v[0, 0, 3] has a NaN or an infinity" in outcome.stderr
+    save_file({**tensors, "k_scale": torch.ones(1)}, tmp_path / "scaled")
+    outcome = bench("support", "--inputs", "scaled", "--kv-dtype", "fp8")
+    assert outcome.status == 2 and "'k_scale' would not be applied" in outcome.stderr
     save_file({**tensors, "k": tensors["k"].to(torch.int8)}, tmp_path / "codes")
     outcome = bench("support", "--inputs", "codes")
     assert outcome.status == 2 and "as they were before quantising" in outcome.stderr
@@ -260,3 +267,32 @@ def test_a_copy_of_the_cache_that_a_plan_keeps_is_wrong(bench, keys):
     flags = ("--backend", f"mine={MUTANTS}", "--option", "mine.fault=v_packed_once")
     (result,) = bench("support", *flags, config=config).results
     assert result["status"] == "wrong"
+
+
+def formats_in(entries):
+    return [(entry["case"].get("kv_dtype"), entry["case"].get("kv_scale")) for entry in entries]
+
+
+def test_engines_names_give_whole_formats():
+    names = "auto,q8_0,Q4_0,fp8_per_token_head,int4/head,int8"
+    entries = counted("--shape", "1,2,8,64", "--kv-dtype", names, "--kv-scale", "per-tensor")
+    assert formats_in(entries) == [
+        (None, None),
+        ("int8", "block32"),
+        ("int4", "block32"),
+        ("fp8_e4m3", "token"),
+        ("int4", "head"),
+        ("int8", "tensor"),
+    ]
+
+
+def test_exclude_knows_a_default_scale(tmp_path):
+    keys = "kv_dtype: [auto, int8, fp8, q4_0], exclude: [{kv_scale: token}, {kv_dtype: int4}]"
+    (tmp_path / "config.yaml").write_text(f"sweeps: [{{shape: [1, 2, 8, 64], {keys}}}]")
+    assert formats_in(counted(tmp_path / "config.yaml")) == [(None, None), ("fp8_e4m3", "tensor")]
+
+
+def test_a_shard_has_all_formats_of_its_shapes(bench):
+    flags = "--shape 1,2,8,64 --seq-kv 8,16 --kv-dtype default,int8,int4 --backend math".split()
+    results = bench("support", *flags, "--shard", "0/2").results
+    assert len(results) == 3 and len({result["case"]["seq_kv"] for result in results}) == 1
