@@ -114,9 +114,21 @@ void gather_sweeps(Analysis& analysis) {
   }
 }
 
+bool mixes_formats(const Analysis& analysis, const Sweep& sweep) {
+  const auto format_of = [&](const SweepCase& each) {
+    const Case& c = analysis.cases[each.index].any().problem;
+    return is_quantised(c) ? std::optional(std::pair(kv_dtype_of(c), kv_scale_of(c)))
+                           : std::nullopt;
+  };
+  return std::ranges::adjacent_find(sweep.cases, std::not_equal_to(), format_of) !=
+         sweep.cases.end();
+}
+
 // The metric that most of the sweep's cases are limited in. Compute's votes count double, since a
 // sweep over lengths often starts with cases too short to reach it.
 Metric metric_of(const Analysis& analysis, const Sweep& sweep) {
+  // A smaller format has fewer bytes to read, so its GB/s can be lower though it is faster.
+  if (mixes_formats(analysis, sweep)) return Metric::time;
   std::map<Bound, int> cases;
   for (const SweepCase& c : sweep.cases) {
     const Entry& entry = analysis.cases[c.index].entries.front();

@@ -9,6 +9,7 @@
 
 #include "bench/problem/axes.h"
 #include "bench/problem/flops.h"
+#include "bench/problem/layout.h"
 #include "bench/results/conditions.h"
 #include "bench/results/merge.h"
 #include "bench/results/pairing.h"
@@ -18,6 +19,8 @@ namespace {
 
 // `check` and random sweeps have hundreds of shapes with one format each, which compare nothing.
 constexpr std::ptrdiff_t kMostLoneFormats = 24;
+// An interval that reaches further from 1 could hide a difference that anyone would act on.
+constexpr double kWidestNoise = 4.0 / 3;
 
 const Case& problem_of(const RankedCase* ranked) { return ranked->any().problem; }
 
@@ -90,9 +93,10 @@ CacheFormat format_in(const Analysis& analysis, const RankedCase& ranked,
   if (!is_quantised(c)) format.loss = 0;
   for (const Entry& entry : ranked.entries) {
     const Result& result = *entry.result;
+    // It comes from the reference alone, so a wrong result has it too.
+    if (!format.loss && result.error) format.loss = result.error->quantisation;
     if (result.status != Status::ok) continue;
     format.is_verified = true;
-    if (!format.loss && result.error) format.loss = result.error->quantisation;
     if (!competes(analysis, entry) || device_and_conditions(analysis, entry) != setting) continue;
     const bool is_best = std::ranges::all_of(format.times, [&](const FormatTime& earlier) {
       return entry.median_us() < earlier.entry->median_us();
@@ -102,29 +106,46 @@ CacheFormat format_in(const Analysis& analysis, const RankedCase& ranked,
   return format;
 }
 
-Speedup speedup_between(const Entry& plain, const Entry& quantised) {
-  const Ratio gain = ratio_of(plain, quantised);
-  const Pace pace = is_slower(gain)            ? Pace::faster
-                    : is_slower(inverse(gain)) ? Pace::slower
-                                               : Pace::within_noise;
-  return {gain.value, gain.interval, pace};
+Pace pace_of(const Ratio& gain) {
+  if (is_slower(gain)) return Pace::faster;
+  if (is_slower(inverse(gain))) return Pace::slower;
+  const bool is_narrow = gain.interval[0] > 1 / kWidestNoise && gain.interval[1] < kWidestNoise;
+  return is_narrow ? Pace::within_noise : Pace::too_noisy;
 }
 
 // Of runs that are set side by side, the unquantised case may be in another.
-const Entry* same_backend_on(const Analysis& analysis, const CacheFormat& plain,
+bool is_same_backend(const Analysis& analysis, const Entry& a, const Entry& b) {
+  return own_name(*a.origin, analysis.backends[a.backend]) ==
+         own_name(*b.origin, analysis.backends[b.backend]);
+}
+
+Speedup speedup_between(const Analysis& analysis, const Entry& plain, const Entry& quantised) {
+  const Ratio gain = ratio_of(plain, quantised);
+  return {gain.value, gain.interval, pace_of(gain), &plain,
+          !is_same_backend(analysis, plain, quantised)};
+}
+
+const Entry* same_backend_on(const Analysis& analysis, const CacheFormat& format,
                              const Entry& entry) {
-  const auto name = [&](const Entry& each) {
-    return own_name(*each.origin, analysis.backends[each.backend]);
-  };
   const Entry* namesake = nullptr;
-  for (const FormatTime& time : plain.times) {
+  for (const FormatTime& time : format.times) {
     if (time.entry->backend == entry.backend) return time.entry;
-    if (!namesake && name(*time.entry) == name(entry)) namesake = time.entry;
+    if (!namesake && is_same_backend(analysis, *time.entry, entry)) namesake = time.entry;
   }
   return namesake;
 }
 
-void add_speedups(const Analysis& analysis, FormatComparison& comparison) {
+const Entry* missed_by(const Analysis& analysis, const Entry& best, const CacheFormat& format,
+                       const RankedCase& ranked) {
+  if (same_backend_on(analysis, format, best)) return nullptr;
+  const auto found = std::ranges::find_if(ranked.entries, [&](const Entry& entry) {
+    return entry.result->status != Status::ok && is_same_backend(analysis, entry, best);
+  });
+  return found == ranked.entries.end() ? nullptr : &*found;
+}
+
+void add_speedups(const Analysis& analysis, const ShapeInFormats& shape,
+                  FormatComparison& comparison) {
   const CacheFormat& plain = comparison.formats.front();
   if (is_quantised(*plain.problem)) {
     comparison.shortfall = fmt::format(
@@ -137,17 +158,47 @@ void add_speedups(const Analysis& analysis, FormatComparison& comparison) {
     comparison.shortfall =
         fmt::format("No exact backend has a verified time on the {} cache.", comparison.baseline);
   }
-  for (CacheFormat& format : comparison.formats) {
-    if (&format == &plain) continue;
+  const Entry* best = has_exact ? plain.times.front().entry : nullptr;
+  for (std::size_t i = 1; i < comparison.formats.size(); ++i) {
+    CacheFormat& format = comparison.formats[i];
+    if (best) format.missed = missed_by(analysis, *best, format, *shape.cases[i]);
     for (FormatTime& time : format.times) {
-      if (has_exact) time.speedup = speedup_between(*plain.times.front().entry, *time.entry);
+      if (best) time.speedup = speedup_between(analysis, *best, *time.entry);
       if (const Entry* own = same_backend_on(analysis, plain, *time.entry))
-        time.own_speedup = speedup_between(*own, *time.entry);
+        time.own_speedup = speedup_between(analysis, *own, *time.entry);
     }
   }
 }
 
-void add_to_summary(const CacheFormat& format, const FormatTime* time, FormatSummary& summary) {
+LatentExcess latent_excess_of(const Case& c, const std::vector<Model>& models) {
+  const auto model = std::ranges::find(models, c.model, &Model::name);
+  if (model == models.end() || (has_latent_values(c) && c.inputs.empty()))
+    return LatentExcess::none;
+  for (const Layer& layer : model->layers) {
+    if (layer.latent_dim == 0) continue;
+    if (c.head_dim == layer.latent_dim && c.kv_heads == 1) return LatentExcess::counted_twice;
+    if (c.head_dim == layer.geometry.head_dim) return LatentExcess::expanded;
+  }
+  return LatentExcess::none;
+}
+
+void add_limits(const Analysis& analysis, const Entry& quantised, FormatComparison& comparison) {
+  for (const CacheFormat& format : comparison.formats) {
+    for (const FormatTime& time : format.times)
+      comparison.is_warm = comparison.is_warm || time.entry->origin->measure.cache == Cache::warm;
+  }
+  const Result& result = *quantised.result;
+  comparison.has_one_saved_call =
+      !result.problem.inputs.empty() &&
+      std::ranges::any_of(result.sweeps, [](const Membership& s) { return s.calls > 1; });
+  const std::vector<Model>& own = quantised.origin->models;
+  comparison.latent_excess =
+      latent_excess_of(result.problem, own.empty() ? analysis.run.models : own);
+}
+
+void add_to_summary(const FormatComparison& comparison, const CacheFormat& format,
+                    const FormatTime* time, FormatSummary& summary) {
+  summary.bytes_per_token.push_back(format.bytes_per_token);
   if (format.loss) summary.losses.push_back(*format.loss);
   if (time && time->entry->result->error)
     summary.errors.push_back(time->entry->result->error->relative);
@@ -156,15 +207,24 @@ void add_to_summary(const CacheFormat& format, const FormatTime* time, FormatSum
     ++summary.uncompared;
     return;
   }
-  summary.speedups.push_back(time->speedup->value);
-  ++summary.paces[time->speedup->pace];
+  const Speedup& speedup = *time->speedup;
+  summary.speedups.push_back(speedup.value);
+  ++summary.paces[speedup.pace];
+  if (speedup.changes_backend)
+    ++summary.changes_of_backend[{time->entry->result->backend, speedup.over->result->backend}];
+  if (speedup.pace == Pace::slower && speedup.value < summary.slowest_speedup) {
+    summary.slowest = &comparison;
+    summary.slowest_speedup = speedup.value;
+  }
 }
 
 }  // namespace
 
 const char* name_of(Pace pace) {
-  static const std::map<Pace, const char*> kNames{
-      {Pace::faster, "faster"}, {Pace::within_noise, "within noise"}, {Pace::slower, "slower"}};
+  static const std::map<Pace, const char*> kNames{{Pace::faster, "faster"},
+                                                  {Pace::within_noise, "within noise"},
+                                                  {Pace::slower, "slower"},
+                                                  {Pace::too_noisy, "too noisy"}};
   return kNames.at(pace);
 }
 
@@ -172,6 +232,10 @@ std::string format_name(const Case& c) {
   if (!is_quantised(c)) return std::string(name_of(c.dtype));
   return fmt::format("{}/{}{}", name_of(kv_dtype_of(c)), kv_scale_name(c),
                      is_quantised(c.dtype) ? " with Q" : "");
+}
+
+bool has_times(const FormatComparison& comparison) {
+  return std::ranges::any_of(comparison.formats, [](const auto& f) { return !f.times.empty(); });
 }
 
 std::vector<FormatComparison> format_comparisons_of(const Analysis& analysis) {
@@ -189,7 +253,8 @@ std::vector<FormatComparison> format_comparisons_of(const Analysis& analysis) {
                            format_name(shape.plain), setting});
       for (const RankedCase* ranked : shape.cases)
         comparison.formats.push_back(format_in(analysis, *ranked, setting));
-      if (!setting.empty()) add_speedups(analysis, comparison);
+      if (!setting.empty()) add_speedups(analysis, shape, comparison);
+      add_limits(analysis, shape.cases.back()->entries.front(), comparison);
     }
   }
   for (FormatComparison& comparison : comparisons) {
@@ -211,10 +276,11 @@ std::vector<FormatSummary> format_summaries_of(const std::vector<FormatCompariso
     };
     for (const CacheFormat& format : comparison.formats) {
       if (!is_quantised(*format.problem)) continue;
-      if (format.times.empty()) add_to_summary(format, nullptr, summary_of(format, false));
+      if (format.times.empty())
+        add_to_summary(comparison, format, nullptr, summary_of(format, false));
       for (const FormatTime& time : format.times) {
         if (time.is_best)
-          add_to_summary(format, &time, summary_of(format, !time.entry->is_exact()));
+          add_to_summary(comparison, format, &time, summary_of(format, !time.entry->is_exact()));
       }
     }
   }

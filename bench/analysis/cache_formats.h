@@ -5,7 +5,8 @@
 
 namespace sdpa {
 
-enum class Pace : std::uint8_t { faster, within_noise, slower };
+// Neither of the last two is a difference, but only `within_noise` rules out a large one.
+enum class Pace : std::uint8_t { faster, slower, within_noise, too_noisy };
 
 const char* name_of(Pace pace);
 
@@ -14,6 +15,8 @@ struct Speedup {
   double value = 1;
   std::array<double, 2> interval{1, 1};
   Pace pace = Pace::within_noise;
+  const Entry* over = nullptr;   // on the unquantised cache
+  bool changes_backend = false;  // so that it is not the format's alone
 };
 
 // A verified time on one format.
@@ -29,10 +32,14 @@ struct CacheFormat {
   std::string id;
   std::string name;
   std::uint64_t bytes_per_token = 0;
-  std::optional<double> loss;  // 0 where nothing is quantised; none without a verified result
+  std::optional<double> loss;  // 0 where nothing is quantised; none where no output was checked
   bool is_verified = false;
   std::vector<FormatTime> times;  // the exact ones first, and of those the fastest
+  const Entry* missed = nullptr;  // of the unquantised cache's best backend, if it has no time here
 };
+
+// What the K and V of an MLA layer are, where they are more than its cache holds.
+enum class LatentExcess : std::uint8_t { none, expanded, counted_twice };
 
 // Cases that differ in their format alone, on one device under one set of conditions.
 struct FormatComparison {
@@ -42,6 +49,9 @@ struct FormatComparison {
   std::string setting;    // the device and conditions, where the run has several; or empty
   std::string shortfall;  // a sentence on why times have no speed-up, or empty
   std::vector<CacheFormat> formats;  // the unquantised one first
+  bool is_warm = false;              // timed on a warm cache
+  bool has_one_saved_call = false;   // whose tensors stand for several calls
+  LatentExcess latent_excess = LatentExcess::none;
 };
 
 // One format over all shapes. Its lossy times have a summary of their own.
@@ -53,13 +63,20 @@ struct FormatSummary {
   std::vector<double> speedups;
   std::vector<double> losses;
   std::vector<double> errors;  // the kernels' own
+  std::vector<double> bytes_per_token;
   std::map<Pace, std::size_t> paces;
+  // The count of shapes, by the backend on this format and another on the unquantised cache.
+  std::map<std::pair<std::string, std::string>, std::size_t> changes_of_backend;
+  const FormatComparison* slowest = nullptr;  // of the shapes where it is slower
+  double slowest_speedup = 1;
   std::size_t dequantised = 0;  // shapes whose best backend dequantises before it attends
   std::size_t uncompared = 0;   // shapes without a speed-up
 };
 
 // Such as "bf16", "int8/token" and "fp8_e4m3/head with Q".
 std::string format_name(const Case& c);
+
+bool has_times(const FormatComparison& comparison);
 
 std::vector<FormatComparison> format_comparisons_of(const Analysis& analysis);
 std::vector<FormatSummary> format_summaries_of(const std::vector<FormatComparison>& comparisons);

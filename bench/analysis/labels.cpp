@@ -120,7 +120,7 @@ std::string label_of(const AllSeries& shown, std::size_t index) {
 }
 
 // Lines run along the size that leaves the fewest facets, of about two points or more.
-void choose_lines(const AllSeries& varying, Sweep& sweep) {
+void choose_lines(const AllSeries& varying, const std::string& featureless, Sweep& sweep) {
   std::size_t fewest = (sweep.cases.size() + 1) / 2 + 1;
   Words names{"seq", "seq_kv", "seq_q", "batch", "head_dim", "heads", "kv_heads"};
   for (const Axis& axis : axes()) {
@@ -143,7 +143,7 @@ void choose_lines(const AllSeries& varying, Sweep& sweep) {
     sweep.x_axis = name;
     for (std::size_t i = 0; i < sizes.size(); ++i) {
       sweep.cases[i].x = sizes[i];
-      sweep.cases[i].facet = facets[i].empty() && count > 1 ? "plain" : facets[i];
+      sweep.cases[i].facet = facets[i].empty() && count > 1 ? featureless : facets[i];
     }
   }
 }
@@ -198,13 +198,17 @@ void label_cases(const Analysis& analysis, Sweep& sweep) {
   }
   sweep.fixed = label_of(fixed, 0);
   drop_implied(varying);
-  choose_lines(varying, sweep);
+  // Among formats of cache, it has the name that their table gives it.
+  const auto dtype = find_series(fixed, "dtype");
+  const bool is_format = dtype != fixed.end() && find_series(varying, "kv_dtype") != varying.end();
+  const std::string featureless = is_format ? dtype->values[0] : "plain";
+  choose_lines(varying, featureless, sweep);
   for (const AxisSeries& series : varying) sweep.variables.push_back({series.name, series.values});
 
   std::map<std::string, int> uses;  // clipped values can be equal
   for (std::size_t i = 0; i < sweep.cases.size() && sweep.cases.size() > 1; ++i) {
     std::string label = label_of(varying, i);
-    if (label.empty()) label = "plain";
+    if (label.empty()) label = featureless;
     const int use = ++uses[label];
     sweep.cases[i].label = use == 1 ? label : fmt::format("{} ({})", label, use);
   }

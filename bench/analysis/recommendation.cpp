@@ -34,8 +34,9 @@ Choice choice_of(const Analysis& analysis, const RankedCase& ranked) {
     if (choice.today &&
         (entry.conditions != choice.today->conditions || !is_clearly_faster(entry, *choice.today)))
       continue;
-    const bool is_out_of_reach =
-        analysis.run.measure.caller == Caller::pytorch && !why_not_routed(analysis, entry).empty();
+    const bool is_out_of_reach = analysis.run.measure.caller == Caller::pytorch &&
+                                 !is_quantised(entry.result->problem) &&
+                                 !why_not_routed(analysis, entry).empty();
     const Entry*& best = is_out_of_reach ? choice.out_of_reach : choice.best;
     if (!best || entry.call_us() < best->call_us()) best = &entry;
   }
@@ -126,7 +127,8 @@ std::vector<Gain> sweep_gains(const Analysis& analysis, const Sweep& sweep,
 }
 
 std::string headline_for(const Analysis& analysis, const std::string& today,
-                         const std::vector<Choice>& choices, const Gain* whole) {
+                         const std::vector<Choice>& choices, const Gain* whole,
+                         bool has_quantised) {
   std::map<std::size_t, std::size_t> cases;
   std::vector<double> ratios;
   std::size_t compared = 0;
@@ -149,15 +151,18 @@ std::string headline_for(const Analysis& analysis, const std::string& today,
   for (const std::size_t backend : commonest_first(cases))
     names.push_back(name_with_form(analysis, backend, choices, &Choice::best));
   const std::string use = fmt::format("Use {} in place of {}", listing(names, 3), today);
+  const char* format = " on the same format of cache";
   if (whole && whole->savings.size() == 1) {
     const Saving& saving = whole->savings[0];
-    return fmt::format("{}: {} as fast, which saves {} per {}.", use, ratio_text(saving.ratio()),
-                       time_text(saving.saved_us()), whole->is_per_step ? "step" : "call");
+    return fmt::format("{}: {} as fast{}, which saves {} per {}.", use, ratio_text(saving.ratio()),
+                       has_quantised ? format : "", time_text(saving.saved_us()),
+                       whole->is_per_step ? "step" : "call");
   }
   const auto [least, most] = std::ranges::minmax(ratios);
-  return fmt::format("{} in {} of {}: {}{} as fast there.", use, ratios.size(),
+  return fmt::format("{} in {} of {}: {}{} as fast{}.", use, ratios.size(),
                      quantity(compared, "case"), ratio_text(least),
-                     ratios.size() > 1 ? " to " + ratio_text(most) : "");
+                     ratios.size() > 1 ? " to " + ratio_text(most) : "",
+                     has_quantised ? format : " there");
 }
 
 void add_remarks(const Analysis& analysis, const std::string& today,
@@ -174,6 +179,7 @@ void add_remarks(const Analysis& analysis, const std::string& today,
     if (!choice.changes()) continue;
     without_today += choice.today ? 0 : 1;
     const Result& result = *choice.best->result;
+    if (is_quantised(result.problem)) continue;
     if (const std::string why = why_not_routed(analysis, *choice.best); !why.empty()) {
       ++unrouted[{result.backend, why}];
     } else if (!is_pytorch_call(*choice.best)) {
@@ -237,6 +243,8 @@ std::optional<Recommendation> recommendation_of(const Analysis& analysis) {
   if (std::ranges::none_of(choices, &Choice::today)) return {};
 
   Recommendation recommendation;
+  recommendation.has_quantised = std::ranges::any_of(
+      analysis.cases, [](const RankedCase& c) { return is_quantised(c.any().problem); });
   std::vector<Gain>& gains = recommendation.gains;
   for (const Sweep& sweep : analysis.sweeps)
     std::ranges::move(sweep_gains(analysis, sweep, choices), std::back_inserter(gains));
@@ -254,7 +262,7 @@ std::optional<Recommendation> recommendation_of(const Analysis& analysis) {
   const std::string& today = analysis.backends[*analysis.today].name;
   recommendation.headline =
       headline_for(analysis, name_with_form(analysis, *analysis.today, choices, &Choice::today),
-                   choices, whole ? &*whole : nullptr);
+                   choices, whole ? &*whole : nullptr, recommendation.has_quantised);
   add_remarks(analysis, today, choices, recommendation);
   return recommendation;
 }

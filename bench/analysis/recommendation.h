@@ -28,7 +28,8 @@ struct Recommendation {
   std::string headline;
   std::vector<Gain> gains;
   Words remarks;
-  bool has_routes = false;  // whether `sdpa_bench.use` gets some of the gain
+  bool has_routes = false;     // whether `sdpa_bench.use` gets some of the gain
+  bool has_quantised = false;  // cases, whose gains are within a format, and which have no routes
 };
 
 // None without a time of today's backend, for a paired gate, and for runs side by side.

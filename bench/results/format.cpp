@@ -4,6 +4,7 @@
 
 #include "bench/base/errors.h"
 #include "bench/base/files.h"
+#include "bench/problem/flops.h"
 #include "bench/results/fields.h"
 
 namespace sdpa {
@@ -274,6 +275,7 @@ void to_json(Json& json, const Run& run) {
   // For scripts. These follow from the rest, and are not read back.
   for (std::size_t i = 0; i < run.results.size(); ++i) {
     to_json(json["results"][i], efficiency_of(run.results[i], run));
+    json["results"][i]["cache_bytes_per_token"] = cache_bytes_per_token(run.results[i].problem);
   }
   if (!run.trace.empty()) json["trace"] = run.trace;
 }

@@ -49,6 +49,9 @@ class Run:
     def _repr_html_(self) -> str:
         verdict = self.verdict
         parts = [f"<p><b>FAULT: {escape(fault)}</b></p>" for fault in verdict["faults"]]
+        if answer := verdict["cache_answer"]:
+            parts.append(f"<p><b>{escape(answer['headline'])}</b></p>")
+            parts += [f"<p>{escape(note)}</p>" for note in answer["notes"]]
         if recommendation := verdict["recommendation"]:
             parts.append(f"<p><b>{escape(recommendation['headline'])}</b></p>")
             if recommendation["python"]:

@@ -176,6 +176,10 @@ def test_time_is_plotted_against_loss(browser, tmp_path):
     assert_sound(browser, outcome)
     assert not browser.all("img")
     assert "none verified" in browser.one("#caches").text
+    assert browser.each("#verdict .headline")[0].startswith("Against the bf16 cache, int8/token")
+    assert "B/token" in browser.each("#verdict table")[0]
+    assert browser.each("#sweep-0 button[aria-pressed=true]") == ["time"]
+    assert {"loss, on a square-root scale", "1e-1"} <= set(browser.each("#caches svg text"))
     fields = "['label', 'loss', 'time'].map((field) => e.__data__.datum[field])"
     assert browser.each("#caches g.mark-symbol > path", fields) == [
         ["bf16", 0, 100],

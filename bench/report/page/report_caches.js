@@ -1,6 +1,5 @@
 // The section on quantised caches: for each shape a table of its formats, and time against loss.
 
-const LOSS_TICKS = [0, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2];
 const LOSS_CHART_HEIGHT = 230;
 
 /** Moves each label up or down from its point until it covers no other label, point or dashed line. In pixels. */
@@ -21,13 +20,27 @@ function placeLabels(points, width) {
   });
 }
 
+/** From 0 to past the greatest loss, in steps of 1, 2 and 5, but for those that would crowd the one to their right. */
+function lossTicks(greatest, width) {
+  const LEAST_GAP = 40;
+  const steps = [0.001];
+  for (let i = 1; steps.at(-1) < 1.1 * greatest; i++) steps.push(Number(`${[1, 2, 5][i % 3]}e${Math.floor(i / 3) - 3}`));
+  const place = (tick) => width * Math.sqrt(tick / steps.at(-1));
+  const ticks = [steps.at(-1)];
+  for (const tick of steps.toReversed()) {
+    if (Math.min(place(tick), place(ticks[0]) - place(tick)) >= LEAST_GAP) ticks.unshift(tick);
+  }
+  return [0, ...ticks];
+}
+
 /** The unquantised cache has no loss, so the scale is the square root's, which has a place for 0. */
 function lossSpec(points, width) {
-  const inner = Math.min(width, 620) - 70;
+  const inner = Math.min(width, 620) - 85;
   const longest = Math.max(...points.map((point) => results[point.result].time_us.median));
   const [unit, perUs] = longest >= 2000 ? ["ms", 1e-3] : ["µs", 1];
   const top = 1.25 * longest * perUs;
-  const right = 1.25 * Math.max(0.001, ...points.map((point) => point.loss));
+  const ticks = lossTicks(Math.max(...points.map((point) => point.loss)), inner);
+  const right = ticks.at(-1);
   const rows = points.map(({ result: index, label, loss, text, is_baseline }) => {
     const result = results[index];
     const [time, low, high] = [result.time_us.median, ...result.time_us.ci].map((us) => Math.min(top, us * perUs));
@@ -40,7 +53,7 @@ function lossSpec(points, width) {
   }
 
   const labelExpr = "datum.value ? format(datum.value, '.0e') : '0'";
-  const axis = { title: "loss", labelExpr, values: LOSS_TICKS.filter((tick) => tick <= right), labelOverlap: "greedy", labelSeparation: 4 };
+  const axis = { title: "loss, on a square-root scale", labelExpr, values: ticks, labelOverlap: false, labelFlush: false };
   const xScale = { type: "quantitative", scale: { type: "sqrt", domain: [0, right], nice: false }, axis };
   const yScale = { type: "quantitative", scale: { domain: [0, top], nice: false }, axis: { title: `time in ${unit}`, tickCount: 5 } };
   const x = { field: "loss", ...xScale };
@@ -59,25 +72,32 @@ function lossSpec(points, width) {
   return { data: { values: rows }, width: inner, height: LOSS_CHART_HEIGHT, layer };
 }
 
-function shapeBlock({ sweep, id, setting, shortfall, formats, own, points }) {
+function shapeBlock({ sweep, id, setting, notes, formats, own, points }) {
   return h(
     "div.shape",
     h("h3", sweep),
     h("p.faint", breakable(id), setting && ` on ${setting}`),
-    shortfall && h("p", shortfall),
     h("div.beside", h("div", plainTable(formats, backendLabel)), points.length > 1 && chart((width) => lossSpec(points, width))),
+    notes.map((note) => h("p", note)),
     own.rows.length > 0 && fold(data.caches.own_title, () => plainTable(own)),
   );
 }
 
+/** The summary, or the table of the only shape, and how to read it. */
+function formatsOverview() {
+  const { legend, notes, summary, shapes } = data.caches;
+  return [plainTable(shapes.length > 1 ? summary : shapes[0].formats, backendLabel), notes.map((note) => h("p", note)), explained(legend)];
+}
+
+const formatsBox = () => data.caches.headline && h("div.formats", h("p.headline", data.caches.headline), formatsOverview());
+
 function cachesSection() {
-  const { title, legend, summary, shapes } = data.caches;
+  const { title, headline, legend, shapes } = data.caches;
   const blocks = h("div");
   const plotted = shapes.flatMap(({ points }) => (points.length > 1 ? points : []));
   const lossy = plotted.some((point) => results[point.result].accuracy) ? " A lossy kernel's point includes its own error." : "";
   return section("caches", title, shapes.length > 0 && [
-    explained(legend),
-    summary.rows.length > 0 && plainTable(summary),
+    !headline && (shapes.length > 1 ? formatsOverview() : explained(legend)),
     plotted.length > 0 && explained(`Error is the kernel's own. In the plots, lower left is better, and a point above the dashed line took longer than the unquantised cache.${lossy}`),
     blocks,
     firstOf(shapes, 12, shapeBlock, blocks),

@@ -52,6 +52,7 @@ function verdictSection() {
     { id: "verdict" },
     results.length > 0 && !results.some((r) => r.status === "ok") &&
       findingBox({ kind: "fault", title: "No backend gave a right result, so nothing is ranked", items: [] }),
+    formatsBox(),
     data.recommendation && recommendationBox(data.recommendation),
     ranked.length > 0 && [cards, firstOf(standings, 12, standingCard, cards)],
     data.verified && h("div.finding.ok", h("span.kind", "verified"), sound),

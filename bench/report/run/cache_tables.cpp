@@ -11,12 +11,6 @@
 namespace sdpa {
 namespace {
 
-std::string range_text(const std::vector<double>& values, std::string (*text)(double)) {
-  if (values.empty()) return "";
-  const auto [least, most] = std::ranges::minmax(values);
-  return text(least) == text(most) ? text(least) : text(least) + " to " + text(most);
-}
-
 // The answer comes first, since a narrow screen shows only the first columns.
 Row format_row(const CacheFormat& format, std::string speedup, std::string pace) {
   return {{format.name, std::move(speedup), std::move(pace),
@@ -35,20 +29,27 @@ Row timed_row(const CacheFormat& format, const FormatTime& time, bool has_speedu
                   join(marks_of(result), ", ")};
   std::ranges::copy_backward(own, row.cells.end());
   if (!time.entry->is_exact()) row.cells[0] += ", lossy";
+  if (time.speedup && time.speedup->changes_backend)
+    row.remark = "With " + change_text(result.backend, time.speedup->over->result->backend) + ".";
   return row;
 }
 
-bool has_times(const FormatComparison& comparison) {
-  return std::ranges::any_of(comparison.formats, [](const auto& f) { return !f.times.empty(); });
-}
-
-Row summary_row(const FormatSummary& summary, bool is_timed) {
+Row summary_row(const FormatSummary& summary, bool is_timed, bool names_baseline) {
   Words counts;
   for (const auto& [pace, count] : summary.paces)
     counts.push_back(fmt::format("{} {}", count, name_of(pace)));
   if (is_timed && summary.uncompared > 0)
     counts.push_back(fmt::format("{} not compared", summary.uncompared));
   Words remarks;
+  Words changes;
+  for (const auto& [names, shapes] : summary.changes_of_backend)
+    changes.push_back(change_text(names.first, names.second) + " in " + quantity(shapes, "shape"));
+  if (!changes.empty()) remarks.push_back("With " + listing(changes) + ".");
+  if (summary.slowest && summary.paces.size() > 1) {
+    remarks.push_back(fmt::format("{} on {}: {}.",
+                                  summary.paces.at(Pace::slower) > 1 ? "Slowest" : "Slower",
+                                  summary.slowest->sweep, summary.slowest->id));
+  }
   if (summary.is_lossy && !summary.errors.empty())
     remarks.push_back("The kernel's own error adds " + range_text(summary.errors, error_text) +
                       ".");
@@ -57,16 +58,22 @@ Row summary_row(const FormatSummary& summary, bool is_timed) {
                                   quantity(summary.dequantised, "shape")));
   }
   if (!summary.setting.empty()) remarks.push_back("On " + summary.setting + ".");
-  return {.cells = {summary.name + (summary.is_lossy ? ", lossy" : ""),
-                    range_text(summary.speedups, ratio_text), is_timed ? summary.baseline : "",
-                    join(counts, ", "), range_text(summary.losses, error_text)},
-          .remark = join(remarks, " ")};
+  return {
+      .cells = {summary.name + (summary.is_lossy ? ", lossy" : ""),
+                range_text(summary.speedups, ratio_text), names_baseline ? summary.baseline : "",
+                join(counts, ", "), range_text(summary.losses, error_text),
+                range_text(summary.bytes_per_token,
+                           [](double n) { return fmt::format("{:.0f}", n); })},
+      .remark = join(remarks, " ")};
 }
 
 Json speedup_json(const std::optional<Speedup>& speedup) {
   if (!speedup) return {};
-  return {
-      {"value", speedup->value}, {"interval", speedup->interval}, {"pace", name_of(speedup->pace)}};
+  return {{"value", speedup->value},
+          {"interval", speedup->interval},
+          {"pace", name_of(speedup->pace)},
+          {"over", speedup->over->result->backend},
+          {"changes_backend", speedup->changes_backend}};
 }
 
 Json format_json(const CacheFormat& format) {
@@ -143,23 +150,23 @@ Table own_speedups_table(const Analysis& analysis, const FormatComparison& compa
 
 Table format_summary_table(const std::vector<FormatComparison>& comparisons) {
   if (comparisons.size() < 2) return {};
-  Table table{{{"cache"}, {"speed-up", true}, {"over"}, {"shapes"}, {"loss", true}}};
+  Table table{
+      {{"cache"}, {"speed-up", true}, {"over"}, {"shapes"}, {"loss", true}, {"B/token", true}}};
   const bool is_timed = std::ranges::any_of(comparisons, has_times);
+  const std::string& first = comparisons.front().baseline;
+  const bool has_one_baseline =
+      std::ranges::count(comparisons, first, &FormatComparison::baseline) ==
+      std::ssize(comparisons);
+  if (has_one_baseline) table.columns[1].title = "over " + first;
   for (const FormatSummary& summary : format_summaries_of(comparisons))
-    table.rows.push_back(summary_row(summary, is_timed));
+    table.rows.push_back(summary_row(summary, is_timed, is_timed && !has_one_baseline));
   drop_empty_columns(table);
   return table;
 }
 
-std::string formats_legend(const std::vector<FormatComparison>& comparisons) {
-  const bool has_generated = std::ranges::any_of(comparisons, [](const FormatComparison& c) {
-    return c.formats.front().problem->inputs.empty();
-  });
-  return std::string("Loss is the relative error that a format itself brings.") +
-         (has_generated ? " On generated values it only ranks the formats." : "") +
-         (std::ranges::any_of(comparisons, has_times)
-              ? " A speed-up is over the best exact backend on the unquantised cache."
-              : "");
+Table leading_formats_table(const std::vector<FormatComparison>& comparisons) {
+  return comparisons.size() > 1 ? format_summary_table(comparisons)
+                                : formats_table(comparisons.at(0));
 }
 
 Json formats_json(const std::vector<FormatComparison>& comparisons) {

@@ -3,6 +3,7 @@
 
 #include "bench/analysis/cache_formats.h"
 #include "bench/problem/axes.h"
+#include "bench/report/run/cache_sentences.h"
 #include "bench/report/table.h"
 
 namespace sdpa {
@@ -18,8 +19,8 @@ Table formats_table(const FormatComparison& comparison);
 Table own_speedups_table(const Analysis& analysis, const FormatComparison& comparison);
 // Each format over all shapes. Has no rows where there is one shape.
 Table format_summary_table(const std::vector<FormatComparison>& comparisons);
-// What the columns mean, and how far the losses hold.
-std::string formats_legend(const std::vector<FormatComparison>& comparisons);
+// The summary, or the table of the only shape. There must be one.
+Table leading_formats_table(const std::vector<FormatComparison>& comparisons);
 
 // As docs/results.md describes it.
 Json formats_json(const std::vector<FormatComparison>& comparisons);

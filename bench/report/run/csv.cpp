@@ -156,6 +156,7 @@ void add_cache(Line& line, const Result& result, const FormatTime& time) {
   line.number("cache_speedup", member(time.speedup, &Speedup::value));
   line.text("cache_pace", time.speedup ? name_of(time.speedup->pace) : "");
   line.number("cache_own_speedup", member(time.own_speedup, &Speedup::value));
+  line.text("cache_speedup_over", time.speedup ? time.speedup->over->result->backend : "");
 }
 
 std::unordered_map<const Entry*, FormatTime> format_times_of(const Analysis& analysis) {

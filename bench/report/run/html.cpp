@@ -233,13 +233,15 @@ Json caches_json(const Analysis& analysis, const Positions& positions) {
     shapes.push_back({{"sweep", comparison.sweep},
                       {"id", comparison.id},
                       {"setting", comparison.setting},
-                      {"shortfall", comparison.shortfall},
+                      {"notes", formats_notes({&comparison, 1})},
                       {"formats", table_json(formats_table(comparison))},
                       {"own", table_json(own_speedups_table(analysis, comparison))},
                       {"points", loss_points_json(comparison, positions)}});
   }
   return {{"title", kCachesTitle},
           {"own_title", kOwnSpeedupsTitle},
+          {"headline", formats_headline(comparisons)},
+          {"notes", formats_notes(comparisons)},
           {"legend", formats_legend(comparisons)},
           {"summary", table_json(format_summary_table(comparisons))},
           {"shapes", shapes}};
@@ -265,7 +267,7 @@ Json analysis_json(const Analysis& analysis, const Positions& positions) {
     json["backends"].push_back(backend_json(run, info));
   if (const auto recommendation = recommendation_of(analysis)) {
     json["recommendation"] = {{"headline", recommendation->headline},
-                              {"python", recommendation->has_routes ? use_line() : ""},
+                              {"python", use_line(*recommendation)},
                               {"gains", table_json(gains_table(analysis, *recommendation))},
                               {"remarks", recommendation->remarks}};
   }

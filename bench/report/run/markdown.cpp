@@ -21,15 +21,28 @@ std::string section(const char* title, const Table& table) {
   return fmt::format("\n### {}\n\n{}", title, fit_into(markdown_table(table), kCommentBytes / 12));
 }
 
-Words verdict_of(const Analysis& analysis) {
+std::string with_notes(const Table& table, const Words& notes) {
+  if (table.rows.empty()) return "";
+  std::string text = fit_into(markdown_table(table), kCommentBytes / 12) + "\n";
+  for (const std::string& note : notes) text += inline_text(note) + "\n\n";
+  return text;
+}
+
+Words verdict_of(const Analysis& analysis, const std::vector<FormatComparison>& comparisons) {
   Words lines{fmt::format("## {}\n\n", inline_text(title_of(analysis.run)))};
   for (const std::string& line : preamble_of(analysis)) {
     lines.push_back(inline_text(line) + "\n\n");
   }
   lines.push_back(inline_text(tally_of(analysis)) + "\n\n");
+  if (const std::string headline = formats_headline(comparisons); !headline.empty()) {
+    lines.push_back("**" + inline_text(headline) + "**\n\n");
+    lines.push_back(with_notes(leading_formats_table(comparisons), formats_notes(comparisons)));
+    lines.push_back(inline_text(formats_legend(comparisons)) + "\n\n");
+  }
   if (const auto recommendation = recommendation_of(analysis)) {
     lines.push_back("**" + inline_text(recommendation->headline) + "**\n\n");
-    if (recommendation->has_routes) lines.push_back(markdown_code(use_line(), "python") + "\n");
+    if (recommendation->has_routes)
+      lines.push_back(markdown_code(use_line(*recommendation), "python") + "\n");
     const Words table = markdown_table(gains_table(analysis, *recommendation));
     lines.push_back(fit_into(table, kCommentBytes / 12) + "\n");
     for (const std::string& remark : recommendation->remarks)
@@ -74,21 +87,24 @@ std::string finding_item(const Analysis& analysis, const Finding& finding) {
   return text + "\n" + list + "\n" + markdown_code(join(command, " "), "sh");
 }
 
-std::string caches_section(const Analysis& analysis) {
+// What the verdict does not have already.
+std::string caches_section(const Analysis& analysis,
+                           const std::vector<FormatComparison>& comparisons) {
   constexpr std::size_t kMostUnfoldedShapes = 3;
-  const std::vector<FormatComparison> comparisons = format_comparisons_of(analysis);
   if (comparisons.empty()) return "";
-  const auto whole = [](const Table& table) {
-    return table.rows.empty() ? "" : join(markdown_table(table), "") + "\n";
-  };
-  Words pieces{
-      fmt::format("\n### {}\n\n{}\n\n", kCachesTitle, inline_text(formats_legend(comparisons))),
-      whole(format_summary_table(comparisons))};
+  const bool is_in_verdict = !formats_headline(comparisons).empty();
+  Words pieces{fmt::format("\n### {}\n\n", kCachesTitle)};
+  if (!is_in_verdict) {
+    pieces.push_back(inline_text(formats_legend(comparisons)) + "\n\n");
+    pieces.push_back(with_notes(format_summary_table(comparisons), formats_notes(comparisons)));
+  }
   for (const FormatComparison& comparison : comparisons) {
-    std::string body = whole(formats_table(comparison));
-    if (!comparison.shortfall.empty()) body += inline_text(comparison.shortfall) + "\n\n";
+    std::string body;
+    if (!is_in_verdict || comparisons.size() > 1)
+      body = with_notes(formats_table(comparison), formats_notes({&comparison, 1}));
     if (const Table own = own_speedups_table(analysis, comparison); !own.rows.empty())
-      body += inline_text(kOwnSpeedupsTitle) + ":\n\n" + whole(own);
+      body += inline_text(kOwnSpeedupsTitle) + ":\n\n" + with_notes(own, {});
+    if (body.empty()) return "";
     pieces.push_back(
         markdown_fold(title_of(comparison), body, comparisons.size() <= kMostUnfoldedShapes));
   }
@@ -133,8 +149,11 @@ std::string sweeps_text(const Analysis& analysis, std::size_t bytes) {
 }  // namespace
 
 std::string markdown_report(const Analysis& analysis) {
-  const std::string caches = caches_section(analysis);  // takes its room from the next two
-  std::string text = fit_into(verdict_of(analysis), kCommentBytes / 4 - caches.size() / 2);
+  const std::vector<FormatComparison> comparisons = format_comparisons_of(analysis);
+  // It takes its room from the next two.
+  const std::string caches = caches_section(analysis, comparisons);
+  std::string text =
+      fit_into(verdict_of(analysis, comparisons), kCommentBytes / 4 - caches.size() / 2);
   Words findings;
   for (const Finding& finding : analysis.findings)
     findings.push_back(finding_item(analysis, finding));

@@ -86,8 +86,10 @@ std::string standing_text(const Standing& standing) {
 
 std::string title_of(const Total& program) { return "all calls of " + program.label; }
 
-std::string use_line(const std::string& folder) {
-  return "with sdpa_bench.use(" + to_text(Json(folder)) + "): ...";
+std::string use_line(const Recommendation& recommendation, const std::string& folder) {
+  if (!recommendation.has_routes) return "";
+  return "with sdpa_bench.use(" + to_text(Json(folder)) + "): ..." +
+         (recommendation.has_quantised ? "  # serves no quantised case" : "");
 }
 
 std::string item_text(const Finding::Item& item) {

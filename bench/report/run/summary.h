@@ -30,8 +30,9 @@ Words marks_of(const Result& result);
 
 std::string title_of(const Total& program);
 std::string standing_text(const Standing& standing);
-// The line of Python that gets a recommendation's gain. A file does not know its folder.
-std::string use_line(const std::string& folder = "THIS_FOLDER");
+// The line of Python that gets a recommendation's gain, or empty. A file does not know its folder.
+std::string use_line(const Recommendation& recommendation,
+                     const std::string& folder = "THIS_FOLDER");
 std::string item_text(const Finding::Item& item);
 std::string refusal_text(const Analysis& analysis, const Sweep& sweep, const Refusal& refusal);
 Words repro_command(const Analysis& analysis, const Entry& entry);

@@ -129,11 +129,13 @@ Table table_by_backend(const Analysis& analysis, const std::string& first, bool 
 }
 
 Table gains_table(const Analysis& analysis, const Recommendation& recommendation) {
+  // Beside a format's name, "speed-up" would be read as that format's.
+  const std::string& today = analysis.backends[analysis.today.value()].name;
   Table table{{{"sweep"},
                {"use"},
                {"today", true},
                {"then", true},
-               {"speed-up", true},
+               {recommendation.has_quantised ? "over " + today : "speed-up", true},
                {"least", true},
                {"saves"}}};
   for (const Gain& gain : recommendation.gains) {

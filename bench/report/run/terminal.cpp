@@ -129,33 +129,46 @@ std::string matrix_text(const Table& whole) {
 }
 
 // How much is said of quantised caches.
-enum class Detail : std::uint8_t { all, shapes, summary };
+enum class Detail : std::uint8_t { all, shapes, summary, without_headline };
+
+std::string format_notes_text(std::span<const FormatComparison> comparisons) {
+  std::string text;
+  for (const std::string& note : formats_notes(comparisons))
+    text += terminal_paragraph(one_line(note), 2, 2);
+  return text;
+}
 
 std::string caches_text(const Analysis& analysis, const std::vector<FormatComparison>& comparisons,
                         Detail detail) {
   if (comparisons.empty()) return "";
-  std::string text = fmt::format("\n{}\n", kCachesTitle);
+  const std::string headline =
+      detail == Detail::without_headline ? "" : formats_headline(comparisons);
+  std::string text = "\n" + terminal_sentence(headline.empty() ? kCachesTitle : headline);
+  const std::string legend = terminal_sentence(formats_legend(comparisons));
+  if (detail != Detail::all && detail != Detail::shapes && comparisons.size() > 1) {
+    return text + terminal_table(format_summary_table(comparisons)) +
+           format_notes_text(comparisons) + legend;
+  }
   for (const FormatComparison& comparison : comparisons) {
-    if (detail == Detail::summary && comparisons.size() > 1) break;
     text += terminal_paragraph(one_line(title_of(comparison)), 0, 4) +
-            terminal_table(formats_table(comparison)) + terminal_paragraph(comparison.shortfall, 2);
+            terminal_table(formats_table(comparison)) + format_notes_text({&comparison, 1});
     const Table own = own_speedups_table(analysis, comparison);
     if (detail == Detail::all && !own.rows.empty())
       text += fmt::format("  {}\n{}", kOwnSpeedupsTitle, matrix_text(own));
     if (comparisons.size() > 1) text += "\n";
   }
-  if (detail != Detail::shapes) text += terminal_table(format_summary_table(comparisons));
-  return text + terminal_sentence(formats_legend(comparisons));
+  if (detail == Detail::all) text += terminal_table(format_summary_table(comparisons));
+  return text + legend;
 }
 
 // The most that fits on the screen below `above`, and the summary in any case.
 std::string with_caches(const std::string& above, const Analysis& analysis,
                         const std::vector<FormatComparison>& comparisons) {
-  for (const Detail detail : {Detail::all, Detail::shapes}) {
+  for (const Detail detail : {Detail::all, Detail::shapes, Detail::summary}) {
     std::string text = above + caches_text(analysis, comparisons, detail);
     if (std::ranges::count(text, '\n') < kScreenLines) return text;
   }
-  return above + caches_text(analysis, comparisons, Detail::summary);
+  return above + caches_text(analysis, comparisons, Detail::without_headline);
 }
 
 std::string support_text(const Analysis& analysis) {
@@ -218,7 +231,7 @@ std::string cut_to(std::size_t most, std::vector<Item>& items) {
 std::string recommendation_text(const Analysis& analysis, Recommendation recommendation,
                                 const std::string& folder, std::size_t most_rows) {
   std::string text = "\n" + terminal_sentence(recommendation.headline);
-  if (recommendation.has_routes) text += "    " + one_line(use_line(folder)) + "\n";
+  if (recommendation.has_routes) text += "    " + one_line(use_line(recommendation, folder)) + "\n";
   if (analysis.cases.size() > 1 && most_rows > 0) {
     const std::string more = cut_to(most_rows, recommendation.gains);
     text += terminal_table(gains_table(analysis, recommendation)) + more;

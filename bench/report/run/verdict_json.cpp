@@ -39,9 +39,16 @@ Json recommendation_json(const Analysis& analysis, const Recommendation& recomme
   }
   return {{"headline", recommendation.headline},
           {"today", analysis.backends[analysis.today.value()].name},
-          {"python", recommendation.has_routes ? Json(use_line(folder)) : Json()},
+          {"python", recommendation.has_routes ? Json(use_line(recommendation, folder)) : Json()},
           {"gains", gains},
           {"remarks", recommendation.remarks}};
+}
+
+Json cache_answer_json(const std::vector<FormatComparison>& caches) {
+  if (caches.empty()) return {};
+  Words notes = formats_notes(caches);
+  notes.push_back(formats_legend(caches));
+  return {{"headline", formats_headline(caches)}, {"notes", notes}};
 }
 
 Json routes_json(const Analysis& analysis) {
@@ -65,11 +72,16 @@ Json tables_json(const Analysis& analysis, const std::optional<Recommendation>& 
   const auto add = [&](const std::string& title, Table table) {
     if (!table.rows.empty()) tables.emplace_back(table_json(std::move(table)))["title"] = title;
   };
+  const bool has_headline = !formats_headline(caches).empty();
+  if (has_headline)
+    add(caches.size() > 1 ? kCachesTitle : title_of(caches[0]), leading_formats_table(caches));
   if (recommendation) add("", gains_table(analysis, *recommendation));
   if (!analysis.timed) add("", backends_table(analysis));
   if (!analysis.run.coverage.empty()) return tables;
-  for (const FormatComparison& comparison : caches)
-    add(title_of(comparison), formats_table(comparison));
+  if (caches.size() > 1 || !has_headline) {
+    for (const FormatComparison& comparison : caches)
+      add(title_of(comparison), formats_table(comparison));
+  }
   for (const Sweep& sweep : analysis.sweeps) {
     add(sweep.name + ": " + sweep.fixed,
         analysis.timed ? ranking_table(analysis, sweep, false) : support_table(analysis, sweep));
@@ -97,6 +109,7 @@ std::string verdict_json(const Run& run, const std::string& folder, const std::s
       {"recommendation",
        recommendation ? recommendation_json(analysis, *recommendation, folder) : Json()},
       {"routes", routes_json(analysis)},
+      {"cache_answer", cache_answer_json(caches)},
       {"caches", formats_json(caches)},
       {"tables", tables_json(analysis, recommendation, caches)},
       {"screen", screen}};

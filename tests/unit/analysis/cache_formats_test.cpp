@@ -71,13 +71,61 @@ TEST(CacheFormats, TheBestOfEachIsSetAgainstTheBestUnquantised) {
   EXPECT_EQ(compared.times().at(1).own_speedup.value().value, 1.25);
 }
 
-TEST(CacheFormats, AWrongResultGivesNeitherATimeNorALoss) {
+TEST(CacheFormats, AWrongResultGivesTheFormatsLossButNoTime) {
   Result wrong = timed("b", 10, kInt8);
   wrong.status = Status::wrong;
   wrong.error = {.quantisation = 0.01};
   const Compared compared(gpu_run({timed("a", 100), wrong}));
   const CacheFormat& format = compared.all.at(0).formats.at(1);
-  EXPECT_FALSE(format.is_verified || format.loss || !format.times.empty());
+  EXPECT_FALSE(format.is_verified || !format.times.empty());
+  EXPECT_EQ(format.loss, 0.01);
+}
+
+TEST(CacheFormats, AChangeOfBackendIsKnownWithTheRefusalBehindIt) {
+  const Compared compared(
+      gpu_run({timed("a", 100), timed("b", 200), timed("a", 50, kInt4),
+               untimed("a", Status::unsupported, kInt8), timed("b", 400, kInt8)}));
+  const std::vector<FormatSummary> summaries = format_summaries_of(compared.all);
+  EXPECT_TRUE(summaries.at(0).changes_of_backend.empty());
+  EXPECT_EQ((summaries.at(1).changes_of_backend.at({"b", "a"})), 1);
+  EXPECT_FALSE(compared.times().at(0).own_speedup.value().changes_backend);
+  EXPECT_EQ(compared.all[0].formats.at(1).missed, nullptr);
+  EXPECT_EQ(compared.all[0].formats.at(2).missed->result->backend, "a");
+}
+
+TEST(CacheFormats, AWideIntervalIsNotReadAsNoDifference) {
+  const Timing wild = timing({100, 110, 900, 1000, 1100, 1200});
+  EXPECT_EQ(pace_of(steady(120), wild), Pace::too_noisy);
+  EXPECT_EQ(pace_of(wild, steady(120)), Pace::too_noisy);
+}
+
+TEST(CacheFormats, ASweepOfSeveralIsChartedByTimeAndNamesItsBaseline) {
+  const Compared mixed(gpu_run({timed("a", 100), timed("a", 50, kInt8)}));
+  EXPECT_EQ(mixed.analysis.sweeps.at(0).metric, Metric::time);
+  EXPECT_EQ(mixed.analysis.sweeps[0].cases.at(0).label, "bf16");
+  EXPECT_EQ(Compared(gpu_run({timed("a", 50, kInt8)})).analysis.sweeps.at(0).metric,
+            Metric::tflops);
+}
+
+TEST(CacheFormats, AnMlaLayerMayBeGivenMoreThanItsCacheHolds) {
+  const auto excess_of = [](std::int64_t latent, std::int64_t dim, std::int64_t dim_v) {
+    Case c{.kv_dtype = DType::int8,
+           .heads = 8,
+           .kv_heads = dim == latent ? 1 : 8,
+           .seq_q = 1,
+           .seq_kv = 64,
+           .head_dim = dim,
+           .head_dim_v = dim_v,
+           .model = "m"};
+    complete(c);
+    auto run = gpu_run({timed("a", 50, c)});
+    run.models = {{.name = "m", .layers = {{.geometry = {.head_dim = 192}, .latent_dim = latent}}}};
+    return Compared(run).all.at(0).latent_excess;
+  };
+  EXPECT_EQ(excess_of(576, 192, 128), LatentExcess::expanded);
+  EXPECT_EQ(excess_of(576, 576, 512), LatentExcess::none);
+  EXPECT_EQ(excess_of(288, 288, 256), LatentExcess::counted_twice);
+  EXPECT_EQ(excess_of(0, 192, 128), LatentExcess::none);
 }
 
 TEST(CacheFormats, ALossyTimeStandsBesideTheExactOneAndIsNoBaseline) {
@@ -141,6 +189,7 @@ TEST(CacheFormats, RunsSideBySideAreComparedOnlyOnOneDevice) {
   quantised.label = "y";
   const Compared same(combine({plain, quantised}));
   EXPECT_EQ(same.times().at(0).speedup.value().value, 2);
+  EXPECT_FALSE(same.times().at(0).speedup.value().changes_backend);
   EXPECT_EQ(same.times().at(0).own_speedup.value().value, 2);
   quantised.environment["device"] = "Another GPU";
   EXPECT_EQ(best_times(combine({plain, quantised})), (Words{"bf16 a@x", "int8/token a@y"}));
@@ -159,6 +208,7 @@ TEST(CacheFormats, ASummaryCountsTheSlowerShapes) {
   const FormatSummary summary = format_summaries_of(compared.all).at(0);
   EXPECT_EQ(summary.speedups, (std::vector{4.0, 0.8}));
   EXPECT_EQ(summary.paces, (std::map<Pace, std::size_t>{{Pace::faster, 1}, {Pace::slower, 1}}));
+  EXPECT_EQ(summary.slowest, &compared.all.at(1));
 }
 
 TEST(CacheFormats, AreNoFeatureCostsAndNoRoutes) {
