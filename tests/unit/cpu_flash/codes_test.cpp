@@ -1,8 +1,9 @@
-// Every code of every format, through each kernel of each path. The cases are such that no step
-// rounds, so the results must be exact.
+// Every code of every format, through each kernel of each path. Most cases are such that no step
+// rounds, so their results must be exact.
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <random>
 
 #include "kernels/cpu/common/rows.h"
 #include "kernels/cpu/flash/paths.h"
@@ -103,14 +104,14 @@ std::vector<std::uint8_t> every_byte() {
 
 class CpuCodes : public testing::TestWithParam<DType> {
  protected:
-  // Up to 5 heads go to the decode kernel on the widest path, and 32 to the one for many rows.
+  // Up to 8 heads go to the decode kernel on the widest path, and 32 to the one for many rows.
   template <class Body>
   static void for_each_kernel(const Body& body) {
     for (const Variant& variant : usable_variants()) {
       for (const int kv_scale :
            {SDPA_KV_SCALE_TENSOR, SDPA_KV_SCALE_TOKEN, SDPA_KV_SCALE_BLOCK32}) {
         if (kv_scale == SDPA_KV_SCALE_BLOCK32 && !variant.takes_blocks) continue;
-        for (const int heads : {1, 2, 3, 4, 5, 32}) {
+        for (const int heads : {1, 2, 3, 4, 5, 8, 32}) {
           SCOPED_TRACE(testing::Message()
                        << variant.name << ", scale " << kv_scale << ", heads " << heads);
           body(variant, kv_scale, heads);
@@ -155,6 +156,100 @@ TEST_P(CpuCodes, AScoreIsTheCodeThatTheQueryPicksTimesItsScale) {
         ASSERT_EQ(c.lse[row], -1.5F * c.value(row % c.dim)) << row << " beside " << outlier;
     }
   });
+}
+
+// Random codes, with scales that differ by key and block and make K and V about so large.
+struct RandomCache {
+  static constexpr int kKeys = 100;  // five tiles in streams, and two beside them
+
+  RandomCache(DType format, int kv_scale, int dim, double first_size, double last_size,
+              std::mt19937& draw)
+      : format(format),
+        bytes(dim / values_per_element(format)),
+        blocks(kv_scale == SDPA_KV_SCALE_BLOCK32 ? dim / kScaleBlock : 1),
+        key_step(kv_scale == SDPA_KV_SCALE_TENSOR ? 0 : blocks),
+        codes(kKeys * bytes) {
+    float highest = 0;
+    for (std::uint8_t& code : codes) {
+      do code = draw() % 256;
+      while (!std::isfinite(value_at(format, &code, 0)));
+      highest = std::max(highest, value_at(format, &code, 0));
+    }
+    for (int i = 0; i < kKeys * blocks; ++i) {
+      const double size = first_size * std::pow(last_size / first_size, 1.0 * i / kKeys / blocks);
+      scales.push_back(static_cast<float>(size / highest / static_cast<double>(1 + draw() % 5)));
+    }
+  }
+
+  void lend_to(Tensor& cache, Tensor& scale) {
+    cache = {codes.data(), format, {1, 1, kKeys, bytes}, {0, 0, bytes, 1}};
+    scale = {
+        scales.data(), DType::fp32, {1, 1, key_step > 0 ? kKeys : 1, blocks}, {0, 0, key_step, 1}};
+  }
+
+  double value(int key, int index) const {
+    return double{value_at(format, &codes[key * bytes], index)} *
+           scales[key * key_step + (blocks > 1 ? index / kScaleBlock : 0)];
+  }
+
+  DType format;
+  int bytes, blocks, key_step;
+  std::vector<std::uint8_t> codes;
+  std::vector<float> scales;
+};
+
+std::vector<double> attend(const std::uint16_t* query, const RandomCache& k, const RandomCache& v,
+                           int dim) {
+  std::vector<double> out(dim), weights(RandomCache::kKeys);
+  double total = 0;
+  for (int key = 0; key < RandomCache::kKeys; ++key) {
+    double score = 0;
+    for (int i = 0; i < dim; ++i) score += from_bf16(query[i]) * k.value(key, i);
+    total += weights[key] = std::exp(score);
+  }
+  for (int key = 0; key < RandomCache::kKeys; ++key) {
+    for (int i = 0; i < dim; ++i) out[i] += weights[key] / total * v.value(key, i);
+  }
+  return out;
+}
+
+TEST_P(CpuCodes, DecodeKeepsItsAccuracyOnHugeAndTinyValues) {
+  struct Sizes {
+    double k, first_v, last_v;
+    int dim;
+  };
+  std::mt19937 draw(1);
+  for (const int kv_scale : {SDPA_KV_SCALE_TENSOR, SDPA_KV_SCALE_TOKEN, SDPA_KV_SCALE_BLOCK32}) {
+    for (const auto [size, first_v, last_v, dim] : {Sizes{1e30, 1e30, 1e30, 128},
+                                                    {1e-30, 1e-30, 1e-30, 64},
+                                                    {1, 1e-30, 1e30, 160},
+                                                    {1, 1e5, 1e9, 128}}) {
+      RandomCache k(GetParam(), kv_scale, dim, size, size, draw);
+      RandomCache v(GetParam(), kv_scale, dim, first_v, last_v, draw);
+      for (const int heads : {1, 7, 8}) {
+        CodeCase c(GetParam(), kv_scale, std::vector<std::uint8_t>(k.bytes), 1, heads,
+                   RandomCache::kKeys);
+        k.lend_to(c.p.k, c.p.k_scale);
+        v.lend_to(c.p.v, c.p.v_scale);
+        for (std::uint16_t& q : c.q)
+          q = to_bf16(static_cast<float>((static_cast<double>(draw() % 255) - 127) / 256 / size));
+        std::vector<double> wanted;
+        for (int head = 0; head < heads; ++head)
+          std::ranges::copy(attend(&c.q[head * dim], k, v, dim), std::back_inserter(wanted));
+        for (const Variant& variant : usable_variants()) {
+          if (kv_scale == SDPA_KV_SCALE_BLOCK32 && !variant.takes_blocks) continue;
+          c.run(variant);
+          double error = 0, norm = 0;
+          for (int i = 0; i < heads * dim; ++i) {
+            error = std::hypot(error, from_bf16(c.out[i]) - wanted[i]);
+            norm = std::hypot(norm, wanted[i]);
+          }
+          ASSERT_LT(error / norm, 0x1p-8) << variant.name << ", scale " << kv_scale << ", heads "
+                                          << heads << ", K " << size << ", V " << first_v;
+        }
+      }
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Formats, CpuCodes,

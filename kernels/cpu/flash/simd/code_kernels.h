@@ -2,6 +2,7 @@
 // is compiled once for all formats.
 #pragma once
 
+#include "kernels/cpu/flash/simd/code_sums.h"
 #include "kernels/cpu/flash/simd/column_products.h"
 
 SDPA_BEGIN_PATH
@@ -31,25 +32,32 @@ void reorder(float* floats, int count) {
 // One product for one kind of span.
 template <class Operands>
 struct CodeKernel {
-  void (*of_rows[3])(const CodeTile&, const Operands&);  // 1, 2 and kCodeRows
-  void (*reorder)(float* floats, int count);             // the queries, or the sums back
+  using Product = void (*)(const CodeTile&, const Operands&);
 
-  // Three rows are taken as four.
+  Product of_rows[kCodeRows];
+  void (*reorder)(float* floats, int count);  // the queries, or the sums back
+  Product of_most_rows = nullptr;
+
   HWY_INLINE void operator()(int rows, const CodeTile& tile, const Operands& operands) const {
-    of_rows[std::min(rows - 1, 2)](tile, operands);
+    (rows <= kCodeRows ? of_rows[rows - 1] : of_most_rows)(tile, operands);
   }
 };
 
-template <class Span, bool kHasBlocks = false>
+template <class Span, bool kHasBlocks>
 inline constexpr CodeKernel<KeyOperands> kKeyKernel{
     {multiply_codes<Span, kHasBlocks, 1>, multiply_codes<Span, kHasBlocks, 2>,
-     multiply_codes<Span, kHasBlocks, kCodeRows>},
+     multiply_codes<Span, kHasBlocks, 3>, multiply_codes<Span, kHasBlocks, 4>},
     reorder<Span, false>};
 
-template <class Span, bool kHasBlocks = false>
+// Runs that lie within a block need no kernel of their own.
+template <class Span, bool kHasBlocks, int kRows>
+inline constexpr auto kAddCodes =
+    add_codes<Span, kHasBlocks && (kRunSpans<Span, kRows> * Span::kValues > kScaleBlock), kRows>;
+
+template <class Span, bool kHasBlocks>
 inline constexpr CodeKernel<ValueOperands> kValueKernel{
-    {add_codes<Span, kHasBlocks, 1>, add_codes<Span, kHasBlocks, 2>,
-     add_codes<Span, kHasBlocks, kCodeRows>},
+    {kAddCodes<Span, kHasBlocks, 1>, kAddCodes<Span, kHasBlocks, 2>, kAddCodes<Span, kHasBlocks, 3>,
+     kAddCodes<Span, kHasBlocks, 4>},
     reorder<Span, true>};
 
 struct CodeKernels {
@@ -68,50 +76,81 @@ inline CodeKernels code_kernels_for(const Job& /*job*/) { return {}; }
 #else
 #if HWY_TARGET == HWY_AVX3
 
-template <class Span>
+template <class Span, bool kHasBlocks>
 inline constexpr CodeKernel<KeyOperands> kColumnKernel{
-    {multiply_columns<Span, 1>, multiply_columns<Span, 2>, multiply_columns<Span, kCodeRows>},
+    {multiply_columns<Span, kHasBlocks, 1>, multiply_columns<Span, kHasBlocks, 2>,
+     multiply_columns<Span, kHasBlocks, 3>, multiply_columns<Span, kHasBlocks, 4>},
     reorder<Span, false>};
 
-template <class Span>
-void take_tables(const Problem& p, CodeKernels& kernels) {
-  kernels.keys = &kColumnKernel<Fp8Column<Span> >;
-  if (p.head_dim_v % Span::kValues == 0) kernels.values = &kValueKernel<Span>;
+template <const auto& kKernel, auto kProduct>
+inline constexpr std::remove_cvref_t<decltype(kKernel)> kWithMostRows{
+    {kKernel.of_rows[0], kKernel.of_rows[1], kKernel.of_rows[2], kKernel.of_rows[3]},
+    kKernel.reorder,
+    kProduct};
+
+// The tables' conversion is the dearest, so it is the one that more rows share.
+template <class Span, bool kHasBlocks>
+void take_tables(const Job& job, CodeKernels& kernels) {
+  if (!job.extensions.vbmi) return;
+  const bool has_whole_spans = job.problem.head_dim_v % Span::kValues == 0;
+  using Column = Fp8Column<Span>;
+  if constexpr (kHasBlocks) {
+    kernels.keys = &kColumnKernel<Column, true>;
+    if (has_whole_spans) kernels.values = &kValueKernel<InBlocks<Span>, true>;
+  } else {
+    kernels.keys = &kWithMostRows<kColumnKernel<Column, false>,
+                                  multiply_columns<Column, false, kMostCodeRows> >;
+    if (has_whole_spans)
+      kernels.values = &kWithMostRows<kValueKernel<Span, false>, add_codes_twice<Span> >;
+  }
 }
 
-inline void take_faster(const Job& job, CodeKernels& kernels) {
+template <class Span, bool kHasBlocks>
+void take_shorts(const Job& job, CodeKernels& kernels) {
+  if (job.problem.head_dim > kMostShortDims) return;
+  kernels.short_keys = job.extensions.vnni ? &kColumnKernel<WithVnni<Span>, kHasBlocks>
+                                           : &kColumnKernel<Span, kHasBlocks>;
+}
+
+template <bool kHasBlocks>
+void take_faster(const Job& job, CodeKernels& kernels) {
   const Problem& p = job.problem;
-  if (job.extensions.vbmi && p.k.dtype == DType::e4m3) take_tables<E4m3TableSpan>(p, kernels);
-  if (job.extensions.vbmi && p.k.dtype == DType::e5m2) take_tables<E5m2TableSpan>(p, kernels);
-  if (!job.extensions.vnni || p.head_dim > kMostShortDims) return;
-  if (p.k.dtype == DType::int8) kernels.short_keys = &kColumnKernel<Int8Column>;
+  if (p.k.dtype == DType::e4m3) take_tables<E4m3TableSpan, kHasBlocks>(job, kernels);
+  if (p.k.dtype == DType::e5m2) take_tables<E5m2TableSpan, kHasBlocks>(job, kernels);
+  if (p.k.dtype == DType::int8) take_shorts<Int8Column, kHasBlocks>(job, kernels);
   if (p.k.dtype == DType::int4 && p.head_dim % (2 * ColumnPair::kBytes) == 0)
-    kernels.short_keys = &kColumnKernel<Int4Column>;
+    take_shorts<Int4Column, kHasBlocks>(job, kernels);
 }
 
 #elif HWY_TARGET == HWY_AVX2
 
-inline void take_faster(const Job& job, CodeKernels& kernels) {
+template <bool kHasBlocks>
+void take_faster(const Job& job, CodeKernels& kernels) {
   const Problem& p = job.problem;
   if (p.head_dim > kMostShortDims) return;
-  if (p.k.dtype == DType::int8) kernels.short_keys = &kKeyKernel<Int8Shorts>;
-  if (p.k.dtype == DType::int4) kernels.short_keys = &kKeyKernel<Int4Shorts>;
+  if (p.k.dtype == DType::int8) kernels.short_keys = &kKeyKernel<Int8Shorts, kHasBlocks>;
+  if (p.k.dtype == DType::int4) kernels.short_keys = &kKeyKernel<Int4Shorts, kHasBlocks>;
 }
 
 #else
 
-inline void take_faster(const Job& /*job*/, CodeKernels& /*kernels*/) {}
+template <bool kHasBlocks>
+void take_faster(const Job& /*job*/, CodeKernels& /*kernels*/) {}
 
 #endif
 
-inline CodeKernels code_kernels_for(const Job& job) {
-  const bool has_blocks = job.problem.kv_scale == SDPA_KV_SCALE_BLOCK32;
-  CodeKernels kernels = with_span(job.problem.k.dtype, [&]<class Span>(std::type_identity<Span>) {
-    return has_blocks ? CodeKernels{&kKeyKernel<Span, true>, &kValueKernel<Span, true>}
-                      : CodeKernels{&kKeyKernel<Span>, &kValueKernel<Span>};
+template <bool kHasBlocks>
+CodeKernels choose_code_kernels(const Job& job) {
+  CodeKernels kernels = with_span(job.problem.k.dtype, []<class Span>(std::type_identity<Span>) {
+    return CodeKernels{&kKeyKernel<Span, kHasBlocks>, &kValueKernel<Span, kHasBlocks>};
   });
-  if (!has_blocks) take_faster(job, kernels);
+  take_faster<kHasBlocks>(job, kernels);
   return kernels;
+}
+
+inline CodeKernels code_kernels_for(const Job& job) {
+  return job.problem.kv_scale == SDPA_KV_SCALE_BLOCK32 ? choose_code_kernels<true>(job)
+                                                       : choose_code_kernels<false>(job);
 }
 
 #endif

@@ -58,8 +58,50 @@ struct Int4Span : PlainSpan {
   Ints pairs;
 };
 
-// A code is the high byte of an fp16. The processor widens fp16's subnormals at full speed, while
-// each product with a subnormal fp32 would take a hundred cycles.
+// fp8 goes by way of fp16. The processor widens its subnormals at full speed, while each product
+// with a subnormal fp32 would take a hundred cycles. An e5m2 code is the high byte of an fp16. An
+// e4m3 code lacks the exponent's highest bit, which is to be set only for NaN: the one code whose
+// magnitude carries when it is raised by 1.
+#if HWY_TARGET == HWY_AVX2
+
+// The halves pass through memory, which saves a shuffle.
+struct HalvesSpan : PlainSpan {
+  HWY_INLINE explicit HalvesSpan(Shorts bits) {
+    Store(BitCast(kOctets, bits), kOctets, halves);
+    asm("" : "+m"(halves));
+  }
+  HWY_INLINE Floats vector(int index) const {
+    return widen_fp16(BitCast(kHalves, Load(hn::Full128<std::uint8_t>(), halves + 16 * index)));
+  }
+
+  alignas(32) std::uint8_t halves[32];
+};
+
+struct E5m2Span : HalvesSpan {
+  HWY_INLINE explicit E5m2Span(const std::uint8_t* from) : HalvesSpan(to_fp16(from)) {}
+  HWY_INLINE static Shorts to_fp16(const std::uint8_t* from) {
+    const Shorts high_bytes = Or(hn::ShiftLeft<8>(Iota(kShorts, 0)), Set(kShorts, 0x80));
+    return TableLookupBytesOr0(LoadDup128(kOctets, from), high_bytes);
+  }
+};
+
+struct E4m3Span : HalvesSpan {
+  static constexpr float gain(int /*vector*/) { return 0x1p-8F; }
+
+  HWY_INLINE explicit E4m3Span(const std::uint8_t* from) : HalvesSpan(to_fp16(from)) {}
+
+  // A lane gets the code, and the sign bit of the code plus 1. One instruction shifts both by 7
+  // bits and adds them, so that the copies of the sign in the exponent cancel unless they differ.
+  HWY_INLINE static Shorts to_fp16(const std::uint8_t* from) {
+    const Shorts twice =
+        TableLookupBytes(LoadDup128(kOctets, from), Iota(kShorts, 0) * Set(kShorts, 0x101));
+    const Shorts both = And(twice + Set(kShorts, 0x100), Set(kShorts, ~0x7f00));
+    return Shorts{_mm256_maddubs_epi16(Set(kOctets, 0x80).raw, both.raw)};
+  }
+};
+
+#else
+
 struct E5m2Span : PlainSpan {
   HWY_INLINE explicit E5m2Span(const std::uint8_t* from) : codes(from) {}
   HWY_INLINE Floats vector(int index) const {
@@ -77,8 +119,6 @@ struct E5m2Span : PlainSpan {
   const std::uint8_t* codes;
 };
 
-// Also by way of fp16, whose exponent has one more bit. That is set only for NaN, the one code
-// whose magnitude carries when it is raised by 1.
 struct E4m3Span : PlainSpan {
   static constexpr float gain(int /*vector*/) { return 0x1p-8F; }
 
@@ -95,6 +135,8 @@ struct E4m3Span : PlainSpan {
   Shorts halves;
 };
 
+#endif
+
 // Calls body(std::type_identity<Span>()) with the span that every processor has for the format.
 template <class Body>
 HWY_INLINE auto with_span(DType format, const Body& body) {
@@ -107,9 +149,9 @@ HWY_INLINE auto with_span(DType format, const Body& body) {
 
 #if HWY_TARGET == HWY_AVX3
 
-// With VBMI, fp8 becomes bf16 by looking up its two bytes. The gain is such that two bits of the
-// high byte tell subnormal, normal and not finite apart. With the code's low four bits they then
-// decide the low byte, which so needs only a short table.
+// With VBMI, fp8 becomes bf16 by looking up its two bytes. The gain makes the least normal code
+// 1. Then two bits of the high byte and the code's low four decide the low byte, which so needs
+// only a short table. In e4m3, NaN shares its low byte with 1.875.
 struct Fp8Tables {
   std::uint8_t high[128], low[64];
   float gain;
@@ -118,15 +160,13 @@ struct Fp8Tables {
 template <int kFractionBits, int kHighestCode>
 alignas(64) inline constexpr Fp8Tables kFp8Tables = [] {
   constexpr int kOne = 1 << kFractionBits, kBias = 64 / kOne - 1;
-  constexpr float kLeastNormal = 0x1p33F;
-  Fp8Tables tables{.gain = kLeastNormal * (1 << (kBias - 1))};
+  Fp8Tables tables{.gain = 1 << (kBias - 1)};
   for (int code = 0; code < 128; ++code) {
     const int exponent = code / kOne, fraction = code % kOne;
     const std::int64_t steps =
         exponent == 0 ? code : std::int64_t{kOne + fraction} << (exponent - 1);
-    std::uint32_t bits =
-        std::bit_cast<std::uint32_t>(static_cast<float>(steps) * kLeastNormal / kOne) >> 16;
-    if (code > kHighestCode) bits = fraction == 0 ? 0x7f80 : 0x7fc0;
+    std::uint32_t bits = std::bit_cast<std::uint32_t>(static_cast<float>(steps) / kOne) >> 16;
+    if (code > kHighestCode) bits = fraction == 0 ? 0x7f80 : 0x7ff0;
     tables.high[code] = bits >> 8;
     tables.low[(bits >> 8 & 0x30) | code % 16] = bits & 0xff;
   }
@@ -172,11 +212,24 @@ struct TableSpan {
   Bits pairs[2];
 };
 
+// For block32: the first two vectors hold the first block.
+template <class Span>
+struct InBlocks : Span {
+  static constexpr int place(int i) {
+    return i / kScaleBlock * kScaleBlock + i % kLanes * 2 + i / kLanes % 2;
+  }
+
+  HWY_INLINE explicit InBlocks(const std::uint8_t* from)
+      : Span(_mm512_maskz_permutexvar_epi64(0xff, _mm512_setr_epi64(0, 4, 1, 5, 2, 6, 3, 7),
+                                            LoadU(kOctets, from).raw)) {}
+};
+
 using E4m3TableSpan = TableSpan<kFp8Tables<3, 0x7e>>;
 using E5m2TableSpan = TableSpan<kFp8Tables<2, 0x7b>>;
 
 #endif
 
+HWY_INLINE Floats multiply_lanes(Floats a, Floats b) { return a * b; }
 HWY_INLINE Floats multiply_lanes(Floats a, Floats b, Floats sum) { return MulAdd(a, b, sum); }
 
 #if HWY_TARGET == HWY_AVX2
@@ -204,9 +257,13 @@ struct Int4Shorts : PlainSpan {
   Shorts pairs;
 };
 
-HWY_INLINE Ints multiply_lanes(Ints a, Ints b, Ints sum) {
-  return sum + Ints{_mm256_madd_epi16(a.raw, b.raw)};
-}
+HWY_INLINE Ints multiply_lanes(Ints a, Ints b) { return Ints{_mm256_madd_epi16(a.raw, b.raw)}; }
+HWY_INLINE Ints multiply_lanes(Ints a, Ints b, Ints sum) { return sum + multiply_lanes(a, b); }
+
+#elif HWY_TARGET == HWY_AVX3
+
+HWY_INLINE Ints multiply_lanes(Ints a, Ints b) { return Ints{_mm512_madd_epi16(a.raw, b.raw)}; }
+HWY_INLINE Ints multiply_lanes(Ints a, Ints b, Ints sum) { return sum + multiply_lanes(a, b); }
 
 #endif
 

@@ -20,7 +20,7 @@ struct Fp8Column {
   Span span;
 };
 
-// Both give pairs of 16-bit integers, and need VNNI.
+// Both give pairs of 16-bit integers.
 struct Int8Column {
   static constexpr int kVectors = 2, kValues = 16;
   static constexpr float gain(int /*vector*/) { return 1; }
@@ -42,23 +42,26 @@ struct Int4Column {
 
   HWY_INLINE explicit Int4Column(__m512i codes) : fours{codes} {}
   HWY_INLINE Ints vector(int index) const {
-    if (index == 3) return BitCast(kInts, hn::ShiftRight<12>(fours));
-    alignas(64) static constexpr auto kNibbles = [] {
-      std::array<std::int16_t, 2 * kLanes> values{};
-      for (int i = 0; i < 2 * kLanes; ++i) values[i] = static_cast<std::int16_t>((i % 16 ^ 8) - 8);
-      return values;
-    }();
-    const Shorts shifted = index == 0   ? fours
-                           : index == 1 ? hn::ShiftRight<4>(fours)
-                                        : hn::ShiftRight<8>(fours);
-    return Ints{_mm512_permutexvar_epi16(shifted.raw, Load(kShorts, kNibbles.data()).raw)};
+    return BitCast(kInts, hn::ShiftRight<12>(ShiftLeftSame(fours, 12 - 4 * index)));
   }
 
   Shorts fours;
 };
 
+template <class Span>
+struct WithVnni : Span {
+  HWY_INLINE explicit WithVnni(__m512i codes) : Span(codes) {}
+};
+
+template <class Span>
+HWY_INLINE auto add_product(const Span& /*of*/, VectorOf<Span> a, VectorOf<Span> b,
+                            VectorOf<Span> sum) {
+  return multiply_lanes(a, b, sum);
+}
+
 // The instruction is written out, since the path's other code must run without VNNI.
-HWY_INLINE Ints multiply_lanes(Ints a, Ints b, Ints sum) {
+template <class Span>
+HWY_INLINE Ints add_product(const WithVnni<Span>& /*of*/, Ints a, Ints b, Ints sum) {
   asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   return sum;
 }
@@ -87,78 +90,104 @@ class ColumnPair {
   __m512i low_, high_;
 };
 
-// For the keys `key` and `key + 1` of every four, leaves each row a result of sum_twos. Each column
-// is converted a step before its products, which would otherwise crowd the scheduler as they wait.
-template <class Span, int kRows>
-HWY_INLINE void multiply_eight_keys(const CodeTile& tile, const float* queries, std::size_t key,
-                                    Floats (&twos)[kRows]) {
-  using Vector = decltype(std::declval<Span>().vector(0));
-  constexpr hn::DFromV<Vector> kTag;
-  constexpr int kChains = kRows == 1 ? 2 : 1;  // of additions, for each row and four
-  Vector sums[kChains][2][kRows];
-  SDPA_UNROLL for (auto& chain : sums) {
-    SDPA_UNROLL for (int i = 0; i < kRows; ++i) chain[0][i] = chain[1][i] = Zero(kTag);
+// The sums of two fours of keys, `a` and `b`, with each row.
+template <class Span, bool kHasBlocks, int kRows>
+class ColumnSums {
+ public:
+  // `scales` are those of the first key of `a`, which that of `b` follows.
+  HWY_INLINE explicit ColumnSums(const float* scales) : scales_(scales) {
+    SDPA_UNROLL for (int i = 0; i < 2 * kRows; ++i) {
+      scaled_[i % 2][i / 2] = Zero(kFloats);
+      SDPA_UNROLL for (auto& chain : sums_) chain[i % 2][i / 2] = Zero(kTag);
+    }
   }
-  const auto multiply = [&](int column, const Span& a, const Span& b) SDPA_INLINE_LAMBDA {
+
+  // Adds the first or the second column of a pair.
+  HWY_INLINE void add(const float* queries, int column, const Span& a, const Span& b) {
     SDPA_UNROLL for (int v = 0; v < Span::kVectors; ++v) {
       const Vector codes[] = {a.vector(v), b.vector(v)};
       const int word = (column * Span::kVectors + v) * 4;
-      const float* const words = queries + word / kLanes * kCodeRows * kLanes + word % kLanes;
-      auto& chain = sums[v % kChains];
+      const float* const words = queries + word / kLanes * kMostCodeRows * kLanes + word % kLanes;
+      const bool starts_block = kHasBlocks && v == 0 && column * Span::kValues % kScaleBlock == 0;
       SDPA_UNROLL for (int i = 0; i < kRows; ++i) {
         const Vector query = BitCast(kTag, LoadDup128(kFloats, words + i * kLanes));
-        chain[0][i] = multiply_lanes(query, codes[0], chain[0][i]);
-        chain[1][i] = multiply_lanes(query, codes[1], chain[1][i]);
+        SDPA_UNROLL for (int four = 0; four < 2; ++four) {
+          Vector& sum = sums_[v % kChains][four][i];
+          sum = starts_block ? multiply_lanes(query, codes[four])
+                             : add_product(a, query, codes[four], sum);
+        }
       }
     }
-  };
+    if (kHasBlocks && (column + 1) * Span::kValues % kScaleBlock == 0) end_block();
+  }
+
+  // A result of sum_twos.
+  HWY_INLINE Floats twos(int row) const {
+    if constexpr (kHasBlocks) return sum_twos(scaled_[0][row], scaled_[1][row]);
+    const auto of = [&](int four) SDPA_INLINE_LAMBDA {
+      const Vector sum = sums_[0][four][row];
+      return kChains == 1 ? sum : sum + sums_[kChains - 1][four][row];
+    };
+    return as_floats(sum_twos(of(0), of(1)));
+  }
+
+ private:
+  using Vector = VectorOf<Span>;
+  static constexpr hn::DFromV<Vector> kTag{};
+  static constexpr int kChains = kRows == 1 && !kHasBlocks ? 2 : 1;  // of additions
+
+  HWY_INLINE void end_block() {
+    const Floats all = load(std::exchange(scales_, scales_ + kDecodeKeys));
+    const Floats scales[] = {hn::Broadcast<0>(all), hn::Broadcast<1>(all)};
+    SDPA_UNROLL for (int i = 0; i < 2 * kRows; ++i) {
+      Floats& scaled = scaled_[i % 2][i / 2];
+      scaled = MulAdd(as_floats(sums_[0][i % 2][i / 2]), scales[i % 2], scaled);
+    }
+  }
+
+  const float* scales_;
+  Vector sums_[kChains][2][kRows];
+  Floats scaled_[2][kRows];  // of the blocks so far
+};
+
+// For the keys `key` and `key + 1` of every four, leaves each row a result of sum_twos. Each column
+// is converted a step before its products, which would otherwise crowd the scheduler as they wait.
+template <class Span, bool kHasBlocks, int kRows>
+HWY_INLINE void multiply_eight_keys(const CodeTile& tile, const KeyOperands& operands,
+                                    std::size_t key, Floats (&twos)[kRows]) {
+  ColumnSums<Span, kHasBlocks, kRows> sums(operands.scales + key);
+  const float* queries = operands.queries;
   void* const* const rows = tile.rows + key;
   const std::size_t end = tile.values * 16 / Span::kValues;
   ColumnPair a(rows, 0), b(rows + 1, 0);
   Span first_a(a.first()), first_b(b.first());
-  for (std::size_t byte = 0;; queries += 8 * Span::kVectors * kCodeRows) {
-    // In each half of a cache line, four of the keys are prefetched.
-    void* const* const ahead = tile.ahead + 4 * key + byte / 8 % 8;
-    SDPA_UNROLL for (int i = 0; i < 4; ++i)
-        CacheReader::prefetch(static_cast<char*>(ahead[i]) + byte);
+  for (std::size_t byte = 0;; queries += 8 * Span::kVectors * kMostCodeRows) {
+    prefetch_step<8, ColumnPair::kBytes>(tile.ahead + 4 * key, byte);
     const Span second_a(a.second()), second_b(b.second());
-    multiply(0, first_a, first_b);
+    sums.add(queries, 0, first_a, first_b);
     byte += ColumnPair::kBytes;
     if (byte >= end) {
-      multiply(1, second_a, second_b);
+      sums.add(queries, 1, second_a, second_b);
       break;
     }
     a = ColumnPair(rows, byte);
     b = ColumnPair(rows + 1, byte);
     first_a = Span(a.first());
     first_b = Span(b.first());
-    multiply(1, second_a, second_b);
+    sums.add(queries, 1, second_a, second_b);
   }
-  // A row may end in the middle of a line.
-  for (int i = 4; end % 64 != 0 && i < 8; ++i)
-    CacheReader::prefetch(static_cast<char*>(tile.ahead[4 * key + i]) + end - 1);
-  SDPA_UNROLL for (int i = 0; i < kRows; ++i) {
-    if constexpr (kChains == 2) {
-      sums[0][0][i] += sums[1][0][i];
-      sums[0][1][i] += sums[1][1][i];
-    }
-    twos[i] = as_floats(sum_twos(sums[0][0][i], sums[0][1][i]));
-  }
+  SDPA_UNROLL for (int i = 0; i < kRows; ++i) twos[i] = sums.twos(i);
 }
 
-template <class Span, int kRows>
+template <class Span, bool kHasBlocks, int kRows>
 void multiply_columns(const CodeTile& tile, const KeyOperands& operands) {
   Floats twos[2][kRows];
   for (std::size_t half = 0; half < 2; ++half)
-    multiply_eight_keys<Span>(tile, operands.queries, 2 * half, twos[half]);
-  const float *const units = operands.units, *const scales = operands.scales;
-  float* const products = operands.products;
-  SDPA_UNROLL for (int i = 0; i < kRows; ++i) {
-    Floats product = join_twos(twos[0][i], twos[1][i]) * load(scales);
-    if constexpr (!std::is_same_v<decltype(std::declval<Span>().vector(0)), Floats>)
-      product *= splat(units[i]);
-    store(product, products + i * kDecodeKeys);
-  }
+    multiply_eight_keys<Span, kHasBlocks>(tile, operands, 2 * half, twos[half]);
+  prefetch_ends(tile, tile.values * 16 / Span::kValues);
+  const KeyOperands to = operands;
+  SDPA_UNROLL for (int i = 0; i < kRows; ++i)
+      store_products<kHasBlocks>(join_twos(twos[0][i], twos[1][i]), to, i, 0);
 }
 
 SDPA_END_PATH

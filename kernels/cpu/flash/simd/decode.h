@@ -25,7 +25,7 @@ class Decode {
         problem_(job.problem),
         block_(job, arena, padded(job.tiling.few_rows)),
         scoring_(problem_),
-        capacity_(round_up(job.tiling.few_rows, problem_.is_quantised() ? kCodeRows : 1)),
+        capacity_(round_up(job.tiling.few_rows, problem_.is_quantised() ? kMostCodeRows : 1)),
         queries_(take_matrix(arena, capacity_, padded(problem_.head_dim) / kPerWord)),
         sums_(take_matrix(arena, capacity_, padded(problem_.head_dim_v))),
         products_(take_matrix(arena, kMostRows, kKeys / 4 * kLanes)),
@@ -36,7 +36,7 @@ class Decode {
         keys_(problem_, problem_.k, arena),
         values_(problem_, problem_.v, arena) {
     if constexpr (!kPacksCodes) {
-      if (problem_.is_quantised()) codes_.emplace(job, arena, capacity_);
+      if (problem_.is_quantised()) codes_.emplace(job, arena, capacity_, sums_);
     }
   }
 
@@ -80,7 +80,12 @@ class Decode {
     constexpr int kAtMost = kIsCode<T> ? kCodeRows : kMostRows;
     if (block_.count <= kAtMost) return attend_last<T, kAtMost>(0);
     const int passes = 1 + divide_up(block_.count - kAtMost, kUsualRows);
-    for (int pass = 0; pass < passes; ++pass) {
+    int pass = 0;
+    if constexpr (kIsCode<T> && kMostCodeRows == 2 * kUsualRows) {
+      for (; codes_->takes_most_rows() && (pass + 2) * kUsualRows <= block_.count; pass += 2)
+        attend<T, kMostCodeRows>(pass * kUsualRows);
+    }
+    for (; pass < passes; ++pass) {
       if constexpr (sizeof(T) == sizeof(float)) {  // narrower types are bound by arithmetic here
         keys_.share_prefetches(pass, passes);
         values_.share_prefetches(pass, passes);
@@ -92,10 +97,10 @@ class Decode {
 
   template <class T>
   void finish() {
-    for (int row = 0; row < block_.count; ++row) {
-      if constexpr (kIsCode<T>) {
-        codes_->finish(sums_.row(row));
-      } else {
+    if constexpr (kIsCode<T>) {
+      codes_->finish();
+    } else {
+      for (int row = 0; row < block_.count; ++row) {
         for (int dim = 0; dim < problem_.head_dim_v; dim += FloatSpan<T>::kElements)
           FloatSpan<T>::restore_order(sums_.row(row) + dim);
       }
@@ -153,7 +158,7 @@ class Decode {
       for (int i = 0; HWY_UNLIKELY(!is_plain_ || alibi_.in_use()) && i < kUsed; ++i)
         score_codes(row + i, codes_->products() + i * kKeys);
       weigh<kUsed, true, false, true>(row);
-      codes_->add(kUsed, sums_.at(row, 0));
+      codes_->add<kUsed>(row);
     } else {
       multiply_keys<T, kUsed>(queries_.at(row, 0), keys_, problem_.head_dim, products_);
       if (HWY_UNLIKELY(alibi_.in_use())) {
@@ -233,7 +238,6 @@ class Decode {
     SDPA_UNROLL for (int i = 0; i < kUsed * kVectors; ++i) {
       float* const total = totals + i / kVectors * kLanes;
       store(load(total) + weights[i], total);
-      if constexpr (kHasCodes) weights[i] *= load(codes_->value_scales() + i % kVectors * kLanes);
       store(weights[i], to.row(i / kVectors) + i % kVectors * kLanes);
     }
     for (int i = 0; !kHasCodes && problem_.dropout > 0 && i < kUsed; ++i) {

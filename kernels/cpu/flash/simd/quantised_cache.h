@@ -1,75 +1,74 @@
 // What the decode kernel does differently on a quantised cache.
 //
-// Products are taken on the codes. A key's scale multiplies its score, and a value's its weight, so
-// only block32 costs a multiplication for each element.
+// Products are taken on the codes. A key's scale multiplies its score, and a value's its weight.
+// Under block32 that is done for each block.
 #pragma once
 
-#include <cmath>
-
-#include "kernels/cpu/flash/simd/code_kernels.h"
+#include "kernels/cpu/flash/simd/code_queries.h"
 #include "kernels/cpu/flash/simd/code_reader.h"
+#include "kernels/cpu/flash/simd/scale_reader.h"
 
 SDPA_BEGIN_PATH
 
 class QuantisedCache {
  public:
-  // `rows` is a multiple of kCodeRows.
-  QuantisedCache(const Job& job, Arena& arena, int rows)
-      : problem_(job.problem),
-        kernels_(code_kernels_for(job)),
-        keys_(problem_, problem_.k, problem_.k_scale, arena),
-        values_(problem_, problem_.v, problem_.v_scale, arena),
-        dim_(round_up(problem_.head_dim, kPadding)),
-        query_(arena.take(2 * dim_)),
-        queries_(arena.take(rows * dim_)),
-        shorts_(arena.take(kernels_.short_keys != nullptr ? rows * dim_ / 2 : 0)),
-        units_(arena.take(rows)),
-        products_(arena.take(kCodeRows * kDecodeKeys)),
-        weights_(arena.take(kCodeRows * kDecodeKeys)) {}
+  // `rows` is a multiple of kMostCodeRows. `sums` has the task's sums of values.
+  QuantisedCache(const Job& job, Arena& arena, int rows, Matrix sums)
+      : kernels_(code_kernels_for(job)),
+        queries_(job.problem, kernels_, arena, rows),
+        keys_(job.problem.k, arena),
+        values_(job.problem.v, arena),
+        key_scales_(job.problem, job.problem.k_scale, arena),
+        value_scales_(job.problem, job.problem.v_scale, arena),
+        sums_(sums),
+        dim_v_(round_up(job.problem.head_dim_v, kPadding)),
+        products_(arena.take(kTile)),
+        weights_(arena.take(value_scales_.blocks() * kTile)) {}
 
   void start(const Block& block, const Streams& streams) {
-    const float key_scale = keys_.start(block, streams);
-    std::fill_n(keys_.scales(), kDecodeKeys, key_scale);
-    value_scale_ = values_.start(block, streams);
-    most_scale_ = kernels_.short_keys != nullptr ? HUGE_VALF : -1;
-    const int rows = block.count + (block.count % kCodeRows == 3 ? 1 : 0);
-    for (int row = 0; row < rows; ++row) {
-      std::fill_n(query_, dim_, 0.0F);
-      if (row < block.count) load_query(block, row);
-      if (kernels_.short_keys != nullptr) round_to_shorts(row);
-      kernels_.keys->reorder(query_, dim_);
-      spread(query_, dim_, row, queries_);
-    }
+    rows_ = block.count;
+    boost_ = kFirstBoost;
+    most_value_scale_ = kMostBoosted / kFirstBoost;
+    key_scales_.start(block, streams);
+    value_scales_.start(block, streams);
+    queries_.start(block);
   }
 
   HWY_INLINE void advance(const CacheReader& keys, const CacheReader& values, int first_key) {
-    keys_.advance(keys, first_key);
-    values_.advance(values, first_key);
+    keys_.advance(keys);
+    values_.advance(values);
+    key_scales_.advance(first_key);
+    value_scales_.advance(first_key);
+  }
+
+  bool takes_most_rows() const {
+    return kernels_.keys->of_most_rows != nullptr && kernels_.values->of_most_rows != nullptr;
   }
 
   // Of `rows` rows from `row` on with the tile's keys, scales and all.
   HWY_INLINE void multiply(int row, int rows) {
-    const bool takes_shorts = most_scale_ >= 0 && shorts_suffice();
-    const float* const queries = takes_shorts ? shorts_ + row * dim_ / 2 : queries_ + row * dim_;
+    const float limit = queries_.most_scale_for_shorts();
+    const bool takes_shorts = limit >= 0 && !key_scales_.exceed(limit);
+    const CodeQueries::Rows queries = takes_shorts ? queries_.shorts(row) : queries_.floats(row);
     const auto& kernel = takes_shorts ? *kernels_.short_keys : *kernels_.keys;
     kernel(rows, keys_.in_whole_spans(&keys_.tile()),
-           {queries, units_ + row, keys_.scales(), products_});
+           {queries.words, queries.units, key_scales_.scales(), products_});
     flush();
   }
 
-  // Both are [row][kDecodeKeys], from the latest product's first row. A weight is to be multiplied
-  // by its value's scale.
+  // Both are [row][kDecodeKeys], from the latest product's first row.
   float* products() const { return products_; }
   float* weights() const { return weights_; }
-  const float* value_scales() const { return values_.scales(); }
 
-  // Adds the tile's values to the sums of `rows` rows, but only after the next product with keys,
+  // Adds the tile's values to the sums of kRows rows, but only after the next product with keys,
   // or at a flush. So neither product waits for the exponentials.
-  HWY_INLINE void add(int rows, Matrix sums) {
-    keys_.prefetch_scales();
-    values_.prefetch_scales();
-    if (rows == 3) std::fill_n(weights_ + rows * kDecodeKeys, kDecodeKeys, 0.0F);
-    waiting_ = {rows, values_.tile(), {weights_, sums}};
+  template <int kRows>
+  HWY_INLINE void add(int row) {
+    key_scales_.prefetch();
+    value_scales_.prefetch();
+    if (value_scales_.is_per_key()) scale_weights<kRows>();
+    const std::size_t block_step = value_scales_.blocks() > 1 ? kTile : 0;
+    waiting_ = {kRows, values_.tile(), {weights_, block_step, sums_.at(row, 0)}};
   }
 
   HWY_INLINE void flush() {
@@ -78,79 +77,61 @@ class QuantisedCache {
                        waiting_.operands);
   }
 
-  // Turns a row's sums of codes into sums of values, in the order of their dims.
-  void finish(float* sums) {
+  // Turns the sums of codes into sums of values, in the order of their dims.
+  void finish() {
     flush();
-    const int dim = round_up(problem_.head_dim_v, kPadding);
-    kernels_.values->reorder(sums, dim);
-    for (int at = 0; at < dim; at += kLanes)
-      store(load(sums + at) * splat(value_scale_), sums + at);
+    for (int row = 0; row < rows_; ++row) kernels_.values->reorder(sums_.row(row), dim_v_);
+    if (value_scales_.is_per_key()) return scale_sums(1 / boost_);
+    scale_sums(*value_scales_.scales());
   }
 
  private:
-  void load_query(const Block& block, int row) const {
-    const auto offset_in = [&](const Tensor& tensor) {
-      return tensor.offset(block.task.b, block.head[row], block.position[row]);
-    };
-    load_row(problem_.q, offset_in(problem_.q), problem_.head_dim, query_);
-    if (problem_.q_scale)
-      scale_row(problem_.q_scale, offset_in(problem_.q_scale), problem_.head_dim, query_);
-  }
+  static constexpr int kTile = kMostCodeRows * kDecodeKeys;
 
-  // To a row's places in KeyOperands::queries.
-  static void spread(const float* words, int count, int row, float* to) {
-    to += row / kCodeRows * kCodeRows * count + row % kCodeRows * kLanes;
-    for (int at = 0; at < count; at += kLanes) store(load(words + at), to + at * kCodeRows);
-  }
+  // A scale lies far below its values, and a span's codes far above them. So that a weight times a
+  // scale cannot vanish, it is boosted. So that the sums cannot overflow, large scales lower the
+  // boost.
+  static constexpr float kFirstBoost = 0x1p40F, kMostBoosted = 0x1p48F, kBoostStep = 0x1p-16F;
 
-  // A query becomes 16-bit multiples of a power of two. That is exact for all but its smallest
-  // elements: in bf16, those under 2^-7 of the largest. What they lose bounds the error of a score,
-  // and a tile is taken in floats unless that bound is under a quarter of the output's roundoff.
-  void round_to_shorts(int row) {
-    float* const floats = query_ + dim_;
-    std::copy_n(query_, dim_, floats);
-    kernels_.short_keys->reorder(floats, dim_);
-    Floats high = splat(0x1p-100F), lost = Zero(kFloats);
-    for (int at = 0; at < dim_; at += kLanes) high = Max(Abs(load(floats + at)), high);
-    const Floats power = And(MaxOfLanes(kFloats, high), splat(HUGE_VALF));
-    const Floats unit = power * splat(0x1p-14F), per_unit = splat(1) / unit;
-    units_[row] = GetLane(unit);
-    const hn::Half<hn::ScalableTag<std::int16_t>> half;
-    for (int at = 0; at < dim_; at += kLanes) {
-      const Floats value = load(floats + at);
-      const Ints steps = Min(NearestInt(value * per_unit), Set(kInts, INT16_MAX));
-      lost += Abs(NegMulAdd(ConvertTo(kFloats, steps), unit, value));
-      store_part(DemoteTo(half, steps), half, floats + at / 2, Whole{});
+  template <int kRows>
+  HWY_INLINE void scale_weights() {
+    while (HWY_UNLIKELY(value_scales_.exceed(most_value_scale_))) {
+      boost_ *= kBoostStep;
+      most_value_scale_ /= kBoostStep;
+      scale_sums(kBoostStep);
     }
-    spread(floats, dim_ / 2, row, shorts_);
-    const float largest_code = problem_.k.dtype == DType::int8 ? 128 : 8;
-    const float error =
-        GetLane(SumOfLanes(kFloats, lost)) * largest_code * std::abs(problem_.scale);
-    most_scale_ = std::isfinite(error) ? std::min(most_scale_, roundoff() / 4 / error) : -1;
+    const Floats boost = splat(boost_);
+    const float* const scales = value_scales_.scales();
+    const int blocks = value_scales_.blocks();
+    SDPA_UNROLL for (int key = 0; key < kDecodeKeys; key += kLanes) {
+      float* to = weights_ + key;
+      Floats weights[kRows];
+      SDPA_UNROLL for (int i = 0; i < kRows; ++i) weights[i] = load(to + i * kDecodeKeys);
+      for (int block = 0; block < blocks; ++block, to += kTile) {
+        const Floats scale = load(scales + block * kDecodeKeys + key) * boost;
+        SDPA_UNROLL for (int i = 0; i < kRows; ++i) store(weights[i] * scale, to + i * kDecodeKeys);
+      }
+    }
   }
 
-  float roundoff() const {
-    if (problem_.out.dtype == DType::bf16) return 0x1p-8F;
-    return problem_.out.dtype == DType::fp16 ? 0x1p-11F : 0x1p-24F;
+  HWY_NOINLINE void scale_sums(float factor) const {
+    for (int row = 0; row < rows_; ++row) {
+      float* const sums = sums_.row(row);
+      for (int at = 0; at < dim_v_; at += kLanes) store(load(sums + at) * splat(factor), sums + at);
+    }
   }
 
-  HWY_INLINE bool shorts_suffice() const {
-    bool suffice = true;
-    for (int key = 0; suffice && key < kDecodeKeys; key += kLanes)
-      suffice = AllTrue(kFloats, Abs(load(keys_.scales() + key)) <= splat(most_scale_));
-    return suffice;
-  }
-
-  const Problem& problem_;
   const CodeKernels kernels_;
+  CodeQueries queries_;
   CodeReader keys_, values_;
-  const int dim_;  // of a query, padded
-  float *const query_, *const queries_, *const shorts_, *const units_;
+  ScaleReader key_scales_, value_scales_;
+  const Matrix sums_;
+  const int dim_v_;  // padded
   float *const products_, *const weights_;
 
   // The task.
-  float value_scale_ = 1;
-  float most_scale_ = -1;  // of a key whose product may be taken on shorts_
+  int rows_ = 0;
+  float boost_ = 1, most_value_scale_ = 0;
 
   struct {
     int rows = 0;

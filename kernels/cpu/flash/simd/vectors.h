@@ -221,6 +221,15 @@ HWY_INLINE void keep_in_register([[maybe_unused]] Floats& x) {
 #endif
 }
 
+// Has `x` computed at this point. Otherwise the compiler regroups sums, and runs out of registers.
+template <class Vector>
+HWY_INLINE Vector in_turn(Vector x) {
+#ifdef __x86_64__
+  asm volatile("" : "+v"(x.raw));
+#endif
+  return x;
+}
+
 // The two steps of sum_fours.
 template <class Vector>
 HWY_INLINE Vector sum_twos(Vector a, Vector b) {
