@@ -196,6 +196,15 @@ void add_limits(const Analysis& analysis, const Entry& quantised, FormatComparis
       latent_excess_of(result.problem, own.empty() ? analysis.run.models : own);
 }
 
+std::string label_in(const Analysis& analysis, const std::string& name,
+                     const ShapeInFormats& shape) {
+  const Sweep& sweep = *std::ranges::find(analysis.sweeps, name, &Sweep::name);
+  const std::size_t first = shape.cases.front() - analysis.cases.data();
+  const auto found = std::ranges::find(sweep.cases, first, &SweepCase::index);
+  if (found == sweep.cases.end()) return name + " " + id_of(shape.plain);
+  return sweep.cases.size() > shape.cases.size() ? name + " " + found->label : name;
+}
+
 void add_to_summary(const FormatComparison& comparison, const CacheFormat& format,
                     const FormatTime* time, FormatSummary& summary) {
   summary.bytes_per_token.push_back(format.bytes_per_token);
@@ -254,6 +263,7 @@ std::vector<FormatComparison> format_comparisons_of(const Analysis& analysis) {
       for (const RankedCase* ranked : shape.cases)
         comparison.formats.push_back(format_in(analysis, *ranked, setting));
       if (!setting.empty()) add_speedups(analysis, shape, comparison);
+      comparison.label = label_in(analysis, comparison.sweep, shape);
       add_limits(analysis, shape.cases.back()->entries.front(), comparison);
     }
   }

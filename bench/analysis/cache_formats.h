@@ -49,6 +49,7 @@ struct FormatComparison {
   std::string setting;    // the device and conditions, where the run has several; or empty
   std::string shortfall;  // a sentence on why times have no speed-up, or empty
   std::vector<CacheFormat> formats;  // the unquantised one first
+  std::string label;                 // short: the sweep, and what tells this shape from its others
   bool is_warm = false;              // timed on a warm cache
   bool has_one_saved_call = false;   // whose tensors stand for several calls
   LatentExcess latent_excess = LatentExcess::none;

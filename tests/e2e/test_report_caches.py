@@ -61,7 +61,7 @@ def test_a_summary_says_what_else_lies_behind_its_figures(tmp_path):
     assert len(outcome.stdout.splitlines()) <= 30
     for words in (
         "with torch.auto in place of flash) is faster in some shapes and slower in others",
-        "With torch.auto in place of flash in 8 shapes. Slowest on decode: bf16/1x8x1x64/seq_kv=",
+        "With torch.auto in place of flash in 8 shapes. Slowest on decode seq_kv=",
         "no time on int8/token in 8 shapes (unsupported): pass --set caller=harness",
         "MLA runs in its expanded form in 8 shapes",
         "pass --set cache=cold",

@@ -46,9 +46,9 @@ Row summary_row(const FormatSummary& summary, bool is_timed, bool names_baseline
     changes.push_back(change_text(names.first, names.second) + " in " + quantity(shapes, "shape"));
   if (!changes.empty()) remarks.push_back("With " + listing(changes) + ".");
   if (summary.slowest && summary.paces.size() > 1) {
-    remarks.push_back(fmt::format("{} on {}: {}.",
+    remarks.push_back(fmt::format("{} on {}.",
                                   summary.paces.at(Pace::slower) > 1 ? "Slowest" : "Slower",
-                                  summary.slowest->sweep, summary.slowest->id));
+                                  summary.slowest->label));
   }
   if (summary.is_lossy && !summary.errors.empty())
     remarks.push_back("The kernel's own error adds " + range_text(summary.errors, error_text) +

@@ -129,7 +129,7 @@ std::string matrix_text(const Table& whole) {
 }
 
 // How much is said of quantised caches.
-enum class Detail : std::uint8_t { all, shapes, summary, without_headline };
+enum class Detail : std::uint8_t { all, shapes, summary, least };
 
 std::string format_notes_text(std::span<const FormatComparison> comparisons) {
   std::string text;
@@ -138,15 +138,25 @@ std::string format_notes_text(std::span<const FormatComparison> comparisons) {
   return text;
 }
 
+// The bytes, which are its last column, give way where they would break each row in two.
+std::string shortest_summary_text(Table table) {
+  const std::string whole = terminal_table(table);
+  table.columns.pop_back();
+  for (Row& row : table.rows) row.cells.pop_back();
+  const std::string narrow = terminal_table(table);
+  return std::ranges::count(narrow, '\n') < std::ranges::count(whole, '\n') ? narrow : whole;
+}
+
 std::string caches_text(const Analysis& analysis, const std::vector<FormatComparison>& comparisons,
                         Detail detail) {
   if (comparisons.empty()) return "";
-  const std::string headline =
-      detail == Detail::without_headline ? "" : formats_headline(comparisons);
+  const std::string headline = detail == Detail::least ? "" : formats_headline(comparisons);
   std::string text = "\n" + terminal_sentence(headline.empty() ? kCachesTitle : headline);
   const std::string legend = terminal_sentence(formats_legend(comparisons));
   if (detail != Detail::all && detail != Detail::shapes && comparisons.size() > 1) {
-    return text + terminal_table(format_summary_table(comparisons)) +
+    const Table summary = format_summary_table(comparisons);
+    return text +
+           (detail == Detail::least ? shortest_summary_text(summary) : terminal_table(summary)) +
            format_notes_text(comparisons) + legend;
   }
   for (const FormatComparison& comparison : comparisons) {
@@ -168,7 +178,7 @@ std::string with_caches(const std::string& above, const Analysis& analysis,
     std::string text = above + caches_text(analysis, comparisons, detail);
     if (std::ranges::count(text, '\n') < kScreenLines) return text;
   }
-  return above + caches_text(analysis, comparisons, Detail::without_headline);
+  return above + caches_text(analysis, comparisons, Detail::least);
 }
 
 std::string support_text(const Analysis& analysis) {
