@@ -247,9 +247,12 @@ void expand(const std::vector<NamedSweep>& sweeps, const Arguments& arguments,
   CaseList list(plan.cases, pattern.empty() ? IdFilter() : filter.read(compile_filter));
   plan.mask_mods = std::make_shared<MaskMods>(interpreter_of(arguments.backends.python));
   MaskMods& mask_mods = *plan.mask_mods;
+  // A flag may hold an axis of `check` at a value that some of its cases cannot have.
+  const bool lenient = arguments.hard_cases && !flags.empty();
   for (const NamedSweep& named : sweeps) {
     if (named.sweep.sets_key("mask"))
-      named.sweep.expand([&](const Case& c, const SweepSpec::Origin&) { mask_mods.expect(c); });
+      named.sweep.expand([&](const Case& c, const SweepSpec::Origin&) { mask_mods.expect(c); },
+                         lenient);
   }
   mask_mods.evaluate_expected();
   if (arguments.hard_cases) {
@@ -261,7 +264,7 @@ void expand(const std::vector<NamedSweep>& sweeps, const Arguments& arguments,
   bool has_topk = false;
   bool has_scales = false;
   for (const NamedSweep& named : sweeps) {
-    named.sweep.expand([&](Case c, const SweepSpec::Origin& origin) {
+    const auto add = [&](Case c, const SweepSpec::Origin& origin) {
       has_mask = has_mask || c.mask != MaskKind::none;
       has_topk = has_topk || c.topk > 0;
       has_scales = has_scales || is_quantised(c);
@@ -271,7 +274,8 @@ void expand(const std::vector<NamedSweep>& sweeps, const Arguments& arguments,
         plan.header.models.push_back(*origin.model);
       steps.add(c, named.config, named.name, origin);
       list.add(std::move(c), named.name, origin);
-    });
+    };
+    named.sweep.expand(add, lenient);
   }
   plan.header.steps = std::move(steps).finish();
   if (arguments.hard_cases && pattern.empty()) {
@@ -281,7 +285,10 @@ void expand(const std::vector<NamedSweep>& sweeps, const Arguments& arguments,
       add_made_sweep(sweep, flags, *kept, more);
     };
   }
-  if (list.offered() == 0) sweeps.front().node->fail("every case is excluded");
+  if (list.offered() == 0) {
+    sweeps.front().sweep.try_last_cases();  // names any contradiction
+    sweeps.front().node->fail("every case is excluded");
+  }
   if (!has_mask) {
     warn_of_idle_keys(sweeps, "mask_",
                       "no case has a mask, so the mask_ keys have no effect; set mask too", plan);

@@ -197,8 +197,23 @@ sweeps:
     kv_heads: 2
     cases:
       - {seq_q: 1, seq_kv: 777, head_dim: 128, page_size: 16}
-      - {seq_q: 1, seq_kv: 333, head_dim: 64, dtype: fp16}
+      - {seq_q: 1, seq_kv: 133, head_dim: 64, dtype: fp16, batch: 3, heads: 8, kv_heads: 8}
       - {seq_q: 70, seq_kv: 333, head_dim: 64, causal: bottom_right, dtype: fp16}
+  - name: quantised-past-16-bits
+    dtype: bf16
+    kv_dtype: [int8, int4, fp8_e4m3, fp8_e5m2]
+    kv_scale: [token, block32]
+    shape: [1, 1, 1, 32]
+    seq_kv: 70000
+  - name: low-codes
+    dtype: bf16
+    values: low_codes
+    shape: [1, 2, 1, 64]
+    seq_kv: 200
+    seq_q: [1, 70]
+    cases:
+      - {kv_dtype: [fp8_e4m3, fp8_e5m2], kv_scale: [tensor, head, token, block32]}
+      - {dtype: fp8_e4m3, kv_scale: [head, tensor]}
   - name: quantised-latent
     dtype: bf16
     shape: [1, 16, 1, 576]
@@ -212,6 +227,6 @@ sweeps:
   - name: fp8
     dtype: fp8_e4m3
     kv_scale: [head, tensor]
-    shape: [2, 6, 256, 128]
-    kv_heads: 2
-    causal: [false, true]
+    cases:
+      - {shape: [2, 6, 256, 128], kv_heads: 2, causal: [false, true]}
+      - {shape: [3, 16, 64, 64], kv_heads: 8}

@@ -200,18 +200,19 @@ std::vector<Draft> SweepSpec::drafts_of(const Choices& choices, std::int64_t ran
   return drafts;
 }
 
-std::optional<Case> SweepSpec::unless_excluded(const Draft& written) const {
+std::optional<Case> SweepSpec::unless_excluded(const Draft& written, bool lenient) const {
   const auto is_excluded = [&](const auto& holds) {
     const auto matches = [&](const auto& key) { return std::ranges::any_of(key->choices, holds); };
     return std::ranges::any_of(
         excluded_, [&](const Settings& entry) { return std::ranges::all_of(entry, matches); });
   };
-  if (excluded_.empty()) return finish(written);
+  if (excluded_.empty() && !lenient) return finish(written);
   Draft whole = written;
   try {
     whole.c = finish(written);
   } catch (const InputError&) {
-    if (is_excluded([&](const Choice& value) { return has(written, value); })) return std::nullopt;
+    if (lenient || is_excluded([&](const Choice& value) { return has(written, value); }))
+      return std::nullopt;
     throw;
   }
   // A value counts as written too, unless it is a default that the finished case has replaced.
@@ -228,7 +229,7 @@ void SweepSpec::try_last_cases() const {
     Choices choices;
     for (const auto& dimension : settings) choices.push_back(&dimension->choices.back());
     try {
-      for (const Draft& draft : drafts_of(choices, 0)) unless_excluded(draft);
+      for (const Draft& draft : drafts_of(choices, 0)) unless_excluded(draft, false);
     } catch (const InputError& error) {
       node->fail(error.what());
     }
@@ -242,7 +243,7 @@ bool SweepSpec::sets_key(std::string_view start) const {
   });
 }
 
-void SweepSpec::expand(const std::function<void(Case, const Origin&)>& emit) const {
+void SweepSpec::expand(const std::function<void(Case, const Origin&)>& emit, bool lenient) const {
   Origin origin;
   for (const auto& [node, settings] : entries_) {
     std::vector<std::size_t> digits(settings.size());
@@ -257,7 +258,7 @@ void SweepSpec::expand(const std::function<void(Case, const Origin&)>& emit) con
             origin.shapes = draft.shapes;
             origin.model = draft.model.get();
             origin.layer = draft.layer;
-            if (auto c = unless_excluded(draft)) emit(std::move(*c), origin);
+            if (auto c = unless_excluded(draft, lenient)) emit(std::move(*c), origin);
           }
           ++origin.combination;
         }

@@ -45,7 +45,8 @@ class SweepSpec {
     const Model* model = nullptr;
     const Layer* layer = nullptr;
   };
-  void expand(const std::function<void(Case, const Origin&)>& emit) const;
+  // `lenient` leaves out a case whose axes contradict each other, which is otherwise an error.
+  void expand(const std::function<void(Case, const Origin&)>& emit, bool lenient = false) const;
 
  private:
   struct Entry {
@@ -56,7 +57,7 @@ class SweepSpec {
 
   std::vector<Draft> drafts_of(const Choices& choices, std::int64_t random_index) const;
   Draft draw(const Choices& choices, std::int64_t index) const;
-  std::optional<Case> unless_excluded(const Draft& written) const;
+  std::optional<Case> unless_excluded(const Draft& written, bool lenient) const;
 
   std::vector<Entry> entries_;
   std::vector<Settings> excluded_;

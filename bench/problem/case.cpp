@@ -91,6 +91,8 @@ void complete_quantisation(Case& c) {
       "kv_dtype {0} cannot be combined with dtype {1}; set dtype to {0}, or kv_dtype to default",
       name_of(kv_dtype_of(c)), name_of(c.dtype));
   if (!is_quantised(c) || c.kv_scale == default_kv_scale(c)) c.kv_scale.reset();
+  require(is_quantised(c) || c.values != Values::low_codes,
+          "values: low_codes needs a quantised case");
   if (!is_quantised(c)) return;
   const std::string what =
       fmt::format("{} {}", c.kv_dtype ? "kv_dtype" : "dtype", name_of(kv_dtype_of(c)));

@@ -45,7 +45,15 @@ struct MaskMod {
 enum class MaskPattern : std::uint8_t { none, empty_rows, lowest_row, hidden_prefix };
 
 // How Q, K and V are drawn. All but `normal` make hard cases.
-enum class Values : std::uint8_t { normal, far_below, outlier, nan_row, very_low, offset };
+enum class Values : std::uint8_t {
+  normal,
+  far_below,
+  outlier,
+  nan_row,
+  very_low,
+  offset,
+  low_codes
+};
 
 // What shares one scale of a quantised K or V.
 enum class KvScale : std::uint8_t { tensor, head, token, block32 };

@@ -160,7 +160,7 @@ Tensors make_unquantised_inputs(const Case& c, std::uint64_t seed) {
   } else if (is_quantised(c)) {
     spread_sizes(c, seed, inputs);
   }
-  if (c.values != Values::normal) make_values_hard(c, inputs);
+  if (c.values != Values::normal && c.values != Values::low_codes) make_values_hard(c, inputs);
   if (has_latent_values(c) && !is_stored) share_latent_values(inputs, c.head_dim_v);
   return inputs;
 }
@@ -172,7 +172,8 @@ Magnitudes magnitudes_of(const Case& c) {
 Tensors make_inputs(const Case& c, std::uint64_t seed) {
   Tensors wide = make_unquantised_inputs(c, seed);
   if (!is_quantised(c)) return wide;
-  return quantise_inputs(c, std::move(wide), magnitudes_of(c), Fit::highest);
+  return quantise_inputs(c, std::move(wide), magnitudes_of(c),
+                         c.values == Values::low_codes ? Fit::low : Fit::highest);
 }
 
 void share_latent_values(Tensors& inputs, std::int64_t from_v) {

@@ -25,6 +25,13 @@ double uneven_top(DType dtype, double extreme, std::int64_t turn) {
   return std::floor(range.highest / 7) * kSevenths.at(step);
 }
 
+double low_top(DType dtype) {
+  constexpr std::byte kLeastCode{1};
+  std::array<double, 2> least{};
+  load(dtype, &kLeastCode, values_per_element(dtype), least.data());
+  return std::min(32 * least[0], traits_of(dtype).codes.value().highest);
+}
+
 float scale_at(const Case& c, double extreme, double top) {
   const float scale = scale_for(extreme, top);
   const bool is_ggmls =
@@ -60,10 +67,15 @@ class Quantiser {
  private:
   float scale_of_values(double extreme, std::int64_t turn) const {
     const DType dtype = codes_.shape().dtype;
-    return scale_at(c_, extreme,
-                    fit_ == Fit::uneven
-                        ? uneven_top(dtype, extreme, turn + (role_ == Role::v ? 2 : 0))
-                        : traits_of(dtype).codes.value().highest);
+    switch (fit_) {
+      case Fit::highest:
+        break;
+      case Fit::low:
+        return scale_at(c_, extreme, low_top(dtype));
+      case Fit::uneven:
+        return scale_at(c_, extreme, uneven_top(dtype, extreme, turn + (role_ == Role::v ? 2 : 0)));
+    }
+    return scale_at(c_, extreme, traits_of(dtype).codes.value().highest);
   }
 
   // Over the rows within the entry's length.

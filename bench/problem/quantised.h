@@ -22,6 +22,7 @@ Magnitudes generated_magnitudes(const Case& c);
 // Which code the largest of the values with one scale gets.
 enum class Fit : std::uint8_t {
   highest,
+  low,  // 32 times the least, so that many fp8 codes are subnormal
   // Another in each neighbour, so that their scales differ even where their values are alike.
   uneven
 };

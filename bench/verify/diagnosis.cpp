@@ -16,14 +16,16 @@ namespace {
 constexpr std::size_t kRowsTried = 6;
 
 // Inputs are copied once, and only if some mistake changes one.
-Reference commit(const Attempt& attempt, const Tensors& inputs, Tensors& copy) {
-  if (!attempt.misread)
-    return compute_reference(attempt.c, inputs, attempt.groups, attempt.options);
-  if (copy.empty()) copy = inputs;
-  attempt.misread(copy);
-  Reference reference = compute_reference(attempt.c, copy, attempt.groups, attempt.options);
-  for (const Role role : attempt.misread_roles) copy.at(role) = inputs.at(role);
-  return reference;
+ReferenceRows commit(const Attempt& attempt, Role role, const Tensors& inputs, Tensors& copy) {
+  if (attempt.misread) {
+    if (copy.empty()) copy = inputs;
+    attempt.misread(copy);
+  }
+  ReferenceRows rows = compute_reference(attempt.c, attempt.misread ? copy : inputs, attempt.groups,
+                                         attempt.options)[role];
+  for (const Role misread : attempt.misread_roles) copy.at(misread) = inputs.at(misread);
+  for (double& value : rows.values) value *= attempt.factor;
+  return rows;
 }
 
 // Over the first so many rows.
@@ -66,8 +68,11 @@ std::string known_mistake(const Case& c, const Tensors& inputs, const ReferenceO
   for (const Mistake& mistake : mistakes_in(c, role)) {
     Attempt attempt{c, groups, options};
     mistake.make(attempt);
-    ReferenceRows mistaken = commit(attempt, inputs, copy)[role];
-    for (double& value : mistaken.values) value *= attempt.factor;
+    // The worst row alone rules most of them out.
+    Attempt brief = attempt;
+    brief.groups.resize(1);
+    if (!(judge(role, got, commit(brief, role, inputs, copy)).summary.of_limit <= 1)) continue;
+    const ReferenceRows mistaken = commit(attempt, role, inputs, copy);
     const double error_left = squared_error(role, got, mistaken, limits.size());
     // Zeros are what any lost row gives, and a limit that the mistake has widened fits anything,
     // unless next to none of the error is left.
@@ -79,7 +84,8 @@ std::string known_mistake(const Case& c, const Tensors& inputs, const ReferenceO
       is_telling = is_telling || (size > 0 && std::isfinite(size) && is_tight);
     }
     // It has to account for the error, and not only leave more room for it.
-    const bool is_nearer = error_left <= error / 2;
+    // A lossy kernel's limits are wide enough for a mistake that is only like the real one.
+    const bool is_nearer = error_left <= error / (options.accuracy == Accuracy::exact ? 2 : 50);
     if (is_telling && is_nearer && judge(role, got, mistaken).failed.empty()) return mistake.name;
   }
   return "";

@@ -116,6 +116,14 @@ def test_thin_coverage_fails_though_nothing_is_wrong(bench):
     assert execute("report", outcome.folder, folder=outcome.folder / "again").status == 1
 
 
+def test_a_flag_leaves_out_the_cases_that_contradict_it(bench):
+    outcome = check(bench, "--filter", ".", "--kv-dtype", "q4_0", only="nothing")
+    assert {result["case"]["kv_scale"] for result in outcome.results} == {"block32"}
+    assert len(outcome.results) > 200
+    outcome = check(bench, "--kv-dtype", "int8", "--pass", "train")
+    assert outcome.status == 2 and "needs pass: forward" in outcome.stderr
+
+
 def test_a_part_of_the_suite_says_that_it_is_one(bench):
     outcome = check(bench, "--filter", "^bf16/2x4x128x64$")
     assert (outcome.status, outcome.run["coverage"]) == (0, [])

@@ -20,7 +20,7 @@ def test_every_fault_is_found_and_the_kernel_without_one_passes(bench):
     backends = ",".join(f"{name}={PLUGIN}" for name in names)
     options = [word for name in names for word in ("--option", f"{name}.fault={name}")]
     outcome = bench("check", "--fail-fast", "--backend", backends, *options)
-    assert len(FAULTS) == 218
+    assert len(FAULTS) == 221
     assert {result["status"] for result in outcome.of("none")} == {"ok"}
     found = {result["backend"] for result in outcome.results if result["status"] == "wrong"}
     assert set(faults) - found == set()

@@ -128,6 +128,7 @@ FAULTS = {
     "scale_of_next_head": (lambda case: case.get("kv_scale") != "tensor", "the next head"),
     "scale_of_next_token": (has_own_scales, "the next token"),
     "scale_of_next_page": (lambda case: has_own_scales(case) and case["page_size"], "next page"),
+    "scale_not_paged": (lambda case: has_own_scales(case) and case["page_size"], "the page table"),
     "e5m2_as_e4m3": (lambda case: case.get("kv_dtype") == "fp8_e5m2", "read as e4m3"),
     "nibbles_swapped": (lambda case: case.get("kv_dtype") == "int4", "the low one comes first"),
     "int8_unsigned": (lambda case: case.get("kv_dtype") == "int8", "read as unsigned"),
@@ -296,3 +297,24 @@ def test_a_shard_has_all_formats_of_its_shapes(bench):
     flags = "--shape 1,2,8,64 --seq-kv 8,16 --kv-dtype default,int8,int4 --backend math".split()
     results = bench("support", *flags, "--shard", "0/2").results
     assert len(results) == 3 and len({result["case"]["seq_kv"] for result in results}) == 1
+
+
+def test_check_has_low_codes_many_heads_and_long_rows_in_each_format(bench):
+    refusing = ("--backend", f"mine={MUTANTS}", "--option", "mine.only=nothing")
+    cases = [result["case"] for result in bench("check", *refusing, "--filter", "kv_dtype").results]
+
+    def formats(has):
+        return {(case["kv_dtype"], case["kv_scale"]) for case in cases if has(case)}
+
+    assert len(formats(lambda case: case["kv_heads"] > 4)) == 16
+    assert len(formats(lambda case: case["seq_kv"] > 2**16 and has_own_scales(case))) == 8
+    assert len(formats(lambda case: case["values"] == "low_codes")) == 8
+
+
+def test_low_codes_show_subnormals_that_are_lost(bench):
+    flags = ("--backend", f"mine={MUTANTS},flash", "--option", "mine.fault=subnormal_codes_as_0")
+    sizes = "--shape 1,2,1,64 --seq-kv 200 --kv-dtype fp8_e4m3,fp8_e5m2 --values low_codes"
+    outcome = bench("support", *flags, *sizes.split())
+    assert [result["status"] for result in outcome.of("flash")] == ["ok", "ok"]
+    causes = [result["likely_cause"] for result in outcome.of("mine")]
+    assert causes == ["subnormal codes are read as zero"] * 2

@@ -23,6 +23,7 @@ Table fp8_table(int fraction_bits, int bias) {
     const bool is_nan = fraction_bits == 3 ? code == 127 : exponent == 31;
     table.at(code) =
         is_nan ? NAN : std::ldexp(1.F * fraction, std::max(exponent, 1) - bias - fraction_bits);
+    if (exponent == 0 && planted("subnormal_codes_as_0")) table.at(code) = 0;
     table.at(code + 128) = -table.at(code);
   }
   return table;
@@ -70,6 +71,8 @@ float scale_of(const Problem& p, const Tensor& tensor, RowPlace place, RowPlace 
     place.head += is_q ? p.group() : 1;
   if (is_q && planted("q_scale_of_key_head")) place.head /= p.group();
   if (planted("scale_of_next_token") || (!is_k && planted("v_scale_of_next_token"))) ++place.row;
+  if (planted("scale_head_in_2_bits") && !is_q) place.head %= 4;
+  if (planted("scale_key_in_16_bits")) place.row %= 65536;
   if (planted("scale_of_tile")) place.row = round_down(place.row, kTile);
   if (planted("scale_of_next_page") && p.page_size > 0 && !is_q) ++place.outer;
   if (planted("scale_of_first_entry") && p.page_size == 0) place.outer = 0;

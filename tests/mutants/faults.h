@@ -239,6 +239,7 @@ inline constexpr Fault kFaults[] = {
     {"lowest_code_as_0", "a code is -128 or -8"},
     {"e5m2_as_e4m3", "e5m2"},
     {"e4m3_as_fnuz", "e4m3"},
+    {"subnormal_codes_as_0", "many fp8 codes are subnormal"},
     // Their scales
     {"scales_ignored", "quantised"},
     {"q_scale_ignored", "Q is quantised"},
@@ -250,6 +251,8 @@ inline constexpr Fault kFaults[] = {
     {"q_scale_of_key_head", "Q is quantised, and 1 < kv_heads < heads"},
     {"scale_of_next_token", "scales per token or finer"},
     {"v_scale_of_next_token", "scales per token or finer"},
+    {"scale_head_in_2_bits", "scales per head or finer, and kv_heads > 4"},
+    {"scale_key_in_16_bits", "scales per token or finer, no pages, and over 65536 keys"},
     {"scale_of_tile", "scales per token or finer"},
     {"scale_of_next_page", "scales per token or finer, and several pages"},
     {"scale_not_paged", "scales per token or finer, and several pages"},
