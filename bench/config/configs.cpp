@@ -297,7 +297,7 @@ void expand(const std::vector<NamedSweep>& sweeps, const Arguments& arguments,
     warn_of_idle_keys(sweeps, "topk_block",
                       "no case has topk, so topk_block has no effect; set topk too", plan);
   }
-  if (!has_scales) {
+  if (!has_scales && !arguments.hard_cases) {
     warn_of_idle_keys(sweeps, "kv_scale",
                       "no case is quantised, so kv_scale has no effect; set kv_dtype too", plan);
   }
