@@ -6,7 +6,9 @@ from itertools import cycle
 from pathlib import Path
 
 import pytest
+import torch
 from conftest import TEST_PLUGINS
+from safetensors.torch import save_file
 
 AVX512 = {"avx512f", "avx512vl", "avx512dq", "avx512bw"}
 NEEDS = {
@@ -232,6 +234,24 @@ def test_each_path_passes_the_hard_cases(bench, path):
 @pytest.mark.skipif("avx512_bf16" not in USABLE, reason="the AMX path also needs avx512_bf16")
 def test_amx_passes_them_on_a_model_of_its_instructions(bench):
     assert_right_on("amx", bench, f"model={TEST_PLUGINS / 'amx_model.so'}")
+
+
+@pytest.mark.parametrize("path", [path for path in USABLE if path not in BF16_ONLY])
+def test_a_quantised_cache_may_hold_huge_or_tiny_values(bench, tmp_path, path):
+    torch.manual_seed(0)
+    names = []
+    for heads, k_size, v_size in [(4, 1e30, 1e-30), (9, 1e-30, 1e30), (40, 1e30, 1e30)]:
+        q, (k, v) = torch.randn(1, heads, 1, 128), torch.randn(2, 1, 1, 100, 128)
+        given = {"q": q / k_size, "k": k * k_size, "v": v * v_size}
+        names.append(f"heads{heads}")
+        save_file({name: tensor.bfloat16() for name, tensor in given.items()}, tmp_path / names[-1])
+    outcome = bench(
+        *("support", "--backend", "flash", "--inputs", ",".join(names)),
+        *("--kv-dtype", "int8,int4,fp8_e4m3,fp8_e5m2", "--kv-scale", "tensor,token,block32"),
+        env={"SDPA_CPU_ISA": path},
+    )
+    assert [(r["id"], r["reason"]) for r in outcome.results if r["status"] != "ok"] == []
+    assert len(outcome.results) == 36
 
 
 def test_blocks_that_differ_by_entry_and_head_are_surveyed_apart(bench, tmp_path):
