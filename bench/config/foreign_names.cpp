@@ -1,6 +1,7 @@
 #include "bench/config/foreign_names.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

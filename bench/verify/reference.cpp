@@ -76,7 +76,8 @@ struct Weights {
   Vector error;  // relative, of each row's weights
   Vector noise;  // the same for an honest kernel, on average
   Vector spread;
-  Vector size;  // of the terms of each row's output and of their sum, in squares
+  Vector size;           // of the terms of each row's output and of their sum, in squares
+  double underflow = 0;  // what that can add to the error of a row's output
 };
 
 // dK or dV, summed over blocks.
@@ -332,6 +333,7 @@ class GroupReference {
     out = product(w.used, used.v.rows());
     const Vector& norms = used.v_norms;
     const double floor = underflow_ * (std::sqrt(c_.head_dim_v) + norms.norm());
+    w.underflow = floor;
     for (std::int64_t i = 0; i < count; ++i) {
       Terms terms;
       for (std::int64_t j = 0; j < keys.size(); ++j) terms.add(w.used(i, j) * norms[j]);
@@ -387,7 +389,8 @@ class GroupReference {
 
     // An error in delta, which comes from the rounded output, moves dQ along the mean key.
     const Matrix mean_key = product(w.softmax, k);
-    const double floor = underflow_ * (std::sqrt(c_.head_dim) + k.norm() * (1 + std::abs(scale)));
+    const double own_floor =
+        underflow_ * (std::sqrt(c_.head_dim) + k.norm() * (1 + std::abs(scale)));
     for (std::int64_t i = 0; i < count; ++i) {
       const double q_norm = w.q.row(i).norm();
       const double dout_norm = dout.row(i).norm();
@@ -416,6 +419,8 @@ class GroupReference {
         dv.errors[used.list[j]].add(w.error[i] * w.used(i, j) * dout_norm);
       }
       const double norm = dq.row(i).norm();
+      const double delta_floor = dout_norm * w.underflow / std::sqrt(c_.head_dim_v);
+      const double floor = own_floor + std::abs(scale) * delta_floor * mean_key.row(i).norm();
       const double shared = std::abs(scale) * delta_size * mean_key.row(i).norm() / kDeviations;
       noise_squares += squared(w.noise[i]) *
                        (squared(norm) + squared(scale * delta_rms) * mean_key.row(i).squaredNorm());

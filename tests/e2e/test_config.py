@@ -79,7 +79,7 @@ def test_a_file_as_typed_reads_as_the_clean_one(saved, text):
         ("2048", "99999999999999999999999", 7, ["seq", "not between"]),
         ("2048", "", 7, ["seq"]),
         ("true", "maybe", 8, ["causal", "bottom_right"]),
-        ("fp16,", "fp8,", 2, ["dtype", "fp8", "bf16"]),
+        ("fp16,", "fp4,", 2, ["dtype", "fp4", "bf16"]),
         ("    heads: 10", "\theads: 10", 5, ["YAML"]),
         ("heads: 10", "kv_heads: 2", 4, ["heads is required"]),
         ("causal: true", "kv_heads: 3", 4, ["not a multiple"]),
