@@ -1,6 +1,7 @@
 """Serves one Python backend to the harness. Usage: worker.py LIBRARY BACKEND"""
 
 import ctypes
+import gc
 import io
 import os
 import sys
@@ -16,7 +17,10 @@ def main(library_path: str, use: str) -> int:
         sys.stdout.reconfigure(line_buffering=True)  # so that a crash loses no line
     confine_imports()
     # The framework comes first, so that it binds to its own C++ and CUDA libraries.
+    # Its import makes many objects that last, which the collector would walk again and again.
+    gc.disable()
     bridge = Bridge(loader.load(use))
+    gc.enable()
     library = ctypes.CDLL(library_path, mode=os.RTLD_LOCAL)
     library.sdpa_worker_main.argtypes = [abi.Entry]
     return library.sdpa_worker_main(abi.Entry(bridge.entry))

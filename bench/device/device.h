@@ -55,6 +55,9 @@ struct DeviceOptions {
 // The key of describe() that says why the native backends cannot run. Absent where they can.
 inline constexpr const char* kNoNativeBackends = "no_native_backends";
 
+// How long peaks are measured. `least` is for a run in which nothing depends on them.
+enum class Effort : std::uint8_t { least, quick, full };
+
 class Device {
  public:
   struct Copy {
@@ -75,8 +78,8 @@ class Device {
   virtual void* stream() = 0;
   // "device" (its name) and "driver", and whatever else bears on its speed.
   virtual Facts describe() = 0;
-  // `quick` spends at most 0.3 s, otherwise about 1 s.
-  virtual Peaks measure_peaks(bool quick) = 0;
+  // `full` spends about 1 s, and the others at most 0.3 s.
+  virtual Peaks measure_peaks(Effort effort) = 0;
   // The microseconds of a short, fixed workload of the harness's own, which only the machine moves.
   // `cpu` is that of the round which it is to explain.
   virtual double calibrate(std::optional<int> cpu) = 0;

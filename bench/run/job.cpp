@@ -10,6 +10,7 @@
 
 #include "bench/config/backends.h"
 #include "bench/device/open.h"
+#include "bench/problem/flops.h"
 #include "bench/results/privacy.h"
 #include "bench/run/coordinator/resume.h"
 #include "bench/run/coordinator/saved_tensors.h"
@@ -101,8 +102,14 @@ void Job::require_fitting_build() {
 }
 
 // Without a toolkit, only a Python backend's worker may have a cuBLAS.
-std::optional<Peaks> Job::measure_peaks() {
-  const Reply reply = pool_->device().ask({Operation::peaks});
+std::optional<Peaks> Job::measure_peaks(const Plan& plan) {
+  // Without times, peaks only tell whether a case is too long to try.
+  const auto is_small = [](const PlannedCase& planned) {
+    const Work work = rough_work(planned.problem);
+    return work.useful < 10'000'000'000 && work.bytes < 100'000'000;
+  };
+  const bool is_idle = !plan.mode.timed && std::ranges::all_of(plan.cases, is_small);
+  const Reply reply = pool_->device().ask({.operation = Operation::peaks, .untimed = is_idle});
   if (reply.peaks) return reply.peaks;
   for (BackendWorker& worker : pool_->workers()) {
     if (setup_.device == "cpu" || !worker.client || !runs_in_python(worker.info)) continue;
@@ -119,7 +126,7 @@ std::vector<JournalEntry> Job::start_or_resume(Plan& plan, bool resume) {
   Run& header = plan.header;
   JournalContents earlier = resume ? folder_.journal().resume() : JournalContents();
   if (!earlier.head) {
-    if (!plan.mode.profile) header.peaks = measure_peaks();
+    if (!plan.mode.profile) header.peaks = measure_peaks(plan);
     folder_.start(header);
     return {};
   }

@@ -39,7 +39,7 @@ class Job {
  private:
   void leave_out_optional_backend();
   void require_fitting_build();
-  std::optional<Peaks> measure_peaks();
+  std::optional<Peaks> measure_peaks(const Plan& plan);
   std::vector<JournalEntry> start_or_resume(Plan& plan, bool resume);
 
   JobCallbacks callbacks_;

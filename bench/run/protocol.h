@@ -40,7 +40,7 @@ struct Request {
   std::optional<Setup> setup;   // open
   std::optional<Case> problem;  // accept, read_loop
   bool sample_only = false;     // accept: only the sample is checked, as in a later session
-  bool untimed = false;         // accept: it is only verified, even in a timed run
+  bool untimed = false;         // accept: only verified, even in a timed run; peaks: rough ones do
   std::string tensors;          // accept: the file in which to save them
   std::string screen;           // begin: the backend whose outputs are in the cache, if any
   bool leaves_screen = false;   // begin: this one's take their place, once they are verified

@@ -109,7 +109,7 @@ def test_a_backend_that_takes_only_a_quantised_cache_is_tested_in_it(bench):
 
 
 def test_thin_coverage_fails_though_nothing_is_wrong(bench):
-    outcome = check(bench, only="bf16:64:forward:256")
+    outcome = check(bench, "--mask", "none", "--kv-dtype", "default", only="bf16:32:forward:256")
     assert outcome.faults() == [] and any(result["status"] == "ok" for result in outcome.results)
     assert outcome.status == 1
     assert "FAULT: too little of mine could be tested: it takes only one length" in outcome.stdout

@@ -82,8 +82,9 @@ class CpuDevice final : public Device {
     return facts;
   }
 
-  Peaks measure_peaks(bool quick) override {
-    return cpu::measure_peaks(measure_.threads, quick ? 0.25 : 1);
+  Peaks measure_peaks(Effort effort) override {
+    const double seconds = effort == Effort::full ? 1 : effort == Effort::quick ? 0.25 : 0;
+    return cpu::measure_peaks(measure_.threads, seconds);
   }
 
   double calibrate(std::optional<int> cpu) override {

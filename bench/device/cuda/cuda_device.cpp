@@ -91,12 +91,12 @@ class CudaDevice final : public Device {
     return facts;
   }
 
-  Peaks measure_peaks(bool quick) override {
+  Peaks measure_peaks(Effort effort) override {
     const auto time_one = [&](const Call& call) {
       clock_.bring_up();
       return time({.call = call});
     };
-    return cuda::measure_peaks(gpu_, time_one, quick);
+    return cuda::measure_peaks(gpu_, time_one, effort != Effort::full);
   }
 
   // Reads what L2 holds, so that it follows the clock and not the memory's temperature.

@@ -95,13 +95,18 @@ class Worker {
     return read_loop_->time_us();
   }
 
+  Effort effort_for(const Request& peaks) const {
+    const Mode& mode = context_.setup.mode;
+    if (peaks.untimed) return Effort::least;
+    return mode.quick || !mode.timed ? Effort::quick : Effort::full;
+  }
+
   void carry_out(const Request& request, Reply& reply) {
     switch (request.operation) {
       case Operation::open:
         return open(request.setup.value(), reply);
       case Operation::peaks:
-        reply.peaks =
-            context_.device->measure_peaks(context_.setup.mode.quick || !context_.setup.mode.timed);
+        reply.peaks = context_.device->measure_peaks(effort_for(request));
         return;
       case Operation::calibrate:
         reply.call_s = context_.device->calibrate(request.cpu) / 1e6;

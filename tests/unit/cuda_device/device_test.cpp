@@ -231,7 +231,7 @@ TEST_F(MockGpu, BringsAnIdleClockUpBeforeItTimes) {
     }
   }
   open();
-  EXPECT_NEAR(device_->measure_peaks(true).bytes_per_s / mock::kBytesPerS, 1, 1e-3);
+  EXPECT_NEAR(device_->measure_peaks(Effort::quick).bytes_per_s / mock::kBytesPerS, 1, 1e-3);
 }
 
 TEST_F(MockGpu, FlagsARoundAtAClockThatStaysLow) {
@@ -298,7 +298,7 @@ TEST_F(MockGpu, SustainedLoadHeatsAndGivesEnergy) {
 }
 
 TEST_F(MockGpu, MeasuresPeaks) {
-  const Peaks peaks = open().measure_peaks(true);
+  const Peaks peaks = open().measure_peaks(Effort::quick);
   EXPECT_NEAR(peaks.flops_per_s.at("bf16") / mock::kHalfFlopsPerS, 1, 1e-3);
   EXPECT_NEAR(peaks.flops_per_s.at("fp16") / mock::kHalfFlopsPerS, 1, 1e-3);
   EXPECT_NEAR(peaks.flops_per_s.at("fp8_e4m3") / mock::kFp8FlopsPerS, 1, 1e-3);
@@ -310,7 +310,7 @@ TEST_F(MockGpu, MeasuresPeaks) {
 
 TEST_F(MockGpu, KeepsTheOtherPeaksWhereCublasRefusesFp8) {
   fail_with("no_fp8_product");
-  const Peaks peaks = open().measure_peaks(true);
+  const Peaks peaks = open().measure_peaks(Effort::quick);
   EXPECT_FALSE(peaks.flops_per_s.contains("fp8_e4m3"));
   EXPECT_TRUE(peaks.flops_per_s.contains("bf16"));
 }
