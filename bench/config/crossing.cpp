@@ -75,6 +75,23 @@ std::size_t gain_of(const Levels& levels, const Pairs& wanted, const Pair& neede
   return has_needed ? gain : 0;
 }
 
+// The wanted pairs of one trait's value, blunted or not.
+std::size_t wanted_with(const Levels& levels, const Pairs& wanted, std::size_t trait) {
+  std::size_t count = 0;
+  for (std::size_t other = 0; other < levels.size(); ++other) {
+    const auto [a, b] = std::minmax(trait, other);
+    count += wanted.count({a, levels[a], b, levels[b]});
+  }
+  return count;
+}
+
+std::size_t wanted_in(const Levels& levels, const Pairs& wanted) {
+  std::size_t twice = 0;
+  for (std::size_t trait = 0; trait < levels.size(); ++trait)
+    twice += wanted_with(levels, wanted, trait);
+  return twice / 2;
+}
+
 // The plain length is a multiple of every tile, so that all backends take it. The next one leaves a
 // partial tile, and is quicker.
 void prefer_odd_length(Levels& levels, const Choices& choices, const Pair& pair) {
@@ -137,15 +154,20 @@ std::vector<Case> cross(const Levels& base, const Choices& choices, Pairs wanted
     if (extras > 0) prefer_odd_length(levels, choices, pair);
     std::size_t best = gain_of(levels, wanted, pair);
     std::size_t changed = 0;
+    std::size_t most = wanted_in(levels, wanted);  // bounds a gain, and needs no case to be made
     draws.shuffle(order);
     for (const std::size_t trait : order) {
       if (trait == pair[0] || trait == pair[2] || changed == extras) continue;
       const std::size_t before = levels[trait];
+      const std::size_t of_others = most - wanted_with(levels, wanted, trait);
       Levels tried = levels;
       for (const std::size_t level : choices[trait]) {
         tried[trait] = level;
-        const std::size_t gain = level == before ? 0 : gain_of(tried, wanted, pair);
+        const std::size_t bound = of_others + wanted_with(tried, wanted, trait);
+        const std::size_t gain =
+            level == before || bound <= best ? 0 : gain_of(tried, wanted, pair);
         if (gain <= best) continue;
+        most = bound;
         best = gain;
         levels = tried;
       }

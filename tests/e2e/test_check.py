@@ -77,7 +77,7 @@ def test_every_pair_of_values_meets(bench):
 
 
 def test_the_suite_moves_to_the_dtype_and_dim_that_a_backend_takes(bench):
-    outcome = check(bench, only="fp16:48:forward")
+    outcome = check(bench, "--kv-dtype", "default", only="fp16:48:forward")
     (coverage,) = outcome.run["coverage"]
     assert (outcome.status, coverage["thin"]) == (0, "")
     assert coverage["pairs_met"] == coverage["pairs"] > 1000

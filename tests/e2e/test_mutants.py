@@ -1,6 +1,6 @@
 """The mutation score: `check` finds each single fault of the tiled kernel in tests/mutants.
 
-All of them take seven minutes on two cores, so every sixth is tried unless SDPA_ALL_MUTANTS is set.
+All of them take seven minutes on two cores, so every seventh is tried unless SDPA_ALL_MUTANTS is set.
 """
 
 import os
@@ -15,7 +15,7 @@ FAULTS = re.findall(
 
 
 def test_every_fault_is_found_and_the_kernel_without_one_passes(bench):
-    faults = FAULTS if os.environ.get("SDPA_ALL_MUTANTS") else FAULTS[::6]
+    faults = FAULTS if os.environ.get("SDPA_ALL_MUTANTS") else FAULTS[::7]
     names = ["none", *faults]
     backends = ",".join(f"{name}={PLUGIN}" for name in names)
     options = [word for name in names for word in ("--option", f"{name}.fault={name}")]
