@@ -1,6 +1,6 @@
 """The mutation score: `check` finds each single fault of the tiled kernel in tests/mutants.
 
-All of them take seven minutes on two cores, so every seventh is tried unless SDPA_ALL_MUTANTS is set.
+All of them take some minutes, so every seventh is tried unless SDPA_ALL_MUTANTS is set.
 """
 
 import os
