@@ -139,7 +139,7 @@ sweeps:
     cases:
       - {heads: 12, kv_heads: 4, seq: 130, causal: [false, true]}
       - {heads: 8, seq_q: 3, seq_kv: 2100, causal: bottom_right, sinks: true}
-      - {heads: 4, seq_q: 400, seq_kv: 40}  # far rows have only large terms
+      - {heads: 4, seq_q: 420, seq_kv: 64}  # far rows have only large terms
   - name: top-k
     dtype: [bf16, fp32]
     shape: [2, 4, 300, 64]
