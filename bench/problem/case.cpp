@@ -78,7 +78,7 @@ void complete_mask(Case& c) {
 
 KvScale default_kv_scale(const Case& c) {
   if (is_quantised(c.dtype)) return KvScale::head;
-  return traits_of(kv_dtype_of(c)).dlpack.code == kDLInt ? KvScale::token : KvScale::tensor;
+  return is_integer(kv_dtype_of(c)) ? KvScale::token : KvScale::tensor;
 }
 
 void complete_quantisation(Case& c) {

@@ -34,8 +34,7 @@ double low_top(DType dtype) {
 
 float scale_at(const Case& c, double extreme, double top) {
   const float scale = scale_for(extreme, top);
-  const bool is_ggmls =
-      kv_scale_of(c) == KvScale::block32 && traits_of(kv_dtype_of(c)).dlpack.code == kDLInt;
+  const bool is_ggmls = kv_scale_of(c) == KvScale::block32 && is_integer(kv_dtype_of(c));
   return is_ggmls ? raised_to_fp16(scale) : scale;
 }
 

@@ -74,9 +74,7 @@ std::vector<Property> relations() {
 // What formats have in common. The axis kv_scale does not say it, as its default depends on the
 // type.
 std::vector<Property> kinds_of_format(const Run& run, const Indices& failures) {
-  const auto has_integers = [](const Case& c) {
-    return traits_of(kv_dtype_of(c)).dlpack.code == kDLInt;
-  };
+  const auto has_integers = [](const Case& c) { return is_integer(kv_dtype_of(c)); };
   std::vector<Property> all{
       {"a quantised cache", [](const Case& c) { return is_quantised(c); }},
       {"an integer cache", has_integers},

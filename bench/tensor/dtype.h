@@ -64,6 +64,7 @@ inline int size_of(DType dtype) {
   return traits_of(dtype).dlpack.bits * values_per_element(dtype) / 8;
 }
 inline bool is_quantised(DType dtype) { return traits_of(dtype).codes.has_value(); }
+inline bool is_integer(DType dtype) { return traits_of(dtype).dlpack.code == kDLInt; }
 inline bool is_floating(DType dtype) { return traits_of(dtype).floating.has_value(); }
 // These throw for a type that is not floating.
 inline FloatFormat format_of(DType dtype) { return traits_of(dtype).floating.value(); }
